@@ -1,0 +1,39 @@
+BIN := .venv/bin
+PYTHON ?= python3
+
+.PHONY: setup demo test test-full test-system lint bench lock
+
+setup: .venv/installed
+	@$(BIN)/skillcell prepare >/dev/null || { scripts/apt-install mmdebstrap && $(BIN)/skillcell prepare >/dev/null; }
+
+.venv/installed: pyproject.toml requirements.lock
+	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet --constraint requirements.lock uv; }
+	$(BIN)/uv pip install --quiet --python .venv --compile-bytecode --requirements requirements.lock --editable .
+	touch $@
+
+demo: setup
+	@$(BIN)/python scripts/demo.py
+
+test: setup
+	$(BIN)/pytest tests/unit tests/integration tests/acceptance
+
+test-full: test lint test-system
+
+# What needs root or more servers.
+test-system: setup
+	scripts/install-test-tools
+	$(BIN)/pytest tests/system
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup
+	command -v bwrap >/dev/null || scripts/apt-install bubblewrap
+	$(BIN)/python -m benchmarks $(ONLY)
+
+lock: .venv/installed
+	$(BIN)/uv pip compile --quiet --universal --all-extras --no-header --no-annotate --python-version 3.11 \
+		pyproject.toml --output-file requirements.lock

@@ -1,0 +1,77 @@
+"""Checkpoints as C2SP signed notes: https://c2sp.org/tlog-checkpoint and https://c2sp.org/signed-note."""
+
+import hmac
+from base64 import b64decode, b64encode
+from dataclasses import dataclass
+from hashlib import sha256
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from skillcell.contract import SkillcellError
+
+_ED25519 = b"\x01"
+
+
+def broken(message: str) -> SkillcellError:
+    hint = "Treat the log as altered, and compare it with an earlier export or a backup."
+    return SkillcellError("audit_broken", f"The audit log does not verify: {message}.", hint)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    size: int
+    root: bytes
+
+
+class Verifier:
+    def __init__(self, origin: str, key: Ed25519PublicKey) -> None:
+        self.origin, self._key = origin, key
+        self._typed = _ED25519 + key.public_bytes_raw()
+        self.id = sha256(origin.encode() + b"\n" + self._typed).digest()[:4]
+
+    def __str__(self) -> str:
+        return f"{self.origin}+{self.id.hex()}+{b64encode(self._typed).decode()}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Verifier":
+        try:
+            origin, _, encoded = text.strip().split("+", 2)
+            verifier = cls(origin, Ed25519PublicKey.from_public_bytes(b64decode(encoded, validate=True)[1:]))
+            if str(verifier) == text.strip():
+                return verifier
+        except ValueError:
+            pass
+        raise SkillcellError("invalid_request", "That is not a verifier key.", "`skillcell audit key` prints it.")
+
+    def open(self, note: str) -> Checkpoint:
+        text, _, signatures = note.rpartition("\n\n")
+        for line in signatures.splitlines():
+            try:
+                dash, name, encoded = line.split(" ")
+                signature = b64decode(encoded, validate=True)
+                if (dash, name, signature[:4]) != ("—", self.origin, self.id):
+                    continue
+                self._key.verify(signature[4:], f"{text}\n".encode())
+            except (ValueError, InvalidSignature):
+                continue
+            origin, size, root = text.split("\n")[:3]
+            if origin == self.origin:
+                return Checkpoint(int(size), b64decode(root))
+        raise broken("a checkpoint is not signed by this key")
+
+
+class Signer:
+    """Each tenant's log has a key of its own, derived from the installation's."""
+
+    def __init__(self, seed_hex: str, installation: str, tenant: str) -> None:
+        origin = f"skillcell/{installation}/{tenant}"
+        self._key = Ed25519PrivateKey.from_private_bytes(
+            hmac.digest(bytes.fromhex(seed_hex), origin.encode(), "sha256")
+        )
+        self.verifier = Verifier(origin, self._key.public_key())
+
+    def sign(self, checkpoint: Checkpoint) -> str:
+        origin = self.verifier.origin
+        text = f"{origin}\n{checkpoint.size}\n{b64encode(checkpoint.root).decode()}\n"
+        return f"{text}\n— {origin} {b64encode(self.verifier.id + self._key.sign(text.encode())).decode()}\n"

@@ -1,0 +1,69 @@
+"""Moves audit events from Redis into the log. Any number of sealers may run at once."""
+
+import threading
+from typing import Any
+
+import redis
+import sqlalchemy as sql
+import structlog
+
+from skillcell import limits
+from skillcell.audit.log import AuditLog, Pending
+from skillcell.contract import SkillcellError
+from skillcell.contract.names import SYSTEM
+from skillcell.signing.box import Box, ForgedError
+from skillcell.store import events
+
+_READ, _BATCH, _BATCH_BYTES = 100, 1000, 16 * limits.MB
+
+log = structlog.get_logger()
+
+
+class Sealer:
+    def __init__(self, connection: redis.Redis, box: Box, audit: AuditLog) -> None:
+        self._redis, self._box, self._audit = connection, box, audit
+        self._lock = threading.Lock()
+
+    def seal(self) -> None:
+        """Seals every event that is in Redis now."""
+        with self._lock:
+            newest: Any = self._redis.xrevrange(events.STREAM, count=1)
+            start = b"-"
+            while newest and (batch := self._read(start, newest[0][0])):
+                start = b"(" + next(reversed(batch))
+                self._store(batch)
+
+    def _read(self, start: bytes, end: bytes) -> dict[bytes, Pending]:
+        batch: dict[bytes, Pending] = {}
+        size = 0
+        while len(batch) < _BATCH and size < _BATCH_BYTES:
+            page: Any = self._redis.xrange(events.STREAM, start, end, count=_READ)
+            for position, fields in page:
+                sealed = fields.get(events.FIELD, b"")
+                batch[position] = self._open(sealed)
+                size += len(sealed)
+                start = b"(" + position
+            if len(page) < _READ:
+                break
+        return batch
+
+    def _open(self, sealed: bytes) -> Pending:
+        try:
+            event, payload = events.unseal(self._box, sealed)
+        except ForgedError:
+            log.warning("forged audit event refused")
+            return self._open(events.seal(self._box, SYSTEM, "security.forged_event", sealed))
+        return event, sealed if payload else None
+
+    def _store(self, batch: dict[bytes, Pending]) -> None:
+        try:
+            self._audit.append(list(batch.values()))
+        except (SkillcellError, sql.exc.IntegrityError) as error:
+            # One tenant's damaged tree must not hold up the others. Its events wait in Redis.
+            tenants = {event["tenant"] for event, _ in batch.values()}
+            if len(tenants) == 1:
+                log.error("cannot extend the audit log", tenant=tenants.pop(), reason=str(error))
+            for tenant in tenants:
+                self._store({key: pending for key, pending in batch.items() if pending[0]["tenant"] == tenant})
+            return
+        self._redis.xdel(events.STREAM, *batch)

@@ -1,0 +1,1 @@
+"""Call records, backlogs and leases in Redis. The call record is the truth; RQ carries its id."""

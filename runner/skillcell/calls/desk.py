@@ -1,0 +1,139 @@
+"""Call records from the dispatcher's side: admits a call, and waits for its envelope."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import redis.asyncio
+import structlog
+from pydantic_core import to_json
+
+from skillcell.calls import scripts
+from skillcell.calls.job import Job
+from skillcell.contract.names import new_id
+from skillcell.signing.box import Box, ForgedError
+
+_ID_BYTES = 32
+
+log = structlog.get_logger()
+
+# Resolves to the sealed envelope, or to nothing if the record must be read.
+Waiter = asyncio.Future[bytes]
+
+
+class Desk:
+    def __init__(self, connection: redis.asyncio.Redis, box: Box) -> None:
+        self._redis, self._box = connection, box
+        self._scripts = {
+            name: connection.register_script(scripts.source(name)) for name in ("admit", "refuse", "fetch")
+        }
+        self._channel = f"sc:done:{new_id()}"
+        self._waiters: dict[str, list[Waiter]] = {}
+        self._clock_offset = 0.0
+
+    async def _run(self, name: str, *args: Any) -> Any:
+        return await self._scripts[name](args=args)
+
+    def now_ms(self) -> int:
+        """Redis's time, which is the only wall clock that deadlines use."""
+        return int((time.monotonic() + self._clock_offset) * 1000)
+
+    async def set_clock(self) -> None:
+        seconds, microseconds = await self._redis.time()
+        self._clock_offset = seconds + microseconds / 1e6 - time.monotonic()
+
+    async def admit(self, cursor: int, job: Job, input: bytes, event: bytes) -> bool:
+        """False if the catalog has changed since `cursor`, and nothing was written."""
+        sealed = self._box.seal(input, f"input {job.call_id}")
+        return bool(
+            await self._run("admit", cursor, job.call_id, job.tenant, job.seal(self._box), sealed, event, self._channel)
+        )
+
+    async def refuse(self, cursor: int, event: bytes) -> bool:
+        return bool(await self._run("refuse", cursor, event))
+
+    @contextmanager
+    def waiter(self, call_id: str) -> Iterator[Waiter]:
+        """Enter before the write or read that could be answered."""
+        waiter: Waiter = asyncio.get_running_loop().create_future()
+        self._waiters.setdefault(call_id, []).append(waiter)
+        try:
+            yield waiter
+        finally:
+            self._waiters[call_id].remove(waiter)
+            if not self._waiters[call_id]:
+                del self._waiters[call_id]
+
+    async def fetch(self, call_id: str, watch: bool = False) -> tuple[Job, bytes, bool] | None:
+        """A call's job, its envelope as it stands, and whether that is final."""
+        state, sealed_job, envelope, attempts = await self._run("fetch", call_id, self._channel if watch else "")
+        try:
+            job = Job.unseal(self._box, call_id, sealed_job)
+            if state == b"done":
+                return job, self._box.open(envelope, f"envelope {call_id}"), True
+        except ForgedError:
+            return None
+        return job, pending(job, state == b"running", int(attempts or 0)), False
+
+    async def wait(self, job: Job, waiter: Waiter, seconds: float) -> tuple[bytes, bool]:
+        """The envelope within `seconds`, and whether it is final."""
+        if seconds <= 0:
+            return pending(job), False
+        timer = asyncio.get_running_loop().call_later(seconds, _wake, waiter, b"")
+        try:
+            sealed = await waiter
+        finally:
+            timer.cancel()
+        with suppress(ForgedError):
+            return self._box.open(sealed, f"envelope {job.call_id}"), True
+        with suppress(redis.RedisError):
+            if found := await self.fetch(job.call_id):
+                return found[1:]
+        return pending(job), False
+
+    async def listen(self) -> None:
+        while True:
+            try:
+                async with self._redis.pubsub(ignore_subscribe_messages=True) as subscription:
+                    await subscription.subscribe(self._channel)
+                    while True:
+                        if message := await subscription.get_message(timeout=None):
+                            data = message["data"]
+                            for waiter in self._waiters.get(data[:_ID_BYTES].decode(errors="replace"), ()):
+                                _wake(waiter, data[_ID_BYTES:])
+            except redis.RedisError as error:
+                log.warning("not listening for results", reason=str(error))
+                await asyncio.sleep(0.5)
+
+    async def poll(self) -> None:
+        """A message is only a hint, and may be lost. The records are read as well."""
+        while True:
+            await asyncio.sleep(1)
+            with suppress(redis.RedisError):
+                await self.set_clock()
+                call_ids, pipeline = list(self._waiters), self._redis.pipeline(transaction=False)
+                for call_id in call_ids:
+                    pipeline.hget(scripts.record_key(call_id), "state")
+                for call_id, state in zip(call_ids, await pipeline.execute(), strict=True):
+                    for waiter in self._waiters.get(call_id, ()) if state == b"done" else ():
+                        _wake(waiter, b"")
+
+    def wake_all(self) -> None:
+        """At shutdown, everyone who waits is told how their call stands."""
+        for waiters in self._waiters.values():
+            for waiter in waiters:
+                _wake(waiter, b"")
+
+
+def _wake(waiter: Waiter, sealed: bytes) -> None:
+    if not waiter.done():
+        waiter.set_result(sealed)
+
+
+def pending(job: Job, running: bool = False, attempts: int = 0) -> bytes:
+    status: Any = "running" if running else "queued"
+    next_steps = [f"Fetch the result with GET /v1/calls/{job.call_id}?wait_s=30."]
+    summary = f"The call to {job.skill} is {status}, with no result yet."
+    return to_json(job.envelope(status, summary, attempts=attempts, next_steps=next_steps))

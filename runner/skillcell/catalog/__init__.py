@@ -1,0 +1,1 @@
+"""What exists and what is trusted: policies, tokens, keys, bases and releases."""

@@ -1,0 +1,69 @@
+"""The records that the catalog holds."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from skillcell.contract.admin import ImageRef, Role
+from skillcell.contract.envelope import Strict
+from skillcell.contract.manifest import Manifest
+
+Table = Literal["policy", "token", "key", "base", "release", "current"]
+
+
+def new_secret() -> str:
+    return "skc_" + secrets.token_urlsafe(32)
+
+
+def token_hash(token: str) -> str:
+    # Tokens are random and long, so a fast hash is enough.
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+class Token(Strict):
+    id: str
+    # None for an operator, who is an admin of every tenant.
+    tenant: str | None
+    role: Role
+    name: str
+    expires_at: datetime | None
+    revoked: bool = False
+
+    @property
+    def actor(self) -> str:
+        return f"{self.role if self.tenant else 'operator'}:{self.name}"
+
+
+class PublisherKey(Strict):
+    id: str
+    pem: str
+    domains: tuple[str, ...] | None = None
+    revoked: bool = False
+
+
+class Release(Strict):
+    manifest: Manifest
+    digest: str
+    signer: str
+    revoked: bool = False
+
+    @property
+    def ref(self) -> ImageRef:
+        manifest = self.manifest
+        return ImageRef(tenant=manifest.tenant, name=manifest.name, version=manifest.version, digest=self.digest)
+
+
+class Current(Strict):
+    """The major version that a call with no version gets."""
+
+    major: int
+
+
+@dataclass(frozen=True)
+class Change:
+    table: Table
+    tenant: str
+    name: str
+    value: Any

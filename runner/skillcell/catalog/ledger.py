@@ -1,0 +1,149 @@
+"""The catalog's history in Redis: a hash chain of changes, each signed by the root key.
+
+Every process replays it into memory. A floor on the process's own disk keeps it from ever going back.
+"""
+
+import hashlib
+import json
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import redis
+import structlog
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from filelock import FileLock
+from pydantic_core import from_json, to_json
+
+from skillcell.catalog.entries import Change
+from skillcell.catalog.state import Catalog
+from skillcell.contract import SkillcellError
+from skillcell.contract.names import SYSTEM
+from skillcell.home import write_private
+from skillcell.settings import ServiceSettings
+from skillcell.signing.box import Box
+from skillcell.store import events
+
+KEY = "sc:ledger"
+
+_FORMAT = 1
+_PAGE = 500
+_SIGNATURE = 64
+_APPEND = f"""
+if redis.call('LINDEX', '{KEY}', ARGV[1]) == ARGV[2] then return 1 end
+if redis.call('LLEN', '{KEY}') ~= tonumber(ARGV[1]) then return 0 end
+redis.call('RPUSH', '{KEY}', ARGV[2])
+for i = 3, #ARGV do redis.call('XADD', '{events.STREAM}', '*', 'e', ARGV[i]) end
+return 1
+"""
+
+log = structlog.get_logger()
+
+# The changes to make, and their sealed audit events.
+Commit = tuple[Sequence[Change], Sequence[bytes]]
+
+
+def rolled_back(known: int) -> SkillcellError:
+    return SkillcellError(
+        "unavailable",
+        f"Redis holds older or other trust data than version {known}, which this service has seen.",
+        "Restore Redis from its newest files. Nothing runs on trust data that went back.",
+    )
+
+
+class Ledger:
+    def __init__(self, connection: redis.Redis, settings: ServiceSettings, box: Box) -> None:
+        self.catalog = Catalog()
+        # How many changes are applied, and how many list items were read: forged ones are passed over.
+        self.version = 0
+        self.cursor = -1
+        self._read = 0
+        self._head = ""
+        self._redis, self._box = connection, box
+        self._root = Ed25519PublicKey.from_public_bytes(bytes.fromhex(settings.root_public_key))
+        self._lock = threading.RLock()
+        self._floor_file = settings.state / "ledger-floor.json"
+        self._floor = self._stored_floor()
+        self._append = connection.register_script(_APPEND)
+
+    def _stored_floor(self) -> tuple[int, str]:
+        if not self._floor_file.exists():
+            return 0, ""
+        stored = json.loads(self._floor_file.read_bytes())
+        return stored["version"], stored["head"]
+
+    def sync(self) -> Catalog:
+        """Reads what is new. `cursor` equals the list's length only while the catalog is current and sound."""
+        with self._lock:
+            length: Any = self._redis.llen(KEY)
+            if length == self.cursor:
+                return self.catalog
+            self.cursor = -1
+            seen = self.version
+            if length < self._read:
+                self._read = 0
+            newest = 0 if self._read == 0 else self.version
+            while page := self._redis.lrange(KEY, self._read, self._read + _PAGE - 1):
+                for item in page:
+                    newest = max(newest, self._absorb(item if isinstance(item, bytes) else b""))
+                    self._read += 1
+            if newest < (known := max(seen, self._floor[0])):
+                self._read = 0
+                raise rolled_back(known)
+            if self.version > self._floor[0]:
+                self._raise_floor()
+            self.cursor = self._read
+            return self.catalog
+
+    def _absorb(self, item: bytes) -> int:
+        """Applies one list item, and returns the version that it stands for."""
+        body = item[_SIGNATURE:]
+        try:
+            self._root.verify(item[:_SIGNATURE], body)
+        except InvalidSignature:
+            if self.version == 0:
+                hint = "Point this service at its own installation's Redis."
+                raise SkillcellError("unavailable", "The trust data in Redis has another root key.", hint) from None
+            log.warning("forged trust data passed over", position=self._read)
+            events.record(self._redis, events.seal(self._box, SYSTEM, "security.forged_trust", position=self._read))
+            return 0
+        entry, head = from_json(body), hashlib.sha256(body).hexdigest()
+        version: int = entry["version"]
+        if entry["format"] != _FORMAT:
+            raise SkillcellError("unavailable", "A newer Skillcell wrote the trust data.", "Upgrade this service.")
+        if version == self._floor[0] and head != self._floor[1]:
+            raise rolled_back(version)
+        if version > self.version:
+            if entry["previous"] != self._head:
+                self._read = 0
+                raise rolled_back(version)
+            for change in entry["changes"]:
+                self.catalog.apply(Change(**change))
+            self.version, self._head = version, head
+        return version
+
+    def _raise_floor(self) -> None:
+        # Several workers may share one state folder.
+        with FileLock(self._floor_file.with_suffix(".lock"), mode=0o600):
+            if self.version > self._stored_floor()[0]:
+                floor = {"format": _FORMAT, "version": self.version, "head": self._head}
+                write_private(self._floor_file, json.dumps(floor))
+        self._floor = self.version, self._head
+
+    def commit(self, root: Ed25519PrivateKey, decide: Callable[[Catalog], Commit]) -> None:
+        """Appends what `decide` makes of the current catalog, with its audit events, in one atomic write."""
+        with self._lock:
+            while True:
+                changes, sealed = decide(self.sync())
+                if not changes:
+                    return
+                entry = {"format": _FORMAT, "version": self.version + 1, "previous": self._head, "changes": changes}
+                body = to_json(entry)
+                # An entry that no reader could apply would stop every service for good.
+                trial = Catalog()
+                for change in from_json(body)["changes"]:
+                    trial.apply(Change(**change))
+                if self._append(args=[self.cursor, root.sign(body) + body, *sealed]):
+                    self.sync()
+                    return

@@ -1,0 +1,113 @@
+"""The catalog in memory, built from verified changes."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from semantic_version import NpmSpec, Version
+
+from skillcell.catalog.entries import Change, Current, PublisherKey, Release, Token, token_hash
+from skillcell.contract import SkillcellError
+from skillcell.contract.admin import Base
+from skillcell.contract.errors import quote
+from skillcell.contract.names import SYSTEM
+from skillcell.policy.model import Policy
+
+
+class Skill:
+    """The releases under one name."""
+
+    def __init__(self) -> None:
+        self.releases: dict[str, Release] = {}
+        self.major: int | None = None
+
+    def newest_first(self) -> list[Release]:
+        return [self.releases[version] for version in sorted(self.releases, key=Version, reverse=True)]
+
+    def resolve(self, wanted: str | None) -> Release | None:
+        """An exact version is returned even if it is revoked, so that the refusal can say so."""
+        if wanted in self.releases:
+            return self.releases[wanted]
+        try:
+            spec = NpmSpec(wanted or ("*" if self.major is None else f"{self.major}.x"))
+        except (ValueError, AttributeError, TypeError) as error:
+            hint = "Give an exact version such as 1.2.0, or a range such as ^1.2.0."
+            raise SkillcellError("invalid_request", f"{quote(wanted)} is no version or range.", hint) from error
+        matching = [release for release in self.newest_first() if Version(release.manifest.version) in spec]
+        return min(matching, key=lambda release: release.revoked, default=None)
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.policies: dict[str, Policy] = {}
+        self.tokens: dict[str, Token] = {}
+        self.keys: dict[str, dict[str, PublisherKey]] = {}
+        self.bases: dict[str, Base] = {}
+        self.skills: dict[str, dict[str, Skill]] = {}
+
+    def apply(self, change: Change) -> None:
+        tenant, name, value = change.tenant, change.name, change.value
+        match change.table:
+            case "policy":
+                self.policies[tenant] = Policy.model_validate(value)
+            case "token":
+                self.tokens[name] = Token.model_validate(value)
+            case "key":
+                self.keys.setdefault(tenant, {})[name] = PublisherKey.model_validate(value)
+            case "base":
+                self.bases[name] = Base.model_validate(value)
+            case "release":
+                release = Release.model_validate(value)
+                self._skill(tenant, name).releases[release.manifest.version] = release
+            case "current":
+                self._skill(tenant, name).major = Current.model_validate(value).major
+
+    def _skill(self, tenant: str, name: str) -> Skill:
+        return self.skills.setdefault(tenant, {}).setdefault(name, Skill())
+
+    def skill(self, tenant: str, name: str) -> Skill | None:
+        return self.skills.get(tenant, {}).get(name)
+
+    def release(self, tenant: str, name: str, version: str) -> Release | None:
+        skill = self.skill(tenant, name)
+        return skill.releases.get(version) if skill else None
+
+    def policy(self, tenant: str) -> Policy:
+        if policy := self.policies.get(tenant):
+            return policy
+        raise unknown_tenant(tenant)
+
+    def tenant_for(self, token: Token, named: str | None, system: bool = False) -> str:
+        """The tenant that a request is about. Another tenant looks as if it did not exist."""
+        if token.tenant is None and system and named == SYSTEM:
+            return SYSTEM
+        if token.tenant is None and named is None and len(self.policies) != 1:
+            hint = f"Give --tenant: {', '.join(sorted(self.policies)[:10]) or 'apply a policy first'}."
+            raise SkillcellError("invalid_request", "The request names no tenant.", hint)
+        tenant = named or token.tenant or next(iter(self.policies), "")
+        if token.tenant not in (None, tenant):
+            raise unknown_tenant(tenant)
+        return self.policy(tenant).tenant
+
+    def trusted_keys(self, tenant: str) -> Mapping[str, PublisherKey]:
+        """The tenant's keys and the operator's. A revocation in either place holds for this tenant."""
+        found = [*self.keys.get(tenant, {}).values(), *self.keys.get(SYSTEM, {}).values()]
+        revoked = {key.id for key in found if key.revoked}
+        return {key.id: key for key in found if key.id not in revoked}
+
+    def authenticate(self, secret: str) -> Token:
+        token = self.tokens.get(token_hash(secret))
+        if token is None:
+            problem = "The token is not known." if secret else "The request has no bearer token."
+        elif token.revoked:
+            problem = "The token was revoked."
+        elif token.expires_at and token.expires_at <= datetime.now(UTC):
+            problem = "The token has expired."
+        else:
+            return token
+        hint = "Send `Authorization: Bearer TOKEN`. An admin makes a token with `skillcell token create`."
+        raise SkillcellError("unauthenticated", problem, hint)
+
+
+def unknown_tenant(tenant: str) -> SkillcellError:
+    hint = "An operator makes a tenant by applying its policy with `skillcell policy apply`."
+    return SkillcellError("not_found", f"There is no tenant {quote(tenant)}.", hint)

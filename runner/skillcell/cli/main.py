@@ -1,0 +1,55 @@
+"""The command's entry, where every failure becomes a message."""
+
+import json
+import os
+import sys
+from typing import NoReturn
+
+import typer
+
+from skillcell.cli import access, audit, calls, releases, stack
+from skillcell.cli.common import progress, say
+
+app = typer.Typer(
+    help="Run AI agents' skills: signed, sandboxed and audited.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for commands in (stack.app, releases.app, calls.app):
+    app.add_typer(commands)
+for name, commands in (
+    ("policy", access.policy),
+    ("token", access.token),
+    ("key", access.key),
+    ("base", releases.base),
+    ("audit", audit.app),
+):
+    app.add_typer(commands, name=name)
+
+
+def main() -> None:
+    try:
+        app(prog_name="skillcell")
+    except Exception as error:
+        _fail(error)
+
+
+def _fail(error: Exception) -> NoReturn:
+    from skillcell.contract import SkillcellError
+
+    if isinstance(error, ModuleNotFoundError):
+        hint = "Install them with `pip install 'skillcell[server]'`."
+        error = SkillcellError("unavailable", f"This command needs the server's packages ({error.name}).", hint)
+    elif isinstance(error, BrokenPipeError):
+        os._exit(1)
+    elif isinstance(error, OSError):
+        error = SkillcellError("invalid_request", f"{error.filename or 'A file'}: {error.strerror}.", "Check the path.")
+    if not isinstance(error, SkillcellError):
+        raise error
+    if "--json" in sys.argv:
+        say(json.dumps({"status": "error", "error": error.error.model_dump()}, ensure_ascii=False))
+    else:
+        progress(f"error: {error.error.message}" + (f"\n  {error.error.hint}" if error.error.hint else ""))
+    sys.exit(1)

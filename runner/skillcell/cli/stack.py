@@ -1,0 +1,97 @@
+"""Commands for the local stack."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from skillcell.cli.common import Json, progress, show, table
+from skillcell.home import Home
+
+if TYPE_CHECKING:
+    from skillcell.local.state import State
+
+app = typer.Typer()
+
+
+def _show(as_json: bool, state: "State") -> None:
+    processes = [{"role": one.role, "pid": one.pid} for one in state.processes]
+    text = f"Skillcell {'runs' if state.ready else 'is starting'} at {state.url}\n"
+    rows = table(((one.role, f"pid {one.pid}") for one in state.processes), "")
+    show(as_json, {"url": state.url, "ready": state.ready, "processes": processes}, text + rows)
+
+
+@app.command()
+def up(
+    detach: Annotated[bool, typer.Option("--detach", "-d", help="Return once it is ready.")] = False,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="Default: 8750, or any free one.")] = None,
+    workers: Annotated[int, typer.Option(min=0, max=64, help="Worker processes.")] = 1,
+    as_json: Json = False,
+) -> None:
+    """Start Redis, the registry, a dispatcher and workers on loopback."""
+    from skillcell.contract import SkillcellError
+    from skillcell.local import stack, state
+
+    home = Home()
+    if not detach:
+        stack.Stack(home, port, workers, progress).run(lambda ready: _show(as_json, ready))
+    elif running := state.current(home):
+        if port and not running.url.endswith(f":{port}"):
+            raise SkillcellError("conflict", f"The stack already runs at {running.url}.", "Run `skillcell down` first.")
+        _show(as_json, running)
+    else:
+        _show(as_json, stack.detach(home, [f"--workers={workers}", *([f"--port={port}"] if port else [])], progress))
+
+
+@app.command()
+def down(as_json: Json = False) -> None:
+    """Stop the local stack. Its data stays."""
+    from skillcell.local import state
+
+    stopped = state.down(Home())
+    show(as_json, {"stopped": stopped}, "Stopped." if stopped else "No stack was running.")
+
+
+@app.command()
+def status(as_json: Json = False) -> None:
+    """Show the local stack's address and processes."""
+    from skillcell.contract import SkillcellError
+    from skillcell.local import state
+
+    running = state.current(Home())
+    if running is None:
+        raise SkillcellError(
+            "unavailable", f"No stack runs from {Home().path}.", "Start one with `skillcell up --detach`."
+        )
+    _show(as_json, running)
+
+
+@app.command()
+def doctor(as_json: Json = False) -> None:
+    """Say what this machine lacks, and how to get it."""
+    from skillcell.local.doctor import examine
+
+    found = list(examine(Home()))
+    rows = (("ok" if one.ok else "MISSING", one.check, f"{one.detail.rstrip('.')}. {one.fix}") for one in found)
+    healthy = all(one.ok for one in found)
+    show(as_json, {"ok": healthy, "checks": [asdict(one) for one in found]}, table(rows, ""))
+    raise typer.Exit(0 if healthy else 1)
+
+
+@app.command()
+def prepare(as_json: Json = False) -> None:
+    """Pull or make the images that a stack needs. `up` does this too."""
+    from skillcell.local import engine
+
+    images = engine.prepare(engine.connect(), progress)
+    show(as_json, images, table(images.items(), ""))
+
+
+@app.command()
+def provision(as_json: Json = False) -> None:
+    """Make keys and settings for services that you start yourself. `up` does this too."""
+    from skillcell.local.provision import provision
+
+    home = Home()
+    provision(home)
+    show(as_json, {"home": str(home.path)}, f"Keys and settings are in {home.path}.")

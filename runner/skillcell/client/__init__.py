@@ -1,0 +1,5 @@
+"""The Python SDK."""
+
+from skillcell.client.agent import Client
+
+__all__ = ["Client"]

@@ -1,0 +1,67 @@
+"""What admins send and receive."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from skillcell.contract.envelope import Strict
+from skillcell.contract.names import Digest, Name, Version
+
+Role = Literal["agent", "admin", "approver", "auditor"]
+Holder = Annotated[str, StringConstraints(pattern=r"^[\w][\w.@+ -]{0,127}$")]
+
+
+class TokenRequest(Strict):
+    tenant: Name | None = None
+    role: Role
+    name: Holder
+    expires_in_s: int = Field(90 * 86400, ge=1, le=3650 * 86400)
+
+    @model_validator(mode="after")
+    def _plain_name(self) -> Self:
+        if self.name != self.name.strip():
+            raise ValueError("a name with no space at its ends")
+        return self
+
+
+class KeyRequest(Strict):
+    tenant: Name | None = None
+    public_key: str = Field(max_length=4096, description="A P-256 public key in PEM.")
+    domains: tuple[Name, ...] | None = Field(None, min_length=1, description="Absent: every domain.")
+
+
+class ImageRef(Strict):
+    """The identity that a signed image must prove."""
+
+    tenant: Name
+    name: Name
+    version: Version
+    digest: Digest
+
+    @property
+    def repository(self) -> str:
+        return repository(self.tenant, self.name)
+
+
+class Base(Strict):
+    """An approved image that skills are built on."""
+
+    name: Name
+    digest: Digest
+    python: str = Field(pattern=r"^3\.[0-9]{1,2}$")
+    platform: str = Field(pattern=r"^[a-z0-9_-]{1,64}$", description="The wheel platform, as uv names it.")
+
+    @property
+    def repository(self) -> str:
+        return f"bases/{self.name}"
+
+
+class Site(Strict):
+    registry_url: str
+    bases: dict[str, Base]
+    # The tenants that the token administers.
+    tenants: list[str]
+
+
+def repository(tenant: str, skill: str) -> str:
+    return f"skills/{tenant}/{skill}"

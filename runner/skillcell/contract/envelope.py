@@ -1,0 +1,44 @@
+"""A call, and the envelope that it ends in."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from skillcell import limits
+from skillcell.contract.errors import Error
+
+Status = Literal["success", "error", "queued", "running", "awaiting_approval"]
+
+
+class Strict(BaseModel):
+    """Input from outside, in which an unknown key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class CallRequest(Strict):
+    skill: str = Field(max_length=128)
+    args: Any = Field(default_factory=dict, description="What the skill's schema asks for.")
+    version: str | None = Field(None, max_length=128, description="Exact, or a range such as ^1.9.0.")
+    context: dict[str, Any] = Field(default_factory=dict, description="Facts of the conversation, for the skill.")
+    wait_s: float = Field(30, ge=0, le=limits.WAIT_S, description="How long to wait. 0 only enqueues.")
+
+
+class Envelope(BaseModel):
+    call_id: str
+    skill: str | None = None
+    version: str | None = None
+    digest: str | None = None
+    status: Status
+    execution_time_ms: int = 0
+    attempts: int = 0
+    result_summary: str
+    data: Any = None
+    next_steps: list[str] = Field(default_factory=list)
+    files: list[Any] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+    error: Error | None = None
+
+    @property
+    def final(self) -> bool:
+        return self.status in ("success", "error")

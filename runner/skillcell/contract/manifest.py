@@ -1,0 +1,105 @@
+"""A skill's settings, and the manifest that a signature covers."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
+
+from skillcell.contract.envelope import Strict
+from skillcell.contract.names import Blank, Digest, Listed, Name, Version
+
+Schema = dict[str, Any]
+
+# Where an image keeps things.
+MANIFEST_LABEL = "dev.skillcell.manifest"
+SKILL_DIR = "/skill"
+PACKAGES_DIR = "/opt/packages"
+
+_HOST = re.compile(r"(\*\.)?([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\.)*[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?(:[0-9]{1,5})?\Z")
+
+
+def _host(value: str) -> str:
+    if len(value) > 260 or not value.isascii() or not _HOST.match(value.lower()):
+        raise ValueError("a host such as api.example.com, *.example.com or db.example.com:5432, not a URL")
+    return value.lower()
+
+
+Host = Annotated[str, AfterValidator(_host)]
+SecretName = Annotated[str, StringConstraints(pattern=r"^[A-Z][A-Z0-9_]{0,63}$")]
+ModuleName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_.]{0,127}$")]
+
+
+class Permissions(Strict):
+    """Absent, null and empty all mean nothing."""
+
+    network: Annotated[tuple[Host, ...], Listed] = ()
+    secrets: Annotated[tuple[SecretName, ...], Listed] = ()
+
+
+class Limits(Strict):
+    timeout_s: float = Field(30, gt=0, le=3600, strict=True)
+    memory_mb: int = Field(256, ge=32, le=65536, strict=True)
+    cpus: float = Field(1, ge=0.05, le=64, strict=True)
+    cpu_s: float | None = Field(None, gt=0, strict=True)
+    processes: int = Field(64, ge=4, le=4096, strict=True)
+    scratch_mb: int | None = Field(None, ge=1, strict=True)
+    output_mb: float = Field(4, gt=0, le=32, strict=True)
+
+    @property
+    def scratch(self) -> int:
+        return self.scratch_mb or self.memory_mb // 2
+
+    @model_validator(mode="after")
+    def _scratch_fits(self) -> Self:
+        if self.scratch >= self.memory_mb:
+            raise ValueError("scratch_mb below memory_mb, because scratch files are held in memory")
+        return self
+
+
+class Settings(Strict):
+    """What an author states in front matter or `skill.yaml`."""
+
+    name: Name
+    description: str = Field(min_length=1, max_length=8192)
+    when_to_use: str = Field("", max_length=8192)
+    when_not_to_use: str = Field("", max_length=8192)
+    version: Version
+    domain: Name
+    permissions: Annotated[Permissions, Blank] = Permissions()
+    limits: Annotated[Limits, Blank] = Limits()
+    idempotent: bool = False
+    preload: Annotated[tuple[ModuleName, ...], Listed] = ()
+    max_calls_per_cell: int = Field(10_000, ge=1, strict=True)
+    base: Name = "python"
+    returns: Schema | None = None
+
+
+class Manifest(Settings):
+    """Everything that is known of a release. It sits in the image, so one signature covers code and permissions."""
+
+    format: Literal[1] = 1
+    tenant: Name
+    kind: Literal["function"] = "function"
+    parameters: Schema
+    # A candidate runs only for its publisher, with no permissions.
+    candidate: bool = False
+    # What the code imports, as `module` or `module:name`.
+    imports: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()
+    # Hashes of the inputs, by which a publisher sees what it need not build again.
+    source_hash: Digest
+    packages_hash: Digest | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}@{self.version}"
+
+
+def missing_limits(engine_info: dict[str, Any]) -> list[str]:
+    """What a cell needs that a Docker engine, by its own account, cannot enforce."""
+    needed = {"MemoryLimit": "memory", "SwapLimit": "swap", "CpuCfsQuota": "CPU", "PidsLimit": "process"}
+    missing = [f"{word} limits" for key, word in needed.items() if not engine_info.get(key)]
+    options = engine_info.get("SecurityOptions") or ()
+    if not any("name=seccomp" in option and "unconfined" not in option for option in options):
+        missing.append("seccomp profile")
+    return missing

@@ -1,0 +1,1 @@
+"""The decisions of the dispatcher, apart from any protocol."""

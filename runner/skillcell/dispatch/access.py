@@ -1,0 +1,107 @@
+"""Admins' acts on who is trusted: policies, tokens and publisher keys."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+
+from pydantic_core import to_json
+
+from skillcell.catalog.entries import Change, PublisherKey, Token, new_secret, token_hash
+from skillcell.catalog.state import Catalog
+from skillcell.contract import SkillcellError
+from skillcell.contract.admin import KeyRequest, TokenRequest
+from skillcell.contract.errors import did_you_mean, quote
+from skillcell.contract.names import SYSTEM, new_id
+from skillcell.dispatch.acts import Act, Acts
+from skillcell.policy.model import Policy
+from skillcell.settings import DispatcherSettings
+from skillcell.signing import keys
+
+
+def _token_act(type: str, hashed: str, token: Token) -> Act:
+    tenant = token.tenant or SYSTEM
+    facts = {"token": token.id, "holder": token.actor, "expires_at": token.expires_at}
+    return Act(tenant, type, [Change("token", tenant, hashed, token)], dict(facts))
+
+
+def _key_act(type: str, tenant: str, key: PublisherKey) -> Act:
+    return Act(tenant, type, [Change("key", tenant, key.id, key)], {"key": key.id, "domains": key.domains})
+
+
+def _publisher_key(pem: str, domains: tuple[str, ...] | None = None) -> PublisherKey:
+    return PublisherKey(id=keys.key_id(pem), pem=keys.to_pem(keys.public_key(pem)), domains=domains)
+
+
+def found(acts: Acts, settings: DispatcherSettings) -> None:
+    """An empty ledger starts with the operator whom the configuration names."""
+    operator = Token(id=new_id(), tenant=None, role="admin", name="operator", expires_at=None)
+    first = [
+        _token_act("token.created", settings.operator_token_hash, operator),
+        _key_act("key.trusted", SYSTEM, _publisher_key(settings.operator_public_key)),
+    ]
+    acts.commit(operator, lambda catalog: [] if catalog.tokens else first)
+
+
+def apply_policies(acts: Acts, by: Token, policies: Sequence[Policy]) -> list[str]:
+    """Returns the tenants whose policy changed."""
+
+    def decide(catalog: Catalog) -> Iterator[Act]:
+        seen = set()
+        for policy in policies:
+            tenant = policy.tenant
+            if by.tenant is not None:
+                catalog.tenant_for(by, tenant)
+            if tenant in seen:
+                raise SkillcellError("invalid_policy", f"Tenant {tenant} has two policies.", "Merge them into one.")
+            seen.add(tenant)
+            if catalog.policies.get(tenant) != policy:
+                yield Act(tenant, "policy.applied", [Change("policy", tenant, tenant, policy)], {}, to_json(policy))
+
+    return [act.tenant for act in acts.commit(by, decide)]
+
+
+def create_token(acts: Acts, by: Token, request: TokenRequest) -> tuple[str, Token]:
+    tenant = acts.catalog.tenant_for(by, request.tenant)
+    agents = acts.catalog.policy(tenant).agents
+    if request.role == "agent" and request.name not in agents:
+        hint = did_you_mean(request.name, agents) or "Add it under `agents` and apply the policy first."
+        raise SkillcellError("not_found", f"The policy of {tenant} has no agent {quote(request.name)}.", hint)
+    expires_at = datetime.now(UTC) + timedelta(seconds=request.expires_in_s)
+    secret = new_secret()
+    token = Token(id=new_id(), tenant=tenant, role=request.role, name=request.name, expires_at=expires_at)
+    acts.commit(by, lambda _: [_token_act("token.created", token_hash(secret), token)])
+    return secret, token
+
+
+def revoke_token(acts: Acts, by: Token, token_id: str) -> None:
+    def decide(catalog: Catalog) -> list[Act]:
+        for hashed, token in catalog.tokens.items():
+            if token.id == token_id and token.tenant and by.tenant in (None, token.tenant):
+                revoked = token.model_copy(update={"revoked": True})
+                return [] if token.revoked else [_token_act("token.revoked", hashed, revoked)]
+        raise SkillcellError("not_found", "There is no such token.", "`skillcell token list` shows the ids.")
+
+    acts.commit(by, decide)
+
+
+def trust_key(acts: Acts, by: Token, request: KeyRequest) -> PublisherKey:
+    key = _publisher_key(request.public_key, request.domains)
+
+    def decide(catalog: Catalog) -> list[Act]:
+        tenant = catalog.tenant_for(by, request.tenant, system=True)
+        known = catalog.keys.get(tenant, {}).get(key.id)
+        if known and known.revoked:
+            raise SkillcellError("conflict", "That key was revoked, which is final.", "Make a new key.")
+        return [] if known == key else [_key_act("key.trusted", tenant, key)]
+
+    acts.commit(by, decide)
+    return key
+
+
+def revoke_key(acts: Acts, by: Token, tenant: str, key_id: str) -> None:
+    def decide(catalog: Catalog) -> list[Act]:
+        key = catalog.keys.get(tenant, {}).get(key_id) or catalog.keys.get(SYSTEM, {}).get(key_id)
+        if key is None:
+            raise SkillcellError("not_found", "There is no such key.", "`skillcell key list` shows the ids.")
+        return [] if key.revoked else [_key_act("key.revoked", tenant, key.model_copy(update={"revoked": True}))]
+
+    acts.commit(by, decide)

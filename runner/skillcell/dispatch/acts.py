@@ -1,0 +1,55 @@
+"""How an admin's act is made: decided on the current catalog, signed and audited in one write."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from skillcell.catalog.entries import Change, Token
+from skillcell.catalog.ledger import Commit, Ledger
+from skillcell.catalog.state import Catalog
+from skillcell.contract import SkillcellError
+from skillcell.signing.box import Box
+from skillcell.store import events
+
+
+@dataclass(frozen=True)
+class Act:
+    tenant: str
+    type: str
+    changes: list[Change]
+    facts: dict[str, object] = field(default_factory=dict)
+    payload: bytes = b""
+
+
+class Acts:
+    def __init__(self, ledger: Ledger, box: Box, root_key_hex: str) -> None:
+        self._ledger, self._box = ledger, box
+        self._root = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(root_key_hex))
+        self.catalog = ledger.catalog
+
+    def commit(self, by: Token, decide: Callable[[Catalog], Iterable[Act]]) -> list[Act]:
+        """All that `decide` returns happens, or none of it. It is asked again if another admin came first."""
+        acts: list[Act] = []
+
+        def sealed(catalog: Catalog) -> Commit:
+            acts[:] = decide(catalog)
+            common = {"actor": by.actor, "token_id": by.id, "trust": self._ledger.version + 1}
+            return (
+                [change for act in acts for change in act.changes],
+                [events.seal(self._box, act.tenant, act.type, act.payload, **common, **act.facts) for act in acts],
+            )
+
+        self._ledger.commit(self._root, sealed)
+        return acts
+
+
+def require_role(token: Token, *roles: str) -> None:
+    if token.role not in roles:
+        message = f"This needs the role {' or '.join(roles)}, and the token is {token.actor}'s (rule role)."
+        raise SkillcellError("forbidden", message, "Use a token with that role.", rule="role")
+
+
+def require_operator(token: Token) -> None:
+    if token.role != "admin" or token.tenant is not None:
+        raise SkillcellError("forbidden", "Only an operator may do this (rule role).", "Ask the operator.", rule="role")

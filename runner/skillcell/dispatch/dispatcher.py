@@ -1,0 +1,170 @@
+"""The one way in for every call: authenticate, resolve, authorise, validate, admit."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import redis
+import structlog
+from pydantic_core import to_json
+
+from skillcell import limits
+from skillcell.calls.desk import Desk
+from skillcell.calls.job import Job
+from skillcell.catalog.entries import Token
+from skillcell.catalog.ledger import Ledger
+from skillcell.catalog.releases import VerifiedRelease
+from skillcell.contract import CallRequest, Envelope, SkillcellError
+from skillcell.contract.manifest import Manifest
+from skillcell.contract.names import ID, SYSTEM, new_id
+from skillcell.dispatch.gate import Caller, Credentials, Gate
+from skillcell.settings import DispatcherSettings
+from skillcell.signing.box import Box
+from skillcell.store import events
+from skillcell.store.connection import unavailable
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """An envelope as JSON, which is passed on without being parsed, and its HTTP status."""
+
+    body: bytes
+    status: int
+
+
+class Dispatcher:
+    def __init__(self, settings: DispatcherSettings, box: Box, ledger: Ledger, desk: Desk) -> None:
+        self.gate = Gate(ledger)
+        self._settings, self._box, self._ledger, self._desk = settings, box, ledger, desk
+        self._anonymous = (0, 0)
+
+    async def sync(self) -> None:
+        await asyncio.to_thread(self._ledger.sync)
+
+    async def dispatch(self, credentials: Credentials, read: Callable[[], CallRequest]) -> Reply:
+        """Decides on the catalog in memory. The write that follows fails if that was stale, and it decides again."""
+        call_id = new_id()
+        request: CallRequest | None = None
+        try:
+            while True:
+                cursor = self._ledger.cursor
+                token: Token | None = None
+                caller: Caller | None = None
+                try:
+                    token = self._ledger.catalog.authenticate(credentials.token)
+                    caller = self.gate.caller(token, credentials.acting_as)
+                    request = read()
+                    reply = await self._accept(cursor, call_id, caller, request)
+                except SkillcellError as error:
+                    reply = await self._refuse(cursor, call_id, token, caller, request, error)
+                if reply:
+                    return reply
+                await self.sync()
+        except redis.RedisError as error:
+            return _refusal(call_id, request, unavailable(error))
+        except SkillcellError as error:
+            return _refusal(call_id, request, error)
+
+    async def _accept(self, cursor: int, call_id: str, caller: Caller, request: CallRequest) -> Reply | None:
+        permit = self.gate.permit(caller, request.skill, request.version)
+        args, warnings = permit.arguments.check(request.args)
+        job = self._job(call_id, caller, permit.release.manifest, permit.release.digest, warnings=warnings)
+        input = to_json({"args": args, "context": request.context})
+        return await self._admit(cursor, job, input, request.wait_s, rule=permit.rule, signer=permit.release.signer)
+
+    def _job(self, call_id: str, caller: Caller, manifest: Manifest, digest: str, **more: Any) -> Job:
+        return Job(
+            call_id=call_id,
+            tenant=caller.tenant,
+            agent=caller.agent,
+            actor=caller.actor,
+            skill=manifest.name,
+            version=manifest.version,
+            digest=digest,
+            domain=manifest.domain,
+            idempotent=manifest.idempotent,
+            trust=self._ledger.version,
+            deadline_ms=self._desk.now_ms() + self._settings.queue_deadline_s * 1000,
+            retention_s=self._settings.result_retention_s,
+            **more,
+        )
+
+    async def _admit(self, cursor: int, job: Job, input: bytes, wait_s: float, **facts: object) -> Reply | None:
+        event = job.event(self._box, "call.accepted", input, trust=job.trust, **facts)
+        with self._desk.waiter(job.call_id) as waiter:
+            if not await self._desk.admit(cursor, job, input, event):
+                return None
+            log.info("call accepted", call_id=job.call_id, tenant=job.tenant, agent=job.agent, skill=job.skill)
+            body, final = await self._desk.wait(job, waiter, wait_s)
+        return Reply(body, 200 if final else 202)
+
+    async def _refuse(
+        self,
+        cursor: int,
+        call_id: str,
+        token: Token | None,
+        caller: Caller | None,
+        request: CallRequest | None,
+        error: SkillcellError,
+    ) -> Reply | None:
+        tenant = caller.tenant if caller else (token and token.tenant) or SYSTEM
+        reply = _refusal(call_id, request, error)
+        facts = {
+            "call_id": call_id,
+            "actor": token and token.actor,
+            "agent": caller and caller.agent,
+            "skill": request and request.skill,
+            "outcome": error.error.code,
+            "rule": error.error.rule,
+        }
+        event = b""
+        if token or self.may_record_anonymous():
+            event = events.seal(self._box, tenant, "call.refused", b'{"envelope":%b}' % reply.body, **facts)
+        if not await self._desk.refuse(cursor, event):
+            return None
+        if event:
+            log.info("call refused", tenant=tenant, **facts)
+        return reply
+
+    def may_record_anonymous(self) -> bool:
+        """Someone with no token must not be able to fill the log."""
+        minute = int(time.monotonic() // 60)
+        count = self._anonymous[1] + 1 if self._anonymous[0] == minute else 1
+        self._anonymous = minute, count
+        return count <= limits.ANONYMOUS_EVENTS_PER_MINUTE
+
+    async def try_candidate(self, token: Token, release: VerifiedRelease) -> Reply:
+        """Runs a candidate for its publisher. Its cells are shared with no agent."""
+        caller = Caller(release.ref.tenant, "", token.actor)
+        while True:
+            job = self._job(new_id(), caller, release.manifest, release.ref.digest, trial="describe")
+            input = to_json({"args": {}, "context": {}})
+            if reply := await self._admit(self._ledger.cursor, job, input, limits.WAIT_S, signer=release.signer):
+                return reply
+            await self.sync()
+
+    async def fetch(self, caller: Caller, call_id: str, wait_s: float) -> Reply:
+        with self._desk.waiter(call_id) as waiter:
+            found = await self._desk.fetch(call_id, watch=wait_s > 0) if ID.match(call_id) else None
+            if found is None or (found[0].tenant, found[0].agent) != (caller.tenant, caller.agent):
+                hint = "A call is visible to the agent that made it, until its result expires."
+                raise SkillcellError("not_found", "There is no such call.", hint)
+            job, body, final = found
+            if not final and wait_s > 0:
+                body, final = await self._desk.wait(job, waiter, wait_s)
+        return Reply(body, 200 if final else 202)
+
+
+def _refusal(call_id: str, request: CallRequest | None, error: SkillcellError) -> Reply:
+    envelope = Envelope(
+        call_id=call_id,
+        skill=request.skill if request else None,
+        status="error",
+        result_summary=error.error.message,
+        error=error.error,
+    )
+    return Reply(to_json(envelope), error.status)

@@ -1,0 +1,90 @@
+"""Finds the release that a call means, and authorises it. Verdicts are cached until the catalog changes."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from skillcell.catalog.entries import Release, Token
+from skillcell.catalog.ledger import Ledger
+from skillcell.catalog.releases import check_not_revoked
+from skillcell.contract import SkillcellError
+from skillcell.contract.errors import did_you_mean, quote
+from skillcell.policy import rules
+from skillcell.schema.arguments import Arguments
+
+
+@dataclass(frozen=True, slots=True)
+class Credentials:
+    token: str
+    # `agent` or `tenant/agent`, for an admin who calls in an agent's name.
+    acting_as: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    tenant: str
+    agent: str
+    actor: str
+
+
+@dataclass(frozen=True, slots=True)
+class Permit:
+    release: Release
+    rule: str
+    arguments: Arguments
+
+
+class Gate:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._catalog = ledger, ledger.catalog
+        self._permits = lru_cache(4096)(self._permit)
+        self._arguments = lru_cache(4096)(self._compile)
+
+    def caller(self, token: Token, acting_as: str) -> Caller:
+        if token.role == "agent" and token.tenant and acting_as in ("", token.name, f"{token.tenant}/{token.name}"):
+            return Caller(token.tenant, token.name, token.actor)
+        if token.role == "admin" and acting_as:
+            named, _, agent = acting_as.rpartition("/")
+            tenant = self._catalog.tenant_for(token, named or None)
+            if agent in self._catalog.policy(tenant).agents:
+                return Caller(tenant, agent, token.actor)
+            raise SkillcellError("not_found", f"Tenant {tenant} has no agent {quote(agent)}.", "See its policy.")
+        raise SkillcellError(
+            "forbidden",
+            f"Only an agent calls skills, as itself, and this token is {token.actor}'s (rule role).",
+            "Use the agent's token. An admin can call in its name with --agent, or the Skillcell-Agent header.",
+            rule="role",
+        )
+
+    def permit(self, caller: Caller, skill: str, version: str | None) -> Permit:
+        return self._permits(self._ledger.version, caller.tenant, caller.agent, skill, version)
+
+    def _permit(self, _catalog_version: int, tenant: str, agent: str, name: str, version: str | None) -> Permit:
+        skill = self._catalog.skill(tenant, name)
+        if skill is None or not skill.releases:
+            known = [release.manifest.name for release in self.callable(tenant, agent)]
+            hint = did_you_mean(name, known) or "GET /v1/skills lists the skills that you may call."
+            raise SkillcellError("not_found", f"There is no skill {quote(name)}.", hint)
+        release = skill.resolve(version)
+        # Authorised first, so that a stranger to the domain learns nothing of its versions.
+        rule = rules.authorise(self._catalog.policy(tenant), agent, (release or skill.newest_first()[0]).manifest)
+        if release is None:
+            versions = ", ".join([one.manifest.version for one in skill.newest_first() if not one.revoked][:10])
+            wanted = f"version {quote(version)}" if version else "stable version"
+            raise SkillcellError("not_found", f"{name} has no {wanted}.", f"Its newest versions: {versions or 'none'}.")
+        check_not_revoked(release)
+        return Permit(release, rule, self._arguments(tenant, name, release.manifest.version))
+
+    def _compile(self, tenant: str, name: str, version: str) -> Arguments:
+        return Arguments(self._catalog.skills[tenant][name].releases[version].manifest.parameters, name)
+
+    def callable(self, tenant: str, agent: str) -> list[Release]:
+        """The current release of each skill that the agent may call."""
+        found, policy = [], self._catalog.policy(tenant)
+        for _, skill in sorted(self._catalog.skills.get(tenant, {}).items()):
+            if (release := skill.resolve(None)) and not release.revoked:
+                try:
+                    rules.authorise(policy, agent, release.manifest)
+                except SkillcellError:
+                    continue
+                found.append(release)
+        return found

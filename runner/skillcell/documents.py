@@ -1,0 +1,140 @@
+"""Reads the files that people write, and explains what is wrong with them."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import YAMLError
+
+from skillcell import limits
+from skillcell.contract.errors import Issue, SkillcellError, did_you_mean, path_text, quote, shorten
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class _Decimal(float):
+    """A float that remembers its spelling, since version 1.10 is not 1.1."""
+
+    text: str
+
+
+class _Constructor(SafeConstructor):
+    def decimal(self, node: Any) -> _Decimal:
+        number = _Decimal(self.construct_yaml_float(node))
+        number.text = node.value
+        return number
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:float", _Constructor.decimal)
+for _tag in ("timestamp", "value"):
+    _Constructor.add_constructor(f"tag:yaml.org,2002:{_tag}", _Constructor.construct_scalar)
+
+
+def read_text(path: Path, code: str) -> str:
+    try:
+        if path.stat().st_size > limits.DOCUMENT_BYTES:
+            raise SkillcellError(code, f"{path} is larger than {limits.DOCUMENT_BYTES // limits.MB} MB.", "Split it.")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise SkillcellError(code, f"{path} is not UTF-8 text (byte {error.start}).", "Save it as UTF-8.") from error
+    except OSError as error:
+        raise SkillcellError(code, f"{path} cannot be read: {error.strerror}.", "Check the path.") from error
+
+
+def parse_yaml(text: str, source: object, code: str) -> list[Any]:
+    """Each document in `text` that is not empty, as plain JSON values."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
+    try:
+        return [_Plain().of(document, ()) for document in yaml.load_all(text) if document is not None]
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = "it nests too deeply" if isinstance(error, RecursionError) else getattr(error, "problem", error)
+        raise SkillcellError(
+            code,
+            f"{source}{f' line {mark.line + 1}' if mark else ''} is not valid YAML: {shorten(str(problem))}.",
+            "Indent with spaces, write each key once, and quote text that contains ': ' or starts with a symbol.",
+        ) from error
+
+
+def parse_json(text: str, source: object, code: str) -> Any:
+    try:
+        return _Plain().of(json.loads(text, object_pairs_hook=_unique), ())
+    except (ValueError, RecursionError) as error:
+        hint = "JSON has double quotes, no comments and no comma before a closing bracket."
+        raise SkillcellError(code, f"{source} is not valid JSON: {shorten(str(error))}.", hint) from error
+
+
+def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {quote(key)} appears twice")
+        found[key] = value
+    return found
+
+
+class _Plain:
+    """Copies a document within a budget, because YAML aliases can multiply it."""
+
+    def __init__(self) -> None:
+        self._left = limits.DOCUMENT_VALUES
+
+    def of(self, value: Any, path: tuple[str, ...]) -> Any:
+        self._left -= 1 + (len(value) // 32 if isinstance(value, str) else 0)
+        if self._left < 0 or len(path) > limits.DOCUMENT_DEPTH:
+            raise ValueError(f"it has more than {limits.DOCUMENT_VALUES} values or {limits.DOCUMENT_DEPTH} levels")
+        if isinstance(value, dict):
+            return _unique((self.of(str(key), path), self.of(item, (*path, str(key)))) for key, item in value.items())
+        if isinstance(value, list):
+            return [self.of(item, (*path, "")) for item in value]
+        if isinstance(value, _Decimal) and path in (("version",), ("metadata", "version")):
+            return value.text
+        if isinstance(value, float) and math.isfinite(value):
+            return float(value)
+        if isinstance(value, str):
+            value.encode()  # An escape can spell half a character.
+            return value
+        if value is None or isinstance(value, int):
+            return value
+        raise ValueError(f"the value of {'.'.join(path)} has no JSON form")
+
+
+def validate(model: type[Model], data: object, source: object, code: str) -> Model:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise explain(error.errors(), source, code, model) from error
+
+
+def explain(
+    errors: Iterable[Mapping[str, Any]], source: object, code: str, model: type[BaseModel] | None = None
+) -> SkillcellError:
+    """Pydantic's findings in our words."""
+    issues, hints = [], []
+    for error in list(errors)[: limits.ISSUES]:
+        place = [part for part in error["loc"] if part != "[key]"]
+        expected = error["msg"].removeprefix("Value error, ").removeprefix("Input should be ")
+        received = quote(error["input"])
+        if error["type"] == "missing":
+            expected, received = "a value", "nothing"
+        elif error["type"] == "extra_forbidden":
+            expected, received = "no such key", "an unknown key"
+            hints.append(did_you_mean(str(place[-1]), _keys(model)) if model else "")
+        elif error["type"] in ("model_type", "dict_type"):
+            expected = "keys with values"
+        elif error["type"] == "tuple_type":
+            expected = "a list"
+        issues.append(Issue(path=path_text(place), expected=expected, received=received))
+    hint = " ".join(filter(None, dict.fromkeys(hints))) or "Correct it and try again."
+    return SkillcellError(code, f"{source}: {'; '.join(map(str, issues[:5]))}.", hint, issues=issues)
+
+
+def _keys(model: type[BaseModel]) -> set[str]:
+    schema = model.model_json_schema()
+    return {key for part in (schema, *schema.get("$defs", {}).values()) for key in part.get("properties", ())}

@@ -1,0 +1,1 @@
+"""A whole stack on one machine: Redis, the registry, a dispatcher and workers."""

@@ -1,0 +1,125 @@
+"""The local Docker engine, and the three images that a stack needs from it."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import docker
+import requests
+from docker.errors import APIError, DockerException, ImageNotFound
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from skillcell.contract import SkillcellError
+from skillcell.contract.errors import shorten
+
+_SUITE = "bookworm"
+_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+
+@dataclass(frozen=True)
+class Need:
+    official: str
+    # What stands in for it where nothing can be pulled.
+    made: str
+    packages: tuple[str, ...]
+
+    @property
+    def pulled(self) -> str:
+        mirror = os.environ.get("SKILLCELL_IMAGE_MIRROR", "").rstrip("/")
+        return f"{mirror}/{self.official}" if mirror else self.official
+
+
+_SERVICES = (f"skillcell-services:{_SUITE}", ("redis-server", "docker-registry"))
+NEEDS = {
+    "python": Need(
+        f"python:{_PYTHON}-slim", f"skillcell-python:{_SUITE}", ("python3", "ca-certificates", "libstdc++6")
+    ),
+    "redis": Need("redis:7.2", *_SERVICES),
+    "registry": Need("registry:2", *_SERVICES),
+}
+
+
+@contextmanager
+def engine_errors() -> Iterator[None]:
+    try:
+        yield
+    except APIError as error:
+        message = f"The Docker engine refused a request: {error.explanation}"
+        raise SkillcellError("unavailable", message, "Run `skillcell doctor`.") from error
+    except (DockerException, requests.RequestException) as error:
+        if "Permission denied" in str(error):
+            raise SkillcellError("unavailable", "This user may not use Docker.", "Join the `docker` group.") from error
+        where = os.environ.get("DOCKER_HOST", "its default socket")
+        hint = "Start Docker, or install it from https://docs.docker.com/get-docker/. DOCKER_HOST names another socket."
+        raise SkillcellError("unavailable", f"Docker does not answer at {where}.", hint) from error
+
+
+def connect() -> docker.DockerClient:
+    with engine_errors():
+        engine = docker.from_env(timeout=600)
+        engine.ping()
+    return engine
+
+
+def present(engine: docker.DockerClient, need: Need) -> str | None:
+    # A mirror that someone named is meant to be used.
+    for name in (need.pulled,) if need.pulled != need.official else (need.official, need.made):
+        try:
+            engine.api.inspect_image(name)
+        except ImageNotFound:
+            continue
+        return name
+    return None
+
+
+def prepare(engine: docker.DockerClient, progress: Callable[[str], None]) -> dict[str, str]:
+    """The image for each need: one that is there, else the official one, else one made from Debian's packages."""
+    with FileLock(user_cache_path("skillcell", ensure_exists=True) / "images.lock"), engine_errors():
+        unmade = {}
+        for need in NEEDS.values():
+            if not present(engine, need):
+                progress(f"pulling {need.pulled}")
+                try:
+                    engine.images.pull(need.pulled)
+                except APIError as error:
+                    if need.pulled != need.official or not shutil.which("mmdebstrap"):
+                        raise _no_image(need, error) from error
+                    unmade[need.made] = need.packages
+        if unmade:
+            progress(f"no image can be pulled; making {' and '.join(unmade)} from Debian's packages")
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(lambda name: make_from_debian(engine, name, unmade[name]), unmade))
+        return {role: present(engine, need) or need.made for role, need in NEEDS.items()}
+
+
+def _no_image(need: Need, error: APIError) -> SkillcellError:
+    return SkillcellError(
+        "unavailable",
+        f"{need.pulled} cannot be pulled: {shorten(str(error.explanation))}.",
+        "Name a mirror in SKILLCELL_IMAGE_MIRROR, or install mmdebstrap to make the images from Debian's packages.",
+    )
+
+
+def make_from_debian(engine: docker.DockerClient, name: str, packages: tuple[str, ...]) -> None:
+    hooks = [
+        # Under the name that the official image has it.
+        '--customize-hook=[ ! -e "$1/usr/bin/docker-registry" ] || ln -s docker-registry "$1/usr/bin/registry"',
+        *(f"--dpkgopt=path-exclude=/usr/share/{folder}/*" for folder in ("man", "locale", "info")),
+    ]
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = Path(scratch, "root.tar")
+        command = ["mmdebstrap", "--variant=essential", f"--include={','.join(packages)}", *hooks, _SUITE, str(archive)]
+        done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+        if done.returncode:
+            cause = " ".join([line for line in done.stderr.splitlines() if line.startswith("E:")][:3])
+            raise SkillcellError("unavailable", f"mmdebstrap failed: {shorten(cause, 600)}", "Check the package names.")
+        repository, _, tag = name.rpartition(":")
+        engine.api.import_image_from_file(str(archive), repository, tag)

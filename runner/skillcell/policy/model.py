@@ -1,0 +1,56 @@
+"""A tenant's policy file."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from skillcell.contract.envelope import Strict
+from skillcell.contract.errors import Issue, SkillcellError, did_you_mean, quote
+from skillcell.contract.manifest import Permissions
+from skillcell.contract.names import Blank, Listed, Name
+
+
+class Agent(Strict):
+    domains: Annotated[tuple[Name, ...], Listed] = ()
+
+
+class Grant(Strict):
+    to: Name
+    skills: Annotated[tuple[Name, ...], Listed]
+
+
+class LimitCaps(Strict):
+    timeout_s: float = Field(900, gt=0)
+    memory_mb: int = Field(4096, gt=0)
+    cpus: float = Field(4, gt=0)
+    processes: int = Field(1024, gt=0)
+
+
+class Domain(Strict):
+    permissions: Annotated[Permissions, Blank] = Permissions()
+    limits: Annotated[LimitCaps, Blank] = LimitCaps()
+    grants: Annotated[tuple[Grant, ...], Listed] = ()
+
+
+class Policy(Strict):
+    format: Literal[1] = 1
+    tenant: Name
+    agents: Annotated[dict[Name, Annotated[Agent, Blank]], Blank] = Field(default_factory=dict)
+    domains: Annotated[dict[Name, Annotated[Domain, Blank]], Blank] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _names_exist(self) -> Self:
+        for name, agent in self.agents.items():
+            for domain in agent.domains:
+                self._require(domain, "domains", f"agents.{name}.domains")
+        for name, owner in self.domains.items():
+            for number, grant in enumerate(owner.grants):
+                self._require(grant.to, "agents", f"domains.{name}.grants[{number}].to")
+        return self
+
+    def _require(self, name: str, section: str, path: str) -> None:
+        known = getattr(self, section)
+        if name not in known:
+            issue = Issue(path=path, expected=f"a name listed under `{section}`", received=quote(name))
+            hint = did_you_mean(name, known) or f"Add it under `{section}`."
+            raise SkillcellError("invalid_policy", f"The policy of {self.tenant}: {issue}.", hint, issues=[issue])

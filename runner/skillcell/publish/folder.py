@@ -1,0 +1,71 @@
+"""Which files of a skill folder are packed."""
+
+import fnmatch
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from skillcell import limits
+from skillcell.contract import SkillcellError
+
+_CLUTTER = (".git", ".hg", ".svn", ".venv", "__pycache__", "*.pyc", ".*_cache", ".ds_store", "__macosx", "thumbs.db")
+_SECRETS = (".env", ".env.*", "*.env", ".envrc", ".netrc", ".pypirc", ".git-credentials", ".ssh", ".aws", ".skillcell")
+_IS_CLUTTER, _IS_SECRET = (re.compile("|".join(map(fnmatch.translate, names)), re.I) for names in (_CLUTTER, _SECRETS))
+
+
+@dataclass(frozen=True)
+class File:
+    source: Path
+    executable: bool
+
+
+def invalid(message: str, hint: str) -> SkillcellError:
+    return SkillcellError("invalid_skill", message, hint)
+
+
+def list_files(folder: Path, warnings: list[str]) -> dict[str, File]:
+    """Regular files by path in the image. A link within the folder is packed as a copy of its target."""
+    files, size, root = {}, 0, folder.resolve()
+    for count, (name, source) in enumerate(_walk(root, root, "", (root,), warnings), 1):
+        status = source.stat()
+        size += status.st_size
+        if stat.S_ISREG(status.st_mode):
+            files[name] = File(source, bool(status.st_mode & 0o100))
+        if count > limits.SKILL_FOLDER_FILES or size > limits.SKILL_FOLDER_BYTES:
+            most = f"{limits.SKILL_FOLDER_FILES} files or {limits.SKILL_FOLDER_BYTES // limits.MB} MB"
+            raise invalid(f"{folder} holds more than {most}.", "Move what the skill does not need out of it.")
+    return dict(sorted(files.items()))
+
+
+def _walk(
+    root: Path, folder: Path, prefix: str, above: tuple[Path, ...], warnings: list[str]
+) -> Iterator[tuple[str, Path]]:
+    for entry in sorted(folder.iterdir()):
+        name, target = prefix + entry.name, Path(os.path.realpath(entry))
+        if not name.isprintable() or entry.name.startswith(".wh.") or len(above) > limits.DOCUMENT_DEPTH:
+            raise invalid(f"The path {name!a} cannot be in an image.", "Rename it.")
+        if _IS_CLUTTER.match(entry.name) or (entry / "pyvenv.cfg").exists():
+            continue
+        if not target.is_relative_to(root) or not target.exists() or target in above:
+            warnings.append(f"{name} is left out: it links to something that is not a part of the folder.")
+        elif any(
+            _IS_SECRET.match(part) or _IS_CLUTTER.match(part) for part in (entry.name, *target.relative_to(root).parts)
+        ):
+            warnings.append(f"{name} is left out: such a file may hold secrets.")
+        elif target.is_dir():
+            yield name, target  # Counted, because links can multiply folders.
+            yield from _walk(root, target, name + "/", (*above, target), warnings)
+        else:
+            yield name, target
+
+
+def content_hash(files: dict[str, File]) -> str:
+    total = hashlib.sha256()
+    for name, file in files.items():
+        with file.source.open("rb") as content:
+            total.update(f"{name}\0{file.executable}\0".encode() + hashlib.file_digest(content, "sha256").digest())
+    return total.hexdigest()

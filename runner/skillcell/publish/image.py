@@ -1,0 +1,77 @@
+"""Assembles a skill's image in the registry: base, locked packages, skill folder."""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from skillcell import limits
+from skillcell.contract.admin import Base, ImageRef, repository
+from skillcell.contract.manifest import MANIFEST_LABEL, SKILL_DIR, Manifest
+from skillcell.publish import layers, packages
+from skillcell.publish.folder import invalid
+from skillcell.publish.layers import Layer
+from skillcell.publish.source import Source
+from skillcell.registry import images, oci
+from skillcell.registry.client import Registry
+
+
+class Assembly:
+    """Each `add` puts layers in the skill's repository. `push` ties them to a manifest."""
+
+    def __init__(self, registry: Registry, tenant: str, name: str, base: Base) -> None:
+        self._registry, self._base = registry, base
+        self._repository = repository(tenant, name)
+        self._config, self._layers = self._read(base.repository, base.digest)
+        for layer in self._layers:
+            layer.descriptor.mediaType = oci.LAYER
+            registry.mount_blob(self._repository, layer.descriptor.digest, base.repository)
+
+    def _read(self, repository: str, digest: str) -> tuple[oci.Config, list[Layer]]:
+        image = images.fetch_image(self._registry, repository, digest)
+        config = oci.Config.model_validate_json(image.config)
+        pairs = zip(images.parse(image.manifest).layers, config.rootfs.diff_ids, strict=True)
+        return config, [Layer(descriptor=descriptor, diff_id=diff_id) for descriptor, diff_id in pairs]
+
+    def _add(self, layer: Layer) -> None:
+        if layer.path:
+            self._registry.put_blob(self._repository, layer.descriptor.digest, layer.path)
+        self._layers.append(layer)
+
+    def add_packages(self, requirements: list[str], progress: Callable[[str], None]) -> list[str]:
+        """Returns what the requirements were locked to."""
+        progress("locking the requirements")
+        locked = packages.lock(requirements, self._base)
+        layer = packages.layer(locked, self._base, progress)
+        progress(f"pushing {layer.descriptor.size / limits.MB:.1f} MB of packages")
+        self._add(layer)
+        return packages.pins(locked)
+
+    def add_packages_of(self, digest: str) -> None:
+        """Keeps an earlier release's packages exactly, whatever the index has come to offer."""
+        self._add(self._read(self._repository, digest)[1][-2])
+
+    def add_skill(self, source: Source) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            root = Path(scratch, "skill")
+            for name, file in source.files.items():
+                (root / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file.source, root / name)
+                (root / name).chmod(0o755 if file.executable else 0o644)
+            # The supervisor compiles run.py itself.
+            layers.compile_bytecode(root, SKILL_DIR, self._base.python, skip="run.py")
+            self._add(layers.pack(root, SKILL_DIR, Path(scratch, "layer.tar.gz")))
+
+    def push(self, manifest: Manifest) -> ImageRef:
+        label = manifest.model_dump_json()
+        if len(label.encode()) > limits.MANIFEST_BYTES:
+            size = f"{limits.MANIFEST_BYTES // limits.KB} KB"
+            raise invalid(f"The settings and schemas of {manifest.name} are larger than {size}.", "Shorten them.")
+        config = oci.Config(
+            architecture=self._config.architecture,
+            os=self._config.os,
+            config={"Labels": {MANIFEST_LABEL: label}},
+            rootfs=oci.RootFs(diff_ids=[layer.diff_id for layer in self._layers]),
+        )
+        digest = images.push_image(self._registry, self._repository, config, [one.descriptor for one in self._layers])
+        return ImageRef(tenant=manifest.tenant, name=manifest.name, version=manifest.version, digest=digest)

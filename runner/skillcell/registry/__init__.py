@@ -1,0 +1,1 @@
+"""The private OCI registry: its formats, a client and its tokens."""

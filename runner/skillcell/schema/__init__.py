@@ -1,0 +1,1 @@
+"""Checks arguments and results against JSON Schemas. Nothing here does I/O."""

@@ -1,0 +1,85 @@
+"""Finds the parts of a schema that apply at a place in a value."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+from urllib.parse import unquote
+
+from skillcell.contract.manifest import Schema
+
+Path = Sequence[str | int]
+
+
+class Tree:
+    def __init__(self, root: Schema) -> None:
+        self.root = root
+
+    def parts(self, schemas: Iterable[Any], maybe: bool = False) -> list[Schema]:
+        """The schemas with all that they pull in. `maybe` adds the parts that apply only to some values."""
+        found: dict[int, Schema] = {}
+        waiting = list(schemas)[::-1]
+        while waiting:
+            schema = waiting.pop()
+            if isinstance(schema, dict) and id(schema) not in found:
+                found[id(schema)] = schema
+                waiting += self._pulled_in(schema, maybe)
+        return list(found.values())
+
+    def _pulled_in(self, schema: Schema, maybe: bool) -> Iterator[Any]:
+        yield self._resolve(schema.get("$ref"))
+        yield from schema.get("allOf", ())
+        for keyword in ("anyOf", "oneOf"):
+            options = [one for one in schema.get(keyword, ()) if one != {"type": "null"}]
+            if maybe or len(options) == 1:
+                yield from options
+        if maybe:
+            yield from (schema.get(keyword) for keyword in ("if", "then", "else"))
+            for keyword in ("dependentSchemas", "dependencies"):
+                yield from schema.get(keyword, {}).values()
+
+    def _resolve(self, ref: object) -> Any:
+        if not isinstance(ref, str) or not (ref == "#" or ref.startswith("#/")):
+            return None
+        target: Any = self.root
+        for step in unquote(ref).split("/")[1:]:
+            try:
+                target = target[int(step) if isinstance(target, list) else step.replace("~1", "/").replace("~0", "~")]
+            except (KeyError, IndexError, ValueError, TypeError):
+                return None
+        return target
+
+    def below(self, parts: Iterable[Schema], step: str | int, maybe: bool = False) -> list[Schema]:
+        return self.parts((_child(part, step) for part in parts), maybe)
+
+    def at(self, path: Path, maybe: bool = False) -> list[Schema]:
+        parts = self.parts([self.root], maybe)
+        for step in path:
+            parts = self.below(parts, step, maybe)
+        return parts
+
+
+def _child(schema: Schema, step: str | int) -> Any:
+    if isinstance(step, str):
+        extra = None if "patternProperties" in schema else schema.get("additionalProperties")
+        return schema.get("properties", {}).get(step, extra)
+    items = schema.get("items")
+    if isinstance(items, list):
+        return items[step] if step < len(items) else schema.get("additionalItems")
+    prefix = schema.get("prefixItems", ())
+    return prefix[step] if step < len(prefix) else items
+
+
+def names(parts: Iterable[Schema]) -> list[str]:
+    return list(dict.fromkeys(name for part in parts for name in part.get("properties", ())))
+
+
+def required(parts: Iterable[Schema]) -> list[str]:
+    return list(dict.fromkeys(name for part in parts for name in part.get("required", ())))
+
+
+def types(parts: Iterable[Schema]) -> list[str]:
+    listed = [part["type"] for part in parts if "type" in part]
+    return list(dict.fromkeys(name for one in listed for name in ([one] if isinstance(one, str) else one)))
+
+
+def keyword(parts: Iterable[Schema], name: str, default: Any = None) -> Any:
+    return next((part[name] for part in parts if name in part), default)

@@ -1,0 +1,44 @@
+"""The ASGI application."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import APIRouter, FastAPI
+from rq import Queue, Worker
+
+from skillcell.calls.scripts import QUEUE
+from skillcell.contract import SkillcellError
+from skillcell.server import admin, audit, calls, errors, registry
+from skillcell.server.auth import Wired
+from skillcell.server.body import BodyCap
+from skillcell.server.parts import Parts
+
+health = APIRouter(tags=["health"])
+
+
+@health.get("/healthz")
+async def alive() -> dict[str, str]:
+    return {"status": "ok"}
+
+
+@health.get("/readyz")
+def ready(parts: Wired) -> dict[str, Any]:
+    """Whether a call could run now: Redis answers, the trust data is sound and a worker is registered."""
+    parts.ledger.sync()
+    queue = Queue(QUEUE, connection=parts.redis)
+    if not Worker.count(queue=queue):
+        raise SkillcellError("unavailable", "No worker is registered.", "Start one, or see its log.")
+    return {"status": "ok"}
+
+
+def create_app(parts: Parts) -> FastAPI:
+    # FastAPI's documentation pages load scripts from another host.
+    app = FastAPI(
+        title="Skillcell", version=version("skillcell"), lifespan=parts.running, docs_url=None, redoc_url=None
+    )
+    app.state.parts = parts
+    for router in (calls.router, admin.router, audit.router, registry.router, health):
+        app.include_router(router)
+    errors.install(app)
+    app.add_middleware(BodyCap)
+    return app

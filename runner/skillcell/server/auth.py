@@ -1,0 +1,76 @@
+"""Who is asking, as dependencies of routes."""
+
+from typing import Annotated
+
+from fastapi import Depends, Query, Request
+from fastapi.security import HTTPBearer
+
+from skillcell.catalog.entries import Token
+from skillcell.dispatch.acts import require_operator, require_role
+from skillcell.dispatch.gate import Caller, Credentials
+from skillcell.server.parts import Parts
+
+_bearer = HTTPBearer(auto_error=False, scheme_name="bearer")
+
+
+def credentials(request: Request) -> Credentials:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return Credentials(token.strip() if scheme.lower() == "bearer" else "", request.headers.get("skillcell-agent", ""))
+
+
+async def _parts(request: Request) -> Parts:
+    parts: Parts = request.app.state.parts
+    return parts
+
+
+Wired = Annotated[Parts, Depends(_parts)]
+
+
+async def _token(request: Request, parts: Wired, _: Annotated[object, Depends(_bearer)]) -> Token:
+    await parts.dispatcher.sync()
+    # Kept on the request, so that a refusal is audited under its name.
+    token = request.state.token = parts.ledger.catalog.authenticate(credentials(request).token)
+    return token
+
+
+Anyone = Annotated[Token, Depends(_token)]
+
+
+async def _agent(request: Request, parts: Wired, token: Anyone) -> Caller:
+    return parts.dispatcher.gate.caller(token, credentials(request).acting_as)
+
+
+async def _admin(token: Anyone) -> Token:
+    require_role(token, "admin")
+    return token
+
+
+async def _operator(token: Anyone) -> Token:
+    require_operator(token)
+    return token
+
+
+Agent = Annotated[Caller, Depends(_agent)]
+Admin = Annotated[Token, Depends(_admin)]
+Operator = Annotated[Token, Depends(_operator)]
+Named = Annotated[str | None, Query(alias="tenant", max_length=64)]
+
+
+async def _tenant(request: Request, parts: Wired, token: Admin, tenant: Named = None) -> str:
+    found = request.state.tenant = parts.ledger.catalog.tenant_for(token, tenant)
+    return found
+
+
+async def _scope(parts: Wired, token: Admin, tenant: Named = None) -> str:
+    return parts.ledger.catalog.tenant_for(token, tenant, system=True)
+
+
+async def _audited(parts: Wired, token: Anyone, tenant: Named = None) -> str:
+    require_role(token, "admin", "auditor")
+    return parts.ledger.catalog.tenant_for(token, tenant, system=True)
+
+
+# The tenant that an admin acts on. A scope may also be the system, for an operator.
+Tenant = Annotated[str, Depends(_tenant)]
+Scope = Annotated[str, Depends(_scope)]
+Audited = Annotated[str, Depends(_audited)]

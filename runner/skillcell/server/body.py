@@ -1,0 +1,34 @@
+"""Caps request bodies while they arrive."""
+
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from skillcell import limits
+from skillcell.contract import SkillcellError
+
+
+class TooLargeError(HTTPException):
+    """An `HTTPException`, because FastAPI lets no other kind out of its body parser."""
+
+    def __init__(self) -> None:
+        super().__init__(413)
+        message = f"The request is larger than {limits.REQUEST_BYTES // limits.MB} MB."
+        self.refusal = SkillcellError("too_large", message, "Send less in one request.")
+
+
+class BodyCap:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        size = 0
+
+        async def capped() -> Message:
+            nonlocal size
+            message = await receive()
+            size += len(message.get("body", b""))
+            if size > limits.REQUEST_BYTES:
+                raise TooLargeError
+            return message
+
+        await self._app(scope, capped, send)

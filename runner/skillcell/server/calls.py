@@ -1,0 +1,70 @@
+"""Routes for agents."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from skillcell import documents, limits
+from skillcell.contract import CallRequest, Envelope, SkillcellError
+from skillcell.dispatch.dispatcher import Reply
+from skillcell.server.auth import Agent, Wired, credentials
+from skillcell.server.body import TooLargeError
+from skillcell.server.parts import Parts
+
+router = APIRouter(prefix="/v1", tags=["calls"])
+
+_ENVELOPES: dict[int | str, dict[str, Any]] = {status: {"model": Envelope} for status in (200, 202, "4XX")}
+_LISTED = {"name", "version", "domain", "description", "when_to_use", "when_not_to_use", "parameters", "returns"}
+
+
+def respond(reply: Reply) -> Response:
+    headers = {"WWW-Authenticate": "Bearer"} if reply.status == 401 else None
+    return Response(reply.body, reply.status, headers, "application/json")
+
+
+def _parse(body: bytes | SkillcellError) -> CallRequest:
+    if isinstance(body, SkillcellError):
+        raise body
+    try:
+        return CallRequest.model_validate(from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False))
+    except ValidationError as error:
+        raise documents.explain(error.errors(), "The request", "invalid_request", CallRequest) from error
+    except ValueError as error:
+        hint = 'Send UTF-8 JSON such as {"skill": "name", "args": {}}, nested at most 200 deep.'
+        raise SkillcellError("invalid_request", f"The request is not valid JSON: {error}.", hint) from error
+
+
+@router.post(
+    "/calls",
+    responses=_ENVELOPES,
+    openapi_extra={
+        "security": [{"bearer": []}],
+        "requestBody": {"required": True, "content": {"application/json": {"schema": CallRequest.model_json_schema()}}},
+    },
+)
+async def call(request: Request) -> Response:
+    """Calls a skill, and waits up to `wait_s` for its envelope."""
+    parts: Parts = request.app.state.parts
+    body: bytes | SkillcellError
+    try:
+        body = await request.body()
+    except TooLargeError as error:
+        body = error.refusal
+    return respond(await parts.dispatcher.dispatch(credentials(request), lambda: _parse(body)))
+
+
+@router.get("/calls/{call_id}", responses=_ENVELOPES)
+async def fetch(
+    parts: Wired, caller: Agent, call_id: str, wait_s: Annotated[float, Query(ge=0, le=limits.WAIT_S)] = 0
+) -> Response:
+    """A call's envelope as it stands, after waiting up to `wait_s` for its end."""
+    return respond(await parts.dispatcher.fetch(caller, call_id, wait_s))
+
+
+@router.get("/skills")
+def skills(parts: Wired, caller: Agent) -> dict[str, list[dict[str, Any]]]:
+    """The skills that this caller may call."""
+    releases = parts.dispatcher.gate.callable(caller.tenant, caller.agent)
+    return {"skills": [release.manifest.model_dump(include=_LISTED) for release in releases]}

@@ -1,0 +1,78 @@
+"""Every failure leaves as the same JSON, and every refused act is audited."""
+
+import asyncio
+from contextlib import suppress
+
+import redis
+import structlog
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic_core import to_json
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from skillcell import documents
+from skillcell.contract import SkillcellError
+from skillcell.contract.errors import shorten
+from skillcell.contract.names import SYSTEM
+from skillcell.server.body import TooLargeError
+from skillcell.server.parts import Parts
+from skillcell.store import connection, events
+
+_HTTP_CODES = {401: "unauthenticated", 404: "not_found"}
+
+log = structlog.get_logger()
+
+
+def install(app: FastAPI) -> None:
+    for kind in (SkillcellError, RequestValidationError, HTTPException, redis.RedisError, ClientDisconnect, Exception):
+        app.add_exception_handler(kind, _handle)
+
+
+def _refusal(error: Exception) -> SkillcellError:
+    match error:
+        case SkillcellError():
+            return error
+        case TooLargeError():
+            return error.refusal
+        case RequestValidationError():
+            return documents.explain(error.errors(), "The request", "invalid_request")
+        case HTTPException():
+            code = _HTTP_CODES.get(error.status_code, "invalid_request")
+            refusal = SkillcellError(code, f"{error.detail}.", "/openapi.json describes every route.")
+            refusal.status = error.status_code
+            return refusal
+        case redis.RedisError():
+            return connection.unavailable(error)
+        case ClientDisconnect():
+            return SkillcellError("invalid_request", "The request ended early.")
+    return SkillcellError("internal_error", "The dispatcher failed.", "Its log has the cause.")
+
+
+async def _handle(request: Request, error: Exception) -> Response:
+    refusal, parts = _refusal(error), request.app.state.parts
+    if refusal.status < 500:
+        with suppress(redis.RedisError):
+            await _audit(parts, request, refusal)
+    headers = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else None
+    body = {"status": "error", "result_summary": refusal.error.message, "error": refusal.error}
+    return Response(to_json(body), refusal.status, headers, "application/json")
+
+
+async def _audit(parts: Parts, request: Request, refusal: SkillcellError) -> None:
+    token = getattr(request.state, "token", None)
+    if token is None and not (refusal.status in (401, 403) and parts.dispatcher.may_record_anonymous()):
+        return
+    tenant = (token and token.tenant) or SYSTEM
+    if token and token.tenant is None:
+        # An operator's refused act belongs in the log of the tenant that it was about.
+        tenant = getattr(request.state, "tenant", SYSTEM)
+    facts = {
+        "actor": token and token.actor,
+        "request": shorten(f"{request.method} {request.scope['path']!a}".replace("'", "")),
+        "outcome": refusal.error.code,
+        "rule": refusal.error.rule,
+    }
+    log.info("request refused", tenant=tenant, **facts)
+    event = events.seal(parts.box, tenant, "request.refused", to_json({"error": refusal.error}), **facts)
+    await asyncio.to_thread(events.record, parts.redis, event)

@@ -1,0 +1,40 @@
+"""The registry's token service: an admin reaches one tenant's images, and a worker only pulls."""
+
+import hmac
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query
+from fastapi.security import HTTPBasic, HTTPBasicCredentials
+
+from skillcell import limits
+from skillcell.catalog.entries import Token
+from skillcell.dispatch.acts import require_role
+from skillcell.registry.tokens import WORKER_USER, parse_scopes
+from skillcell.server.auth import Wired
+
+router = APIRouter(prefix="/v1/registry", tags=["admin"])
+
+
+def _allowed(admin: Token | None, repository: str) -> set[str]:
+    if admin is None:
+        return {"pull"} if repository.startswith("skills/") else set()
+    if admin.tenant is None or repository.startswith(f"skills/{admin.tenant}/"):
+        return {"pull", "push"}
+    return {"pull"} if repository.startswith("bases/") else set()
+
+
+@router.get("/token")
+def token(
+    parts: Wired,
+    login: Annotated[HTTPBasicCredentials, Depends(HTTPBasic())],
+    scope: Annotated[list[str], Query(default_factory=list, max_length=16)],
+) -> dict[str, str | int]:
+    """Log in with any user name, and an admin's token as the password."""
+    admin = None
+    worker_password = parts.settings.worker_password.get_secret_value()
+    if login.username != WORKER_USER or not hmac.compare_digest(login.password.encode(), worker_password.encode()):
+        admin = parts.ledger.sync().authenticate(login.password)
+        require_role(admin, "admin")
+    access = [(name, sorted(_allowed(admin, name) & set(actions))) for name, actions in parse_scopes(scope)]
+    issued = parts.issuer.issue(admin.actor if admin else WORKER_USER, access)
+    return {"token": issued, "expires_in": limits.REGISTRY_TOKEN_S}

@@ -1,0 +1,76 @@
+"""How a dispatcher and a worker are configured: `SKILLCELL_*` variables over `settings.json` in a state folder."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from skillcell import documents
+from skillcell.contract import SkillcellError
+
+FILE = "settings.json"
+
+
+class ServiceSettings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="SKILLCELL_", env_ignore_empty=True, extra="forbid")
+
+    format: int = Field(1, ge=1, le=1)
+    state: Path
+    installation: str
+    redis_url: SecretStr
+    redis_password: SecretStr | None = None
+    # Encrypts and authenticates jobs, payloads and audit events in Redis.
+    data_key: SecretStr
+    root_public_key: str
+    registry_url: str
+    # The registry as publishers and Docker engines reach it, if that differs.
+    registry_public_url: str | None = None
+    worker_password: SecretStr
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+    @classmethod
+    def load(cls, state: Path) -> Self:
+        path = state / FILE
+        stored = documents.parse_json(documents.read_text(path, "invalid_request"), path, "invalid_request")
+        if not isinstance(stored, dict):
+            raise SkillcellError("invalid_request", f"{path} is not a JSON object.", "Restore it from a backup.")
+        try:
+            return cls(**{**stored, "state": state})
+        except ValidationError as error:
+            hidden = [{**problem, "input": "(hidden)"} for problem in error.errors()]
+            raise documents.explain(hidden, f"{path} and SKILLCELL_*", "invalid_request", cls) from None
+
+
+class DispatcherSettings(ServiceSettings):
+    host: str = "127.0.0.1"
+    port: int = 8750
+    root_key: SecretStr
+    audit_key: SecretStr
+    audit_url: SecretStr | None = None
+    registry_token_key: SecretStr
+    registry_token_certificate: str
+    operator_token_hash: str
+    operator_public_key: str
+    queue_deadline_s: int = Field(3600, ge=1)
+    result_retention_s: int = Field(86400, ge=1)
+
+
+class WorkerSettings(ServiceSettings):
+    registry_token_url: str
+    slots: int = Field(8, ge=1, le=512)
+    # The sum of the memory limits of all cells. Absent: half of the engine's memory.
+    pool_memory_mb: int | None = Field(None, ge=32)
+    cell_idle_s: float = Field(600, gt=0)
+    cell_age_s: float = Field(3600, gt=0)
+    image_idle_s: float = Field(7 * 86400, gt=0)

@@ -1,0 +1,1 @@
+"""Keys, signatures and encryption. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""Redis, which Skillcell relies on to keep things but does not trust."""

@@ -1,0 +1,1 @@
+"""The worker: the one part of Skillcell that holds the Docker socket."""

@@ -1,0 +1,1 @@
+"""Containers that serve one (tenant, agent, release), one call at a time."""

@@ -1,0 +1,171 @@
+"""One cell, as the worker sees it."""
+
+import select
+import socket
+import ssl
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from skillcell import limits
+from skillcell.catalog.releases import VerifiedRelease
+from skillcell.contract import SkillcellError
+from skillcell.contract.errors import shorten
+from skillcell_worker.cells import spec
+from skillcell_worker.cells.engine import Engine
+from skillcell_worker.cells.frames import Parser, ProtocolError, frame
+from skillcell_worker.supervisor import wire
+
+# Endings that the worker finds for itself, beside the supervisor's notices.
+LOST, SILENT = -1, -2
+
+_WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+@dataclass(slots=True)
+class Run:
+    """What came back for one call."""
+
+    ending: int | None = None
+    flags: int = 0
+    status: int = 0
+    microseconds: int = 0
+    result: bytearray = field(default_factory=bytearray)
+    stdout: bytearray = field(default_factory=bytearray)
+    stderr: bytearray = field(default_factory=bytearray)
+    # Importing or cleaning up is taking a while, and does not count against the call's timeout.
+    busy: bool = False
+
+
+class Cell:
+    def __init__(self, engine: Engine, release: VerifiedRelease, image: str) -> None:
+        self.release = release
+        self.calls = 0
+        self.spent = False
+        self._engine = engine
+        self._parser = Parser()
+        self._run = Run()
+        self._output_bytes = spec.output_bytes(release)
+        self.id, self._socket, self._attached = engine.start(
+            spec.container_spec(release, image, engine.owner, engine.cpus)
+        )
+        self._socket.setblocking(False)
+        self._poll = select.poll()
+        hello = self._exchange(iter([spec.boot_message(release)]), limits.START_S)
+        if hello.ending != wire.HELLO:
+            error = self._start_failure(hello)
+            self.destroy()
+            raise error
+        self.born = self.used = time.monotonic()
+
+    def _start_failure(self, hello: Run) -> SkillcellError:
+        label = self.release.manifest.label
+        if hello.ending == SILENT:
+            return SkillcellError("timeout", f"{label} did not start in {limits.START_S} s.", "Preload less.")
+        if self._engine.ran_out_of_memory(self.id):
+            return SkillcellError("out_of_memory", f"{label} ran out of memory at start.", "Raise limits.memory_mb.")
+        if last_words := self._parser.diagnostics.decode(errors="replace").strip():
+            cause = shorten(last_words.splitlines()[-1])
+            return SkillcellError("skill_failed", f"{label} could not start: {cause}", "Check its preload and base.")
+        return SkillcellError("unavailable", f"The cell for {label} ended as it started.", "Try again.")
+
+    def usable(self) -> bool:
+        """False if the cell ended or gave up while it waited."""
+        self._receive()
+        return self._run.ending is None and not self.spent
+
+    def call(self, request: bytes) -> Run:
+        started = time.monotonic()
+        if self._run.ending == LOST:
+            self._run.flags |= wire.UNSTARTED
+        frames = frame(self.calls + 1, wire.CALL, wire.LENGTH.pack(len(request)) + request)
+        # The supervisor enforces the timeout. This deadline is for a supervisor that does not answer.
+        run = self._exchange(frames, self.release.manifest.limits.timeout_s + limits.GRACE_S)
+        self.calls += 1
+        self.used = time.monotonic()
+        if run.ending in (LOST, SILENT):
+            run.microseconds = int((self.used - started) * 1e6)
+            if run.ending == LOST and not self.spent and self._engine.ran_out_of_memory(self.id):
+                run.flags |= wire.OUT_OF_MEMORY
+            # Nothing says that the skill has stopped, so make sure before the call is answered.
+            self.destroy()
+        if run.flags & wire.SPENT or run.ending not in (wire.DONE, wire.EXITED):
+            self.spent = True
+        return run
+
+    def _exchange(self, outgoing: Iterator[bytes], seconds: float) -> Run:
+        """Sends and receives at once, so that neither side can block the other."""
+        run, deadline = self._run, time.monotonic() + seconds
+        unsent = memoryview(next(outgoing))
+        while run.ending is None:
+            try:
+                while unsent:
+                    unsent = unsent[self._socket.send(unsent) :] or memoryview(next(outgoing, b""))
+            except _WOULD_BLOCK:
+                pass
+            except OSError:
+                unsent = memoryview(b"")  # What the cell said before it closed is still to be read.
+            left = deadline + run.busy * limits.IMPORT_S - time.monotonic()
+            if left <= 0:
+                run.ending = SILENT
+                break
+            self._poll.register(self._socket, select.POLLIN | (select.POLLOUT if unsent else 0))
+            self._poll.poll(left * 1000)
+            self._receive()
+        if unsent:
+            self.spent = True  # Half a frame is on the stream.
+        self._run = Run()
+        return run
+
+    def _receive(self) -> None:
+        run = self._run
+        try:
+            self._take_frames()
+            while run.ending is None:
+                data = self._socket.recv(4 * wire.CHUNK)
+                if not data:
+                    raise ConnectionError
+                self._parser.feed(data)
+                self._take_frames()
+        except _WOULD_BLOCK:
+            pass
+        except (OSError, ProtocolError):
+            run.ending = LOST
+
+    def _take_frames(self) -> None:
+        run = self._run
+        if run.ending is not None:
+            return
+        for call, channel, payload in self._parser.frames():
+            if call != self.calls + 1:
+                raise ProtocolError("a frame of another call")
+            if channel == wire.CONTROL:
+                notice, run.flags, run.status, run.microseconds = wire.NOTICE.unpack(payload)
+                if notice != wire.BUSY:
+                    run.ending = notice
+                    return
+                run.busy = True
+            elif channel == wire.CALL and len(run.result) + len(payload) <= self._output_bytes:
+                run.result += payload
+            elif channel == wire.STDOUT and len(run.stdout) + len(payload) <= limits.PRINTED_BYTES:
+                run.stdout += payload
+            elif channel == wire.STDERR and len(run.stderr) + len(payload) <= limits.PRINTED_BYTES:
+                run.stderr += payload
+            else:
+                raise ProtocolError("a frame past its channel's cap")
+
+    def interrupt(self) -> None:
+        """Ends a running call from another thread."""
+        self.spent = True
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def destroy(self) -> None:
+        if self._attached is None:
+            return
+        self.interrupt()
+        attached, self._attached = self._attached, None
+        self._engine.remove(self.id)
+        self._socket.close()
+        del attached

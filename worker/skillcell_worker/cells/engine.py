@@ -1,0 +1,106 @@
+"""The worker's use of the Docker engine. Every request has a deadline."""
+
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import docker
+import requests
+from docker.errors import APIError, DockerException, NotFound
+
+from skillcell import limits
+from skillcell.contract import SkillcellError
+from skillcell.contract.manifest import missing_limits
+from skillcell_worker.cells.spec import OWNER_LABEL
+
+_KEPT = ("Memory", "MemorySwap", "NanoCpus", "PidsLimit", "ReadonlyRootfs", "NetworkMode", "Runtime")
+
+
+class MissingImageError(Exception):
+    pass
+
+
+@contextmanager
+def engine_errors(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except (DockerException, requests.RequestException, OSError) as error:
+        reason = error.explanation if isinstance(error, APIError) else error
+        raise SkillcellError(
+            "unavailable",
+            f"The Docker engine could not {doing}: {reason}",
+            "Run `skillcell doctor` where the worker runs.",
+        ) from error
+
+
+def _unsafe(reason: str) -> SkillcellError:
+    return SkillcellError(
+        "unavailable",
+        f"This Docker engine cannot hold a cell: {reason}.",
+        "Enable the missing cgroup controller or seccomp. No call runs without its limits.",
+    )
+
+
+class Engine:
+    def __init__(self, owner: str) -> None:
+        self.owner = owner
+        with engine_errors("be reached"):
+            self.api = docker.from_env(timeout=limits.ENGINE_S, max_pool_size=32).api
+            info = self.api.info()
+        if missing := missing_limits(info):
+            raise _unsafe("it enforces no " + " and no ".join(missing))
+        self.cpus: int = info["NCPU"]
+        self.memory_mb: int = info["MemTotal"] // limits.MB
+
+    def start(self, spec: dict[str, Any]) -> tuple[str, socket.socket, object]:
+        """Returns the container's id, its attach stream, and what must be kept for the stream to stay open."""
+        with engine_errors("start a cell"):
+            try:
+                created = self.api.create_container_from_config(spec)
+            except NotFound as error:
+                raise MissingImageError from error
+            container: str = created["Id"]
+            try:
+                self._check_limits(container, spec, created.get("Warnings"))
+                attached: Any = self.api.attach_socket(container, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
+                self.api.start(container)
+            except BaseException:
+                self.remove(container)
+                raise
+        return container, getattr(attached, "_sock", attached), attached
+
+    def _check_limits(self, container: str, spec: dict[str, Any], warnings: list[str] | None) -> None:
+        """An engine drops a limit that it cannot enforce, and only warns."""
+        applied = self.api.inspect_container(container)["HostConfig"]
+        if dropped := [key for key in _KEPT if applied.get(key) != spec["HostConfig"][key]]:
+            raise _unsafe(f"it dropped {', '.join(dropped)} ({' '.join(warnings or ())})")
+
+    def remove(self, container: str) -> None:
+        # One that cannot be removed now falls to the sweep.
+        with suppress(DockerException, requests.RequestException):
+            self.api.remove_container(container, force=True, v=True)
+
+    def ran_out_of_memory(self, container: str) -> bool:
+        """For a container that is already gone, only the engine's events still say so."""
+        with suppress(DockerException, requests.RequestException):
+            # The wait ends when the engine has seen the exit, and so has logged what led to it.
+            with suppress(NotFound):
+                self.api.wait(container, timeout=limits.GRACE_S)
+            now = self.api.info()["SystemTime"]
+            query = {"since": "1", "until": now, "filters": f'{{"container":["{container}"],"event":["oom"]}}'}
+            return bool(self.api.get(f"{self.api.base_url}/events", params=query, timeout=limits.GRACE_S).content)
+        return False
+
+    def strays(self, known: set[str]) -> list[str]:
+        """This installation's containers that no stream holds: made, but never started or never removed."""
+        with engine_errors("list cells"):
+            found = self.api.containers(all=True, filters={"label": f"{OWNER_LABEL}={self.owner}"})
+        return [
+            container["Id"]
+            for container in found
+            if container["Id"] not in known
+            and container["State"] != "running"
+            and time.time() - container["Created"] > 2 * limits.ENGINE_S
+        ]

@@ -1,0 +1,75 @@
+"""The filter that a supervisor stacks on Docker's default profile, as classic BPF.
+
+A cell has one uid, so without it a call could change PID 1's limits and priority, which later calls inherit.
+"""
+
+import errno
+import socket
+import struct
+
+ARCHITECTURES = {"amd64": (0, 0xC000003E), "arm64": (1, 0xC00000B7)}
+
+# System call numbers on (amd64, arm64).
+_DENIED = {
+    "ptrace": (101, 117),
+    "process_vm_readv": (310, 270),
+    "process_vm_writev": (311, 271),
+    "process_madvise": (440, 440),
+    "kcmp": (312, 272),
+    "pidfd_getfd": (438, 438),
+    "io_uring_setup": (425, 425),
+    "userfaultfd": (323, 282),
+    "name_to_handle_at": (303, 264),
+    "add_key": (248, 217),
+    "request_key": (249, 218),
+    "keyctl": (250, 219),
+}
+_NOT_ON_INIT = {
+    "sched_setparam": (142, 118),
+    "sched_setscheduler": (144, 119),
+    "sched_setaffinity": (203, 122),
+    "sched_setattr": (314, 274),
+}
+_PRLIMIT, _SETPRIORITY, _IOPRIO_SET, _SOCKET = (302, 261), (141, 140), (251, 30), (41, 198)
+_PRIO_PROCESS, _IOPRIO_WHO_PROCESS = 0, 1
+# Linux's numbers, whatever system the worker runs on: Unix, IPv4, IPv6 and netlink.
+_FAMILIES = (int(socket.AF_UNIX), 2, 10, 16)
+_X32_BIT = 0x40000000
+
+# Offsets in `struct seccomp_data`. A pid is an int, so the low half of an argument is all of it.
+_NUMBER, _ARCH, _ARG0, _ARG1 = 0, 4, 16, 24
+
+
+def _op(code: int, value: int, skip_if: int = 0, skip_else: int = 0) -> bytes:
+    return struct.pack("<HBBI", code, skip_if, skip_else, value)
+
+
+_ALLOW, _DENY = _op(0x06, 0x7FFF0000), _op(0x06, 0x00050000 | errno.EPERM)
+
+
+def _load(offset: int) -> bytes:
+    return _op(0x20, offset)
+
+
+def _when(value: int, *body: bytes) -> bytes:
+    code = b"".join(body)
+    return _op(0x15, value, skip_else=len(code) // 8) + code
+
+
+def seccomp_filter(architecture: str) -> bytes:
+    column, audit_arch = ARCHITECTURES[architecture]
+    one_process = _load(_ARG1) + _when(1, _DENY) + _ALLOW
+    rules = [
+        _load(_ARCH) + _op(0x15, audit_arch, skip_if=1) + _DENY,
+        _load(_NUMBER) + _op(0x35, _X32_BIT, skip_else=1) + _DENY,
+        *(_when(numbers[column], _DENY) for numbers in _DENIED.values()),
+        *(_when(numbers[column], _load(_ARG0), _when(1, _DENY), _ALLOW) for numbers in _NOT_ON_INIT.values()),
+        # The id of any thread of PID 1 would reach it, so only "myself" passes.
+        _when(_PRLIMIT[column], _load(_ARG0), _when(0, _ALLOW), _DENY),
+        # A group or a user includes PID 1.
+        _when(_SETPRIORITY[column], _load(_ARG0), _when(_PRIO_PROCESS, one_process), _DENY),
+        _when(_IOPRIO_SET[column], _load(_ARG0), _when(_IOPRIO_WHO_PROCESS, one_process), _DENY),
+        _when(_SOCKET[column], _load(_ARG0), *(_when(family, _ALLOW) for family in _FAMILIES), _DENY),
+        _ALLOW,
+    ]
+    return b"".join(rules)

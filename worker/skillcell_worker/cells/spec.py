@@ -1,0 +1,136 @@
+"""What a cell is, as pure functions of a verified release."""
+
+import math
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from pydantic_core import to_json
+
+from skillcell import limits
+from skillcell.catalog.releases import VerifiedRelease
+from skillcell.contract.manifest import MANIFEST_LABEL, PACKAGES_DIR, SKILL_DIR
+from skillcell_worker.cells.seccomp import seccomp_filter
+from skillcell_worker.supervisor import scratch, wire
+
+OWNER_LABEL = "dev.skillcell.worker"
+
+# In the order in which they import each other.
+_MODULES = ("wire", "setup", "relay", "confine", "meters", "scratch", "watch", "preload", "function", "process", "main")
+
+_BOOT = """
+import json, os, sys
+def read(count):
+    data = b""
+    while len(data) < count:
+        data += os.read(0, count - len(data)) or sys.exit()
+    return data
+boot = json.loads(read(int.from_bytes(read(4), "big")))
+package = sys.modules["_cell"] = type(sys)("_cell")
+package.__path__ = []
+for name, source in boot.pop("modules").items():
+    module = sys.modules["_cell." + name] = vars(package)[name] = type(sys)("_cell." + name)
+    module.__package__ = "_cell"
+    exec(compile(source, "<cell " + name + ">", "exec"), vars(module))
+module.main(boot)
+"""
+
+
+def container_spec(release: VerifiedRelease, image: str, owner: str, host_cpus: int) -> dict[str, Any]:
+    """The body of the engine's create request. It sets everything that an image could otherwise steer."""
+    manifest = release.manifest
+    memory = manifest.limits.memory_mb * limits.MB
+    cpus = min(manifest.limits.cpus, host_cpus)
+    tmpfs = f"rw,nosuid,nodev,mode=1777,size={manifest.limits.scratch}m,nr_inodes={limits.SCRATCH_INODES}"
+    environment = {
+        # The skill's packages come last, so that none of them can supply PID 1.
+        "PATH": f"/usr/local/bin:/usr/bin:/bin:{PACKAGES_DIR}/bin",
+        "PYTHONPATH": f"{SKILL_DIR}:{PACKAGES_DIR}",
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "HOME": scratch.HOME,
+        "USER": "nobody",
+        "LANG": "C.UTF-8",
+        # Numeric libraries would otherwise start a thread for each core of the host.
+        "OMP_NUM_THREADS": str(math.ceil(cpus)),
+        "OPENBLAS_NUM_THREADS": str(math.ceil(cpus)),
+    }
+    return {
+        "Image": image,
+        "Entrypoint": ["python3", "-I", "-S", "-B", "-X", "utf8", "-c", _BOOT],
+        "Cmd": [],
+        "User": "65534:65534",
+        "WorkingDir": "/",
+        "Hostname": "cell",
+        "Env": [f"{name}={value}" for name, value in environment.items()],
+        "Labels": {OWNER_LABEL: owner, "dev.skillcell.cell": f"{manifest.tenant}/{manifest.label}", MANIFEST_LABEL: ""},
+        "Healthcheck": {"Test": ["NONE"]},
+        "StopSignal": "SIGKILL",
+        # With StdinOnce and AutoRemove, a cell goes when its worker's stream closes.
+        "OpenStdin": True,
+        "StdinOnce": True,
+        "AttachStdin": True,
+        "AttachStdout": True,
+        "AttachStderr": True,
+        "HostConfig": {
+            "AutoRemove": True,
+            "Init": False,
+            "Runtime": "runc",
+            "NetworkMode": "none",
+            "IpcMode": "none",
+            "ReadonlyRootfs": True,
+            "CapDrop": ["ALL"],
+            "SecurityOpt": ["no-new-privileges"],
+            "LogConfig": {"Type": "none", "Config": {}},
+            "Tmpfs": dict.fromkeys(scratch.MOUNTS, tmpfs + ",exec"),
+            "Memory": memory,
+            "MemorySwap": memory,
+            "NanoCpus": int(cpus * 1e9),
+            "PidsLimit": manifest.limits.processes + 1,
+            "Ulimits": [
+                {"Name": "nofile", "Soft": limits.OPEN_FILES, "Hard": limits.OPEN_FILES},
+                {"Name": "core", "Soft": 0, "Hard": 0},
+            ],
+            # Each of these is state that would outlive a call's processes.
+            "Sysctls": {
+                "kernel.shmmni": "0",
+                "kernel.msgmni": "0",
+                "kernel.sem": "0 0 0 0",
+                "fs.mqueue.queues_max": "0",
+                "net.ipv4.tcp_max_tw_buckets": "0",
+            },
+        },
+    }
+
+
+@cache
+def _sources() -> dict[str, Any]:
+    folder = files("skillcell_worker.supervisor")
+    return {
+        "modules": {name: (folder / f"{name}.py").read_text("utf-8") for name in _MODULES},
+        "library": (files("skillcell") / "skill.py").read_text("utf-8"),
+    }
+
+
+def boot_message(release: VerifiedRelease) -> bytes:
+    """The supervisor's code and its setup: the first bytes on a cell's stream."""
+    manifest = release.manifest
+    message = to_json(
+        {
+            **_sources(),
+            "seccomp": seccomp_filter(release.architecture).hex(),
+            "skill_dir": SKILL_DIR,
+            "packages_dir": PACKAGES_DIR,
+            "imports": manifest.imports,
+            "preload": manifest.preload,
+            "timeout_s": manifest.limits.timeout_s,
+            "import_s": limits.IMPORT_S,
+            "cpu_s": manifest.limits.cpu_s,
+            "output_bytes": output_bytes(release),
+            "printed_bytes": limits.PRINTED_BYTES,
+        }
+    )
+    return wire.LENGTH.pack(len(message)) + message
+
+
+def output_bytes(release: VerifiedRelease) -> int:
+    return int(release.manifest.limits.output_mb * limits.MB)

@@ -1,0 +1,100 @@
+"""Verifies images, brings them to the engine by digest, and removes the ones that nobody uses."""
+
+import base64
+import threading
+import time
+from collections import OrderedDict
+from contextlib import suppress
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from docker import APIClient
+from docker.errors import APIError, NotFound
+from pydantic_core import from_json, to_json
+
+from skillcell import limits
+from skillcell.calls.job import Job
+from skillcell.catalog import releases
+from skillcell.catalog.ledger import Ledger
+from skillcell.catalog.releases import VerifiedRelease
+from skillcell.contract import SkillcellError
+from skillcell.contract.admin import ImageRef
+from skillcell.home import write_private
+from skillcell.registry import images
+from skillcell.registry.client import Registry, scope
+from skillcell.registry.tokens import WORKER_USER, TokenSource
+from skillcell.settings import WorkerSettings
+
+_KEPT = 2048
+# An engine says nothing while it unpacks a large layer.
+_PULL_SILENCE_S = 120
+
+
+class Images:
+    def __init__(self, settings: WorkerSettings, ledger: Ledger, api: APIClient) -> None:
+        self._ledger, self._api = ledger, api
+        self._tokens = TokenSource(
+            settings.registry_token_url, WORKER_USER, settings.worker_password.get_secret_value()
+        )
+        self._registry = Registry(settings.registry_url, self._tokens)
+        self._host = urlsplit(settings.registry_public_url or settings.registry_url).netloc
+        self._used, self._idle_s = settings.state / "images", settings.image_idle_s
+        self._evidence: OrderedDict[ImageRef, images.Evidence] = OrderedDict()
+        self._lock = threading.Lock()
+        self._verified = lru_cache(_KEPT)(self._verify)
+
+    def verified(self, job: Job) -> VerifiedRelease:
+        """A verdict holds only for the version of the trust data that it was reached on."""
+        return self._verified(self._ledger.version, job.tenant, job.skill, job.version, job.digest)
+
+    def _verify(self, _trust: int, tenant: str, name: str, version: str, digest: str) -> VerifiedRelease:
+        ref = ImageRef(tenant=tenant, name=name, version=version, digest=digest)
+        keys = self._ledger.catalog.trusted_keys(tenant)
+        if evidence := self._evidence.get(ref):
+            with suppress(SkillcellError):  # The registry may hold a newer signature.
+                return releases.verify(ref, evidence, keys)
+        evidence = images.fetch_evidence(self._registry, ref.repository, digest)
+        release = releases.verify(ref, evidence, keys)
+        with self._lock:
+            self._evidence[ref] = evidence
+            if len(self._evidence) > _KEPT:
+                self._evidence.popitem(last=False)
+        return release
+
+    def name(self, release: VerifiedRelease) -> str:
+        """The name to run the release by. Asking counts as a use."""
+        name = f"{self._host}/{release.ref.repository}@{release.ref.digest}"
+        marker = self._used / release.ref.digest.partition(":")[2]
+        if marker.exists():
+            marker.touch()
+        else:
+            write_private(marker, name)
+        return name
+
+    def pull(self, release: VerifiedRelease) -> None:
+        """The engine checks every layer against the digest. docker-py's own pull has no timeout."""
+        ref, deadline = release.ref, time.monotonic() + limits.PULL_S
+        auth = base64.urlsafe_b64encode(to_json({"registrytoken": self._tokens.token([scope(ref.repository)])}))
+        with self._api.post(
+            f"{self._api.base_url}/v{self._api.api_version}/images/create",
+            params={"fromImage": f"{self._host}/{ref.repository}", "tag": ref.digest},
+            headers={"X-Registry-Auth": auth.decode()},
+            stream=True,
+            timeout=_PULL_SILENCE_S,
+        ) as response:
+            for line in filter(None, response.iter_lines()):
+                progress = from_json(line)
+                problem = progress.get("error") or (not response.ok and progress.get("message"))
+                if problem or time.monotonic() > deadline:
+                    message = f"The image of {release.manifest.label} could not be pulled: {problem or 'too slow'}."
+                    raise SkillcellError("unavailable", message, "Check that the engine reaches the registry.")
+
+    def expire(self) -> None:
+        """Removes images that this worker pulled and has not started for a while."""
+        for marker in self._used.glob("?" * 64):
+            # The engine refuses to remove an image that a container uses.
+            with suppress(FileNotFoundError, APIError):
+                if time.time() - marker.stat().st_mtime > self._idle_s:
+                    with suppress(NotFound):
+                        self._api.remove_image(marker.read_text())
+                    marker.unlink()

@@ -1,0 +1,1 @@
+"""PID 1 of a cell. The worker sends these files to it at start; they use the standard library only."""

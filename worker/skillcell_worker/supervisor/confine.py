@@ -1,0 +1,45 @@
+"""Closes what Docker leaves open between a call's processes and PID 1."""
+
+import _signal  # type: ignore[import-not-found]
+import ctypes
+import os
+
+_SET_DUMPABLE, _GET_SECCOMP, _SET_SECCOMP, _FILTER_MODE = 4, 21, 22, 2
+
+_prctl = ctypes.CDLL(None, use_errno=True).prctl
+_prctl.argtypes = [ctypes.c_int] + [ctypes.c_ulong] * 4
+
+
+class _Program(ctypes.Structure):
+    _fields_ = (("length", ctypes.c_ushort), ("filter", ctypes.c_char_p))
+
+
+def _control(option: int, first: int = 0, second: int = 0) -> int:
+    result: int = _prctl(option, first, second, 0, 0)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), f"prctl({option}) failed")
+    return result
+
+
+def confine(seccomp_filter: bytes) -> None:
+    """Hides PID 1's memory and descriptors, and stacks our filter on Docker's."""
+    if os.getpid() != 1 or os.getuid() == 0:
+        raise RuntimeError("the supervisor must be PID 1, and not root")
+    if _control(_GET_SECCOMP) != _FILTER_MODE:
+        raise RuntimeError("the engine applied no seccomp profile")
+    _control(_SET_DUMPABLE, 0)
+    program = _Program(len(seccomp_filter) // 8, seccomp_filter)
+    _control(_SET_SECCOMP, _FILTER_MODE, ctypes.addressof(program))
+
+
+def drop_handlers() -> None:
+    """The kernel gives PID 1 only the signals that it handles, so it handles none."""
+    for number in _signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP}:
+        if callable(_signal.getsignal(number)):
+            _signal.signal(number, _signal.SIG_DFL)
+
+
+def become_ordinary() -> None:
+    """In a fork that has closed PID 1's descriptors: be like any other Python process."""
+    _control(_SET_DUMPABLE, 1)
+    _signal.signal(_signal.SIGINT, _signal.default_int_handler)

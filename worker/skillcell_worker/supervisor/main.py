@@ -1,0 +1,68 @@
+"""The supervisor's loop: fork, watch, clean, check."""
+
+import gc
+import os
+import sys
+
+from . import confine, process, scratch, wire
+from .preload import Preloaded
+from .relay import Relay
+from .setup import Setup
+from .watch import Watch
+
+
+def main(values: dict[str, object]) -> None:
+    setup = Setup(values)
+    # Pipes must land above the numbers that a call's process moves them to.
+    while os.open(os.devnull, os.O_RDONLY) < process.RESULT:
+        pass
+    relay = Relay()
+    confine.confine(bytes.fromhex(setup.seccomp))
+    clean = scratch.usage()
+    preloaded = Preloaded(setup)
+    # What preloading printed would otherwise be flushed again by every fork.
+    sys.stdout.flush()
+    scratch.wipe()
+    confine.drop_handlers()
+    gc.collect()
+    gc.freeze()
+    relay.notify(wire.HELLO)
+
+    while True:
+        scratch.prepare()
+        if not _fork(relay, setup, preloaded).run():
+            break
+        relay.call += 1
+        if not _clean_up(relay, clean):
+            relay.notify(wire.DIRTY, wire.UNSTARTED | wire.SPENT)
+            break
+    # Exiting now could race the last notice. The worker hangs up once it has read that.
+    while True:
+        relay.receive()
+
+
+def _fork(relay: Relay, setup: Setup, preloaded: Preloaded) -> Watch:
+    theirs, ours = map(list, zip(os.pipe(), *(os.pipe()[::-1] for _ in range(4)), strict=True))
+    pid = os.fork()
+    if pid == 0:
+        try:
+            for fd, number in zip(theirs, (process.INPUT, process.SIGNALS, process.RESULT, 1, 2), strict=True):
+                os.dup2(fd, number, inheritable=number <= 2)
+            os.closerange(process.RESULT + 1, max(*theirs, *ours) + 1)
+            confine.become_ordinary()
+            process.serve(setup, preloaded)
+        finally:
+            os._exit(0)
+    for fd in theirs:
+        os.close(fd)
+    return Watch(relay, setup, pid, ours)
+
+
+def _clean_up(relay: Relay, clean: list[tuple[int, int]]) -> bool:
+    scratch.remove_if_empty(scratch.WORK)
+    scratch.remove_if_empty(scratch.HOME)
+    if scratch.usage() == clean:
+        return True
+    relay.notify(wire.BUSY)
+    scratch.wipe()
+    return scratch.usage() == clean

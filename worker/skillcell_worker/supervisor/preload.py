@@ -1,0 +1,57 @@
+"""Work that is done once in PID 1, so that no call repeats it. None of it runs the skill's code."""
+
+import os
+import site
+import sys
+from types import CodeType, ModuleType
+
+from .setup import Setup
+
+# Importing these does something.
+_ACTIVE = {"antigravity", "idlelib", "test", "this", "turtledemo", "__main__", "__hello__", "__phello__"}
+
+
+class Preloaded:
+    def __init__(self, setup: Setup) -> None:
+        site.setquit()
+        self.library = _install_library(setup.library)
+        _import_all(setup.imports, set(sys.stdlib_module_names) - _ACTIVE)
+
+        folders = [folder for folder in (setup.packages_dir, *site.getsitepackages()) if os.path.isdir(folder)]
+        sys.path += folders
+        # `.pth` files can run code, so they are left to the fork.
+        self.pth_folders = [f for f in folders if any(name.endswith(".pth") for name in os.listdir(f))]
+        for name in setup.preload:
+            __import__(name)
+        _import_all(setup.imports, {name.partition(".")[0] for name in setup.preload})
+
+        self.code = _compile(f"{setup.skill_dir}/run.py")
+        self.starts_pythons = "skillcell.skill" in setup.imports and any(
+            name.startswith(("multiprocessing", "concurrent", "subprocess")) for name in setup.imports
+        )
+
+
+def _install_library(source: str) -> ModuleType:
+    package, library = ModuleType("skillcell"), ModuleType("skillcell.skill")
+    exec(compile(source, "<skillcell.skill>", "exec"), vars(library))
+    vars(package).update(__path__=[], skill=library)
+    sys.modules.update({"skillcell": package, "skillcell.skill": library})
+    return library
+
+
+def _import_all(imports: list[str], packages: set[str]) -> None:
+    for entry in imports:
+        module, _, name = entry.partition(":")
+        if module.partition(".")[0] in packages and "__main__" not in entry:
+            try:
+                __import__(module, fromlist=[name] if name else [])
+            except Exception:
+                continue  # The skill meets the same error at its own import, and may expect it.
+
+
+def _compile(path: str) -> CodeType | Exception:
+    try:
+        with open(path, "rb") as file:
+            return compile(file.read(), path, "exec", dont_inherit=True)
+    except (OSError, SyntaxError, ValueError) as error:
+        return error

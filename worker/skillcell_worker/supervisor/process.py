@@ -1,0 +1,67 @@
+"""A call's own process. It is as untrusted as the skill that it imports."""
+
+import json
+import os
+import site
+import sys
+
+from . import function, scratch, wire
+from .preload import Preloaded
+from .setup import Setup
+
+INPUT, SIGNALS, RESULT = 3, 4, 5
+
+
+def serve(setup: Setup, preloaded: Preloaded) -> None:
+    """Imports the skill, waits for one request and answers it."""
+    pid = os.getpid()
+    os.chdir(scratch.WORK)
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()  # Python reseeds after a fork; NumPy does not.
+    if preloaded.starts_pythons:
+        _write_library(setup.library)
+    skill = function.Function(setup.skill_dir, preloaded.library)
+    for folder in preloaded.pth_folders:
+        site.addsitedir(folder)
+    sys.path.insert(0, setup.skill_dir)
+    skill.load(preloaded.code)
+    _leave_if_forked(pid)
+    os.write(SIGNALS, wire.READY)
+
+    (length,) = wire.LENGTH.unpack(_read(wire.LENGTH.size))
+    succeeded, answer = skill.answer(json.loads(_read(length)))
+    _leave_if_forked(pid)
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except Exception:
+            continue  # The skill closed or replaced it.
+    unsent = memoryview(answer)
+    while unsent:
+        unsent = unsent[os.write(RESULT, unsent) :]
+    if succeeded:
+        os.write(SIGNALS, wire.FINISHED)
+
+
+def _read(length: int) -> bytes:
+    parts = []
+    while length and (part := os.read(INPUT, min(length, wire.CHUNK))):
+        parts.append(part)
+        length -= len(part)
+    return b"".join(parts)
+
+
+def _leave_if_forked(pid: int) -> None:
+    """A fork that the skill made must not answer as well."""
+    if os.getpid() != pid:
+        os._exit(0)
+
+
+def _write_library(source: str) -> None:
+    """A Python that the skill starts finds `skillcell.skill` only as a file."""
+    folder = f"{scratch.HOME}/.library"
+    os.makedirs(f"{folder}/skillcell")
+    with open(f"{folder}/skillcell/skill.py", "w") as file:
+        file.write(source)
+    sys.path.append(folder)
+    os.environ["PYTHONPATH"] += f":{folder}"

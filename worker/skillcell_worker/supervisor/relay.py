@@ -1,0 +1,59 @@
+"""Moves bytes between the attach stream and a call's pipes, through memory that no fork inherits."""
+
+import mmap
+import os
+
+from .wire import CHUNK, CONTROL, HEADER, NOTICE
+
+
+class Relay:
+    def __init__(self) -> None:
+        self.source, self._sink = os.dup(0), os.dup(1)
+        null = os.open(os.devnull, os.O_RDWR)
+        os.dup2(null, 0)
+        os.dup2(null, 1)
+        os.close(null)
+        memory = mmap.mmap(-1, 3 * CHUNK, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        memory.madvise(mmap.MADV_DONTFORK)
+        self._inbox, self._outbox = memoryview(memory)[:CHUNK], memoryview(memory)[CHUNK:]
+        self._used = 0
+        self.call = 1
+
+    def receive(self) -> memoryview | None:
+        """The next frame's payload, or None if it belongs to an earlier call."""
+        call, _, length = HEADER.unpack(self._fill(HEADER.size))
+        payload = self._fill(length)
+        return payload if call == self.call else None
+
+    def _fill(self, length: int) -> memoryview:
+        filled = 0
+        while filled < length:
+            count = os.readv(self.source, [self._inbox[filled:length]])
+            if not count:
+                os._exit(0)  # The worker is gone, and the container ends with PID 1.
+            filled += count
+        return self._inbox[:length]
+
+    def forward(self, channel: int, fd: int, allowed: int) -> int:
+        """Reads once from `fd` and frames at most `allowed` bytes of it. Returns how many were read."""
+        if self._used > CHUNK - 4 * HEADER.size - NOTICE.size:
+            self.flush()
+        start = self._used + HEADER.size
+        count = os.readv(fd, [self._outbox[start : start + CHUNK]])
+        kept = min(count, allowed)
+        if kept > 0:
+            HEADER.pack_into(self._outbox, self._used, self.call, channel, kept)
+            self._used = start + kept
+        return count
+
+    def notify(self, notice: int, flags: int = 0, status: int = 0, microseconds: int = 0) -> None:
+        HEADER.pack_into(self._outbox, self._used, self.call, CONTROL, NOTICE.size)
+        NOTICE.pack_into(self._outbox, self._used + HEADER.size, notice, flags, status, microseconds)
+        self._used += HEADER.size + NOTICE.size
+        self.flush()
+
+    def flush(self) -> None:
+        sent = 0
+        while sent < self._used:
+            sent += os.write(self._sink, self._outbox[sent : self._used])
+        self._used = 0

@@ -1,0 +1,49 @@
+"""The writable places of a cell. File names are call data, so PID 1 never lists them: it counts inodes."""
+
+import os
+
+MOUNTS = ("/tmp", "/dev/shm")
+WORK, HOME = "/tmp/work", "/tmp/home"
+
+
+def usage() -> list[tuple[int, int]]:
+    return [(stat.f_ffree, stat.f_bfree) for stat in map(os.statvfs, MOUNTS)]
+
+
+def full() -> bool:
+    return any(inodes == 0 or blocks == 0 for inodes, blocks in usage())
+
+
+def prepare() -> None:
+    os.mkdir(WORK, 0o700)
+    os.mkdir(HOME, 0o700)
+
+
+def remove_if_empty(folder: str) -> bool:
+    try:
+        os.rmdir(folder)
+    except OSError:
+        return False
+    return True
+
+
+def wipe() -> None:
+    """Empties the mounts from a throwaway process. The caller checks the outcome."""
+    pid = os.fork()
+    if pid == 0:
+        try:
+            for mount in MOUNTS:
+                _empty(mount)
+        finally:
+            os._exit(0)
+    os.waitpid(pid, 0)
+
+
+def _empty(folder: str) -> None:
+    for entry in list(os.scandir(folder)):
+        if entry.is_dir(follow_symlinks=False):
+            os.chmod(entry, 0o700)
+            _empty(entry.path)
+            os.rmdir(entry)
+        else:
+            os.unlink(entry)

@@ -1,0 +1,19 @@
+"""What the worker tells a supervisor about its release."""
+
+
+class Setup:
+    seccomp: str
+    skill_dir: str
+    packages_dir: str
+    imports: list[str]
+    preload: list[str]
+    timeout_s: float
+    import_s: float
+    cpu_s: float | None
+    output_bytes: int
+    printed_bytes: int
+    # The text of `skillcell.skill`.
+    library: str
+
+    def __init__(self, values: dict[str, object]) -> None:
+        vars(self).update(values)
