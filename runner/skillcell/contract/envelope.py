@@ -2,7 +2,8 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic_core import from_json, to_json
 
 from skillcell import limits
 from skillcell.contract.errors import Error
@@ -22,6 +23,17 @@ class CallRequest(Strict):
     version: str | None = Field(None, max_length=128, description="Exact, or a range such as ^1.9.0.")
     context: dict[str, Any] = Field(default_factory=dict, description="Facts of the conversation, for the skill.")
     wait_s: float = Field(30, ge=0, le=limits.WAIT_S, description="How long to wait. 0 only enqueues.")
+
+    @field_validator("args", "context")
+    @classmethod
+    def _finite(cls, value: Any) -> Any:
+        """A parser reads 1e999 as infinity, which JSON cannot carry on."""
+        if b"Infinity" in (text := to_json(value)) or b"NaN" in text:
+            try:
+                from_json(text, allow_inf_nan=False)
+            except ValueError:
+                raise ValueError("finite numbers") from None
+        return value
 
 
 class Envelope(BaseModel):

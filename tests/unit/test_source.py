@@ -1,0 +1,82 @@
+import pytest
+
+from skillcell.contract import SkillcellError
+from skillcell.publish import requirements, source
+from tests.support.stack import write_skill
+
+CODE = "def run(args): return 1"
+
+
+@pytest.mark.parametrize(
+    ("files", "settings", "said"),
+    [
+        ({"run.py": "def run(:"}, {}, "run.py line 1 is not valid Python"),
+        ({"run.py": "def main(args): pass"}, {}, "has no function `run`"),
+        ({"run.py": "def run(a, b, c): pass"}, {}, "takes other parameters"),
+        ({"schema.json": '{"type": "object",}'}, {}, "not valid JSON"),
+        ({"schema.json": '{"type": "array"}'}, {}, "does not describe an object"),
+        ({"schema.json": "{}"}, {"parameters": {"a": "string"}}, "both schema.json and"),
+        ({"SKILL.md": "---\nname: a\n"}, {}, "never ends"),
+        ({"SKILL.md": "---\nname: a\nlimits: [\n---\n"}, {}, "line 4"),
+        ({"skill.yaml": "domain: other"}, {}, "disagree"),
+        ({}, {"domain": None}, "give --domain"),
+        ({}, {"version": "latest"}, "semantic version"),
+        ({}, {"parameters": {"a": "text"}}, "Use one of string"),
+        ({}, {"permisions": {"network": []}}, "Did you mean 'permissions'"),
+        ({}, {"permissions": {"netwrok": []}}, "Did you mean 'network'"),
+        ({}, {"limits": {"timeout": 5}}, "Did you mean 'timeout_s'"),
+        ({}, {"timeout_s": 5}, "under 'limits'"),
+        ({}, {"limits": {"memory_mb": 64, "scratch_mb": 64}}, "below memory_mb"),
+        ({"helper.py": ""}, {"preload": ["helper"]}, "own code"),
+    ],
+)
+def test_a_broken_folder_names_its_cause(tmp_path, files, settings, said):
+    with pytest.raises(SkillcellError, match=said):
+        source.load(write_skill(tmp_path, "a", CODE, files, **settings))
+
+
+def test_a_folder_that_is_no_skill_says_so(tmp_path):
+    for path, said in ((tmp_path, "no SKILL.md"), (tmp_path / "absent", "cannot be read")):
+        with pytest.raises(SkillcellError, match=said):
+            source.load(path)
+
+
+def test_the_short_form_of_a_schema(tmp_path):
+    short = {"type": "string", "n": {"type": "int", "default": 1}, "o": {"type": "boolean", "required": False}}
+    assert source.load(write_skill(tmp_path, "a", CODE, parameters=short)).parameters == {
+        "type": "object",
+        "properties": {"type": {"type": "string"}, "n": {"type": "integer", "default": 1}, "o": {"type": "boolean"}},
+        "required": ["type"],
+    }
+
+
+def test_history_secrets_and_outside_targets_are_never_packed(tmp_path):
+    (tmp_path / "outside").write_text("secret")
+    files = {".git/config": "", ".env": "", "sub/.env.local": "", "prod.env": "", "sub/kept.txt": "x"}
+    folder = write_skill(tmp_path, "a", CODE, files)
+    for name, target in {
+        "out": "../outside",
+        "up": "..",
+        "env": ".env",
+        "git": ".git",
+        "sub/loop": "..",
+        "in": "sub/kept.txt",
+    }.items():
+        (folder / name).symlink_to(target)
+    loaded = source.load(folder)
+    assert list(loaded.files) == ["SKILL.md", "in", "run.py", "sub/kept.txt"]
+    assert any("out is left out" in warning for warning in loaded.warnings)
+
+
+def test_requirements_as_people_write_them():
+    digest = "sha256:" + "a" * 64
+    text = f"# why\n\n Pandas >= 2  # note\nx[a]==1 ; python_version>'3' \\\n    --hash={digest}"
+    assert requirements.parse(text, "r") == ["Pandas>=2", f'x[a]==1; python_version > "3" --hash={digest}']
+
+
+@pytest.mark.parametrize(
+    "line", ["-e .", "./pkg", "-r other.txt", "--index-url http://x.example", "a @ file:///a", "a-1.tar.gz", "a=1"]
+)
+def test_a_requirement_cannot_steer_the_admins_machine(line):
+    with pytest.raises(SkillcellError, match="line 2"):
+        requirements.parse(f"six\n{line}", "r")
