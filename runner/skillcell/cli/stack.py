@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from skillcell.cli.common import Json, progress, show, table
+from skillcell.cli.common import Json, connect, progress, show, table
+from skillcell.cli.releases import RegistryUrl
 from skillcell.home import Home
 
 if TYPE_CHECKING:
@@ -95,3 +96,25 @@ def provision(as_json: Json = False) -> None:
     home = Home()
     provision(home)
     show(as_json, {"home": str(home.path)}, f"Keys and settings are in {home.path}.")
+
+
+@app.command()
+def bootstrap(
+    image: Annotated[str, typer.Argument(help="An image with Python 3.11 or later. It is pulled if need be.")],
+    registry_url: RegistryUrl = None,
+    as_json: Json = False,
+) -> None:
+    """Give services that you start yourself the base `python`, unless they have it. `up` does this too."""
+    from skillcell.local import engine
+    from skillcell.publish import bases
+    from skillcell.publish.publisher import RegistryAccess
+
+    with connect() as connection, engine.engine_errors():
+        access = RegistryAccess(connection, registry_url)
+        base = access.site.bases.get("python")
+        if base is None:
+            client = engine.connect()
+            engine.pull_if_absent(client, image, progress)
+            progress(f"pushing {image} to the registry")
+            base = bases.add(connection, access, client, "python", image)
+    show(as_json, base.model_dump(), f"The base python is {base.digest} (Python {base.python}).")

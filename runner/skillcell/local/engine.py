@@ -100,6 +100,18 @@ def prepare(engine: docker.DockerClient, progress: Callable[[str], None]) -> dic
         return {role: present(engine, need) or need.made for role, need in NEEDS.items()}
 
 
+def pull_if_absent(engine: docker.DockerClient, image: str, progress: Callable[[str], None]) -> None:
+    try:
+        engine.api.inspect_image(image)
+    except ImageNotFound:
+        progress(f"pulling {image}")
+        try:
+            engine.images.pull(image)
+        except APIError as error:
+            message = f"{image} cannot be pulled: {shorten(str(error.explanation))}."
+            raise SkillcellError("unavailable", message, "Check its name, or pull it with `docker pull`.") from error
+
+
 def _no_image(need: Need, error: APIError) -> SkillcellError:
     return SkillcellError(
         "unavailable",

@@ -1,43 +1,58 @@
 """Brings an image from the local engine into the registry as an approved base."""
 
+import io
 import json
 from contextlib import suppress
 
 import docker
-from docker.errors import APIError, ContainerError, ImageNotFound
+from docker.errors import APIError, BuildError, ContainerError, ImageNotFound
 
 from skillcell.client.connection import Connection
 from skillcell.contract import SkillcellError
 from skillcell.contract.admin import Base
+from skillcell.contract.errors import shorten
 from skillcell.documents import validate
 from skillcell.publish.publisher import RegistryAccess
 from skillcell.registry.client import scope
 
 _PROBE = """
-import json, platform, sys
-print(json.dumps([sys.version_info[:2], platform.machine(), platform.libc_ver()[1]]))
+import glob, importlib.util, json, os, platform, sys, sysconfig
+modules = glob.glob(sysconfig.get_path("stdlib") + "/[a-z]*.py")
+compiled = all(os.path.exists(importlib.util.cache_from_source(path)) for path in modules)
+print(json.dumps([sys.version_info[:2], platform.machine(), platform.libc_ver()[1], compiled]))
 """
+_COMPILE = """
+import compileall, py_compile, re, sysconfig
+compileall.compile_dir(
+    sysconfig.get_path("stdlib"), quiet=2, force=True, rx=re.compile("/(site-packages|tests?)/"),
+    invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH,
+)
+"""
+# A cell gets this path, whatever the image says.
+_PATH = "/usr/local/bin:/usr/bin:/bin"
 _OLDEST_PYTHON = [3, 11]
 # The glibc versions that uv has a wheel platform for.
 _MANYLINUX = (40, 39, 38, 37, 36, 35, 34, 33, 32, 31, 28, 17)
 
 
 def add(connection: Connection, access: RegistryAccess, engine: docker.DockerClient, name: str, image: str) -> Base:
-    found = {"name": name, "digest": "sha256:" + "0" * 64, **_probe(engine, image)}
-    base = validate(Base, found, "The base", "invalid_request")
+    found, compiled = _probe(engine, image)
+    base = validate(Base, {"name": name, "digest": "sha256:" + "0" * 64, **found}, "The base", "invalid_request")
+    if not compiled:
+        image = _with_bytecode(engine, image)
     base = base.model_copy(update={"digest": _push(access, engine, image, base.repository)})
     connection.request("POST", "/v1/admin/bases", base)
     return base
 
 
-def _probe(engine: docker.DockerClient, image: str) -> dict[str, str]:
+def _probe(engine: docker.DockerClient, image: str) -> tuple[dict[str, str], bool]:
+    """The image's Python and platform, and whether its standard library is compiled."""
     try:
         engine.images.get(image)
         output = engine.containers.run(
             image,
             entrypoint=["python3", "-I", "-c", _PROBE],
-            # A cell gets this path, whatever the image says.
-            environment={"PATH": "/usr/local/bin:/usr/bin:/bin"},
+            environment={"PATH": _PATH},
             user="65534",
             network_mode="none",
             cap_drop=["ALL"],
@@ -49,11 +64,29 @@ def _probe(engine: docker.DockerClient, image: str) -> dict[str, str]:
     except (APIError, ContainerError) as error:
         message = f"{image} has no working python3 in /usr/local/bin or /usr/bin."
         raise SkillcellError("invalid_request", message, "Every base needs one for its supervisor.") from error
-    version, machine, glibc = json.loads(output)
+    version, machine, glibc, compiled = json.loads(output)
     if version < _OLDEST_PYTHON or not glibc.startswith("2."):
         raise SkillcellError("invalid_request", f"{image} lacks glibc or Python 3.11 or later.", "Use one with both.")
     minor = next(one for one in _MANYLINUX if one <= int(glibc.split(".")[1]))
-    return {"python": f"{version[0]}.{version[1]}", "platform": f"{machine}-manylinux_2_{minor}"}
+    return {"python": f"{version[0]}.{version[1]}", "platform": f"{machine}-manylinux_2_{minor}"}, compiled
+
+
+def _with_bytecode(engine: docker.DockerClient, image: str) -> str:
+    """Official images ship none, and a cell's root is read-only, so every import would compile its module again."""
+    original = engine.api.inspect_image(image)
+    # The name keeps it for other homes on this engine.
+    name = f"skillcell-compiled:{original['Id'].partition(':')[2][:12]}"
+    command = ["/usr/bin/env", f"PATH={_PATH}", "python3", "-I", "-B", "-c", _COMPILE]
+    steps = [f"RUN {json.dumps(command)}"]
+    if user := original["Config"].get("User"):
+        steps = ["USER 0", *steps, f"USER {user}"]
+    recipe = io.BytesIO("\n".join([f"FROM {original['Id']}", *steps]).encode())
+    try:
+        engine.images.build(fileobj=recipe, tag=name, network_mode="none", forcerm=True, use_config_proxy=False)
+    except BuildError as error:
+        message = f"The standard library of {image} could not be compiled: {shorten(error.msg)}."
+        raise SkillcellError("invalid_request", message, "Run `python3 -m compileall` when you build it.") from error
+    return name
 
 
 def _push(access: RegistryAccess, engine: docker.DockerClient, image: str, repository: str) -> str:
