@@ -52,13 +52,14 @@ def parse_yaml(text: str, source: object, code: str) -> list[Any]:
     yaml.Constructor = _Constructor
     try:
         return [_Plain().of(document, ()) for document in yaml.load_all(text) if document is not None]
-    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+    except (YAMLError, ValueError, TypeError, LookupError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = "it nests too deeply" if isinstance(error, RecursionError) else getattr(error, "problem", error)
         raise SkillcellError(
             code,
             f"{source}{f' line {mark.line + 1}' if mark else ''} is not valid YAML: {shorten(str(problem))}.",
-            "Indent with spaces, write each key once, and quote text that contains ': ' or starts with a symbol.",
+            _pasted(text)
+            or "Indent with spaces, write each key once, and quote text that has ': ' or starts with a symbol.",
         ) from error
 
 
@@ -66,8 +67,15 @@ def parse_json(text: str, source: object, code: str) -> Any:
     try:
         return _Plain().of(json.loads(text, object_pairs_hook=_unique), ())
     except (ValueError, RecursionError) as error:
-        hint = "JSON has double quotes, no comments and no comma before a closing bracket."
+        hint = _pasted(text) or "JSON has double quotes, no comments and no comma before a closing bracket."
         raise SkillcellError(code, f"{source} is not valid JSON: {shorten(str(error))}.", hint) from error
+
+
+def _pasted(text: str) -> str:
+    """Faults that come from copying out of a page, and that are hard to see."""
+    if text.lstrip().startswith("```"):
+        return "Remove the ``` lines around it."
+    return "It has non-breaking spaces: replace them with plain ones." if "\xa0" in text else ""
 
 
 def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:

@@ -206,3 +206,14 @@ def test_versions_ranges_and_the_current_major(tenant):
 def test_openapi_describes_the_routes(stack):
     paths = stack.operator.request("GET", "/openapi.json")["paths"]
     assert "skill" in paths["/v1/calls"]["post"]["requestBody"]["content"]["application/json"]["schema"]["properties"]
+
+
+def test_an_operators_token_can_be_replaced(stack):
+    made = stack.admin("POST", "tokens", {"tenant": "_system", "role": "admin", "name": "deputy"})
+    deputy = Connection(stack.url, made["token"])
+    assert deputy.request("GET", "/v1/admin/tokens", tenant="_system")["tokens"]
+    with pytest.raises(SkillcellError, match="cannot revoke itself"):
+        deputy.request("POST", f"/v1/admin/tokens/{made['id']}/revoke")
+    stack.admin("POST", f"tokens/{made['id']}/revoke")
+    with pytest.raises(SkillcellError, match="was revoked"):
+        deputy.request("GET", "/v1/admin/site")

@@ -86,6 +86,8 @@ def test_s2_a_key_holds_only_in_its_tenant_and_domains_until_it_is_revoked(stack
     assert tenant.data("one") == "genuine"
     stack.admin("POST", f"keys/{keys.key_id(public)}/revoke", tenant=tenant.name)
     assert tenant.call("one").error.code == "untrusted_image"
+    assert tenant.publish("one", CODE) == ref
+    assert tenant.data("one") == "genuine"
 
 
 def test_s1_what_runs_is_the_digest_that_was_verified(tenant):
@@ -126,3 +128,14 @@ def test_c14_a_signed_image_that_steers_the_runtime_is_refused(tenant, steering)
     config.config = {**steering, "Labels": config.config["Labels"] | steering.get("Labels", {})}
     digest = images.push_image(registry, ref.repository, config, images.parse(image.manifest).layers)
     assert refusal(tenant, tenant.publisher().sign(ref.model_copy(update={"digest": digest}))) == "image-config"
+
+
+def test_c14_keys_that_only_the_engine_would_read_and_unapproved_bases_are_refused(tenant):
+    ref, registry = unsigned(tenant), tenant.access.registry
+    evidence = images.fetch_image(registry, ref.repository, ref.digest)
+    image = images.parse(evidence.manifest)
+    hidden = images.put(registry, ref.repository, oci.CONFIG, evidence.config[:-1] + b',"Config":{"User":"root"}}')
+    for changed in (image.model_copy(update={"config": hidden}), image.model_copy(update={"layers": image.layers[1:]})):
+        digest = oci.digest_of(changed.encode())
+        registry.put_manifest(ref.repository, digest, changed.encode())
+        assert refusal(tenant, tenant.publisher().sign(ref.model_copy(update={"digest": digest}))) == "image-config"

@@ -2,6 +2,7 @@ import pytest
 
 from skillcell.contract import SkillcellError
 from skillcell.publish import requirements, source
+from skillcell.signing import keys
 from tests.support.stack import write_skill
 
 CODE = "def run(args): return 1"
@@ -52,7 +53,14 @@ def test_the_short_form_of_a_schema(tmp_path):
 
 def test_history_secrets_and_outside_targets_are_never_packed(tmp_path):
     (tmp_path / "outside").write_text("secret")
-    files = {".git/config": "", ".env": "", "sub/.env.local": "", "prod.env": "", "sub/kept.txt": "x"}
+    files = {
+        ".git/config": "",
+        ".env": "",
+        "sub/.env.local": "",
+        "prod.env": "",
+        "my.key": keys.generate(),
+        "sub/kept.txt": "x",
+    }
     folder = write_skill(tmp_path, "a", CODE, files)
     for name, target in {
         "out": "../outside",

@@ -39,8 +39,8 @@ class Executor:
     def __init__(self, records: Records, ledger: Ledger, images: Images, pool: Pool) -> None:
         self._records, self._ledger, self._images, self._pool = records, ledger, images, pool
         self._held: dict[str, _Held] = {}
-        # Someone who can write to Redis could put a finished job back in the queue.
-        self._finished: OrderedDict[str, None] = OrderedDict()
+        # Calls that must not start here again. Someone who can write to Redis could put them back in the queue.
+        self._spent: OrderedDict[str, None] = OrderedDict()
         self._lock = threading.Lock()
 
     def execute(self, call_id: str) -> None:
@@ -48,7 +48,7 @@ class Executor:
         if claim is None:
             return
         lease = claim.lease
-        if call_id in self._finished:
+        if call_id in self._spent:
             self._records.discard(call_id, lease.fence)
             return
         held = self._held[lease.fence] = _Held(lease)
@@ -99,6 +99,7 @@ class Executor:
         caller = to_json({"call_id": job.call_id, "tenant": job.tenant, "agent": job.agent})
         describe = to_json(job.trial == "describe")
         request = b'{"describe":%b,"caller":%b,"input":%b}' % (describe, caller, claim.input)
+        again = False
         while True:
             cell = self._pool.take(key)
             cold = cell is None
@@ -112,7 +113,9 @@ class Executor:
                 release = self._check(job)
                 if not claim.lease.started:
                     self._mark(claim.lease, started=True)
-                held.cell = cell
+                if not job.idempotent and not again:
+                    self._spend(job.call_id, lease=claim.lease)
+                held.cell, again = cell, True
                 run = cell.call(request)
             finally:
                 held.cell = None
@@ -137,10 +140,18 @@ class Executor:
                     raise
                 time.sleep(0.2)
         if written:
-            with self._lock:
-                self._finished[lease.job.call_id] = None
-                if len(self._finished) > limits.REMEMBERED_CALLS:
-                    self._finished.popitem(last=False)
+            self._spend(lease.job.call_id)
+
+    def _spend(self, call_id: str, lease: Lease | None = None) -> None:
+        """With a lease, this is the call's start, and a second one is refused."""
+        with self._lock:
+            repeated = call_id in self._spent
+            self._spent[call_id] = None
+            if len(self._spent) > limits.REMEMBERED_CALLS:
+                self._spent.popitem(last=False)
+        if repeated and lease:
+            self._records.discard(call_id, lease.fence)
+            raise LeaseLostError
 
     def renew_leases(self) -> None:
         for fence in self._records.renew([held.lease for held in list(self._held.values())]):

@@ -8,6 +8,7 @@ import sqlalchemy as sql
 import structlog
 
 from skillcell import limits
+from skillcell.audit.checkpoint import broken
 from skillcell.audit.log import AuditLog, Pending
 from skillcell.contract import SkillcellError
 from skillcell.contract.names import SYSTEM
@@ -23,15 +24,19 @@ class Sealer:
     def __init__(self, connection: redis.Redis, box: Box, audit: AuditLog) -> None:
         self._redis, self._box, self._audit = connection, box, audit
         self._lock = threading.Lock()
+        self._stuck: set[str] = set()
 
-    def seal(self) -> None:
-        """Seals every event that is in Redis now."""
+    def seal(self, tenant: str | None = None) -> None:
+        """Seals every event that is in Redis now. Raises if those of `tenant` could not be."""
         with self._lock:
+            self._stuck.clear()
             newest: Any = self._redis.xrevrange(events.STREAM, count=1)
             start = b"-"
             while newest and (batch := self._read(start, newest[0][0])):
                 start = b"(" + next(reversed(batch))
                 self._store(batch)
+            if tenant in self._stuck:
+                raise broken("its stored tree is damaged, so new events cannot be added")
 
     def _read(self, start: bytes, end: bytes) -> dict[bytes, Pending]:
         batch: dict[bytes, Pending] = {}
@@ -62,6 +67,7 @@ class Sealer:
             # One tenant's damaged tree must not hold up the others. Its events wait in Redis.
             tenants = {event["tenant"] for event, _ in batch.values()}
             if len(tenants) == 1:
+                self._stuck |= tenants
                 log.error("cannot extend the audit log", tenant=tenants.pop(), reason=str(error))
             for tenant in tenants:
                 self._store({key: pending for key, pending in batch.items() if pending[0]["tenant"] == tenant})

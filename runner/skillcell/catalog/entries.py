@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from skillcell.contract.admin import ImageRef, Role
@@ -30,6 +30,10 @@ class Token(Strict):
     name: str
     expires_at: datetime | None
     revoked: bool = False
+
+    @property
+    def live(self) -> bool:
+        return not self.revoked and (self.expires_at is None or self.expires_at > datetime.now(UTC))
 
     @property
     def actor(self) -> str:

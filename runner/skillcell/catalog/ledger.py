@@ -59,6 +59,8 @@ class Ledger:
         self.version = 0
         self.cursor = -1
         self._read = 0
+        # The newest version among the items read.
+        self._newest = 0
         self._head = ""
         self._redis, self._box = connection, box
         self._root = Ed25519PublicKey.from_public_bytes(bytes.fromhex(settings.root_public_key))
@@ -83,11 +85,12 @@ class Ledger:
             seen = self.version
             if length < self._read:
                 self._read = 0
-            newest = 0 if self._read == 0 else self.version
+            newest = self._newest if self._read else 0
             while page := self._redis.lrange(KEY, self._read, self._read + _PAGE - 1):
                 for item in page:
                     newest = max(newest, self._absorb(item if isinstance(item, bytes) else b""))
                     self._read += 1
+            self._newest = newest
             if newest < (known := max(seen, self._floor[0])):
                 self._read = 0
                 raise rolled_back(known)
@@ -144,6 +147,11 @@ class Ledger:
                 trial = Catalog()
                 for change in from_json(body)["changes"]:
                     trial.apply(Change(**change))
-                if self._append(args=[self.cursor, root.sign(body) + body, *sealed]):
+                item = root.sign(body) + body
+                if self._append(args=[self.cursor, item, *sealed]):
+                    # Applied from memory, so that taking it out of Redis at once undoes nothing.
+                    self.cursor = -1
+                    self._absorb(item)
+                    self._raise_floor()
                     self.sync()
                     return

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from skillcell import limits
+from skillcell import documents, limits
 from skillcell.catalog.entries import PublisherKey, Release
 from skillcell.contract import SkillcellError
 from skillcell.contract.admin import ImageRef
@@ -24,6 +24,7 @@ class VerifiedRelease:
     manifest: Manifest
     signer: str
     architecture: str
+    layers: tuple[str, ...]
 
 
 def _untrusted(
@@ -70,11 +71,20 @@ def verify(ref: ImageRef, evidence: images.Evidence, keys: Mapping[str, Publishe
     settings = config.config or {}
     if steering := sorted(set(settings) - {"Labels"}) + sorted(set(settings["Labels"]) - {MANIFEST_LABEL}):
         raise _untrusted(label, f"it sets {', '.join(steering[:10])}, which only the worker may", "image-config")
-    if image.mediaType != oci.MANIFEST or any(one.urls or one.mediaType != oci.LAYER for one in image.layers):
+    # The engine reads keys that we would pass over, such as `Config` beside `config`.
+    exact = _same(evidence.manifest, image.model_dump(exclude_none=True)) and _same(
+        evidence.config, config.model_dump()
+    )
+    foreign = image.config.urls or any(one.urls or one.mediaType != oci.LAYER for one in image.layers)
+    if not exact or foreign or (image.mediaType, image.config.mediaType) != (oci.MANIFEST, oci.CONFIG):
         raise _untrusted(label, "it is not a plain OCI image with its own layers", "image-config")
     if config.os != "linux" or config.architecture not in ARCHITECTURES:
         raise _untrusted(label, f"it is not for Linux on {' or '.join(ARCHITECTURES)}", "image-config")
     if sum(layer.size for layer in image.layers) > limits.IMAGE_BYTES:
         raise _untrusted(label, f"it is larger than {limits.IMAGE_BYTES // limits.MB} MB", "image-config")
 
-    return VerifiedRelease(ref, manifest, signer, config.architecture)
+    return VerifiedRelease(ref, manifest, signer, config.architecture, tuple(one.digest for one in image.layers))
+
+
+def _same(text: bytes, parsed: object) -> bool:
+    return bool(documents.parse_json(text.decode(), "The image", "untrusted_image") == parsed)

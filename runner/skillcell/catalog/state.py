@@ -1,7 +1,6 @@
 """The catalog in memory, built from verified changes."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 
 from semantic_version import NpmSpec, Version
 
@@ -11,6 +10,18 @@ from skillcell.contract.admin import Base
 from skillcell.contract.errors import quote
 from skillcell.contract.names import SYSTEM
 from skillcell.policy.model import Policy
+
+_NEW_TOKEN = "An admin makes a token with `skillcell token create`."
+
+
+class SpentTokenError(SkillcellError):
+    """It names the token, so that its tenant's log shows the attempt."""
+
+    def __init__(self, token: Token) -> None:
+        super().__init__(
+            "unauthenticated", f"The token {'was revoked' if token.revoked else 'has expired'}.", _NEW_TOKEN
+        )
+        self.token = token
 
 
 class Skill:
@@ -88,24 +99,22 @@ class Catalog:
             raise unknown_tenant(tenant)
         return self.policy(tenant).tenant
 
+    def known_keys(self, tenant: str) -> Mapping[str, PublisherKey]:
+        """The operator's keys, and over them the tenant's. A revocation in either place holds for this tenant."""
+        found = [*self.keys.get(SYSTEM, {}).values(), *self.keys.get(tenant, {}).values()]
+        return {key.id: key for key in sorted(found, key=lambda key: key.revoked)}
+
     def trusted_keys(self, tenant: str) -> Mapping[str, PublisherKey]:
-        """The tenant's keys and the operator's. A revocation in either place holds for this tenant."""
-        found = [*self.keys.get(tenant, {}).values(), *self.keys.get(SYSTEM, {}).values()]
-        revoked = {key.id for key in found if key.revoked}
-        return {key.id: key for key in found if key.id not in revoked}
+        return {key_id: key for key_id, key in self.known_keys(tenant).items() if not key.revoked}
 
     def authenticate(self, secret: str) -> Token:
         token = self.tokens.get(token_hash(secret))
         if token is None:
             problem = "The token is not known." if secret else "The request has no bearer token."
-        elif token.revoked:
-            problem = "The token was revoked."
-        elif token.expires_at and token.expires_at <= datetime.now(UTC):
-            problem = "The token has expired."
-        else:
-            return token
-        hint = "Send `Authorization: Bearer TOKEN`. An admin makes a token with `skillcell token create`."
-        raise SkillcellError("unauthenticated", problem, hint)
+            raise SkillcellError("unauthenticated", problem, f"Send `Authorization: Bearer TOKEN`. {_NEW_TOKEN}")
+        if not token.live:
+            raise SpentTokenError(token)
+        return token
 
 
 def unknown_tenant(tenant: str) -> SkillcellError:

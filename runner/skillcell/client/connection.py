@@ -13,6 +13,8 @@ from skillcell import limits
 from skillcell.contract import Error, SkillcellError
 from skillcell.home import Home
 
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.InvalidURL)
+
 
 def locate(url: str | None, token: str | None) -> tuple[str, str]:
     """Arguments first, then `SKILLCELL_URL` and `SKILLCELL_TOKEN`, then the local stack."""
@@ -63,6 +65,11 @@ class Connection:
             with self._http.stream(method, self.url + path, content=content, params=query or None) as response:
                 yield response
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            if (method, path) == ("POST", "/v1/calls") and not isinstance(error, _NEVER_SENT):
+                message = f"It is not known whether the call was accepted: the connection broke ({error})."
+                raise SkillcellError(
+                    "outcome_unknown", message, "Check for its effect before you call again."
+                ) from error
             hint = "Check that it runs, with `skillcell status`."
             raise SkillcellError(
                 "unavailable", f"The dispatcher at {self.url} did not answer: {error}.", hint

@@ -8,11 +8,13 @@ from skillcell.contract.envelope import Strict
 from skillcell.contract.names import Digest, Name, Version
 
 Role = Literal["agent", "admin", "approver", "auditor"]
+# A tenant, or the system for an operator's own tokens and keys.
+Scope = Literal["_system"] | Name
 Holder = Annotated[str, StringConstraints(pattern=r"^[\w][\w.@+ -]{0,127}$")]
 
 
 class TokenRequest(Strict):
-    tenant: Name | None = None
+    tenant: Scope | None = None
     role: Role
     name: Holder
     expires_in_s: int = Field(90 * 86400, ge=1, le=3650 * 86400)
@@ -25,7 +27,7 @@ class TokenRequest(Strict):
 
 
 class KeyRequest(Strict):
-    tenant: Name | None = None
+    tenant: Scope | None = None
     public_key: str = Field(max_length=4096, description="A P-256 public key in PEM.")
     domains: tuple[Name, ...] | None = Field(None, min_length=1, description="Absent: every domain.")
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 from pydantic_core import from_json, to_json
 
 from skillcell import limits
@@ -15,6 +15,14 @@ class Strict(BaseModel):
     """Input from outside, in which an unknown key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_keys(cls, data: Any) -> Any:
+        """Listing a million unknown keys would take seconds."""
+        if isinstance(data, dict) and len(data) > len(cls.__pydantic_fields__) + limits.ISSUES:
+            raise ValueError("only the known keys")
+        return data
 
 
 class CallRequest(Strict):

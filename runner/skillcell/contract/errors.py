@@ -89,7 +89,10 @@ def shorten(text: str, most: int = limits.QUOTED_CHARS) -> str:
 
 def quote(value: object) -> str:
     """A value as short JSON, for a message."""
-    return shorten(to_json(value, fallback=str, bytes_mode="base64").decode())
+    try:
+        return shorten(to_json(value, fallback=str, bytes_mode="base64").decode())
+    except ValueError:
+        return "a value that has no JSON form"
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -60,9 +60,9 @@ def apply_policies(acts: Acts, by: Token, policies: Sequence[Policy]) -> list[st
 
 
 def create_token(acts: Acts, by: Token, request: TokenRequest) -> tuple[str, Token]:
-    tenant = acts.catalog.tenant_for(by, request.tenant)
-    agents = acts.catalog.policy(tenant).agents
-    if request.role == "agent" and request.name not in agents:
+    scope = acts.catalog.tenant_for(by, request.tenant, system=request.role == "admin")
+    tenant = None if scope == SYSTEM else scope
+    if request.role == "agent" and request.name not in (agents := acts.catalog.policy(scope).agents):
         hint = did_you_mean(request.name, agents) or "Add it under `agents` and apply the policy first."
         raise SkillcellError("not_found", f"The policy of {tenant} has no agent {quote(request.name)}.", hint)
     expires_at = datetime.now(UTC) + timedelta(seconds=request.expires_in_s)
@@ -75,7 +75,10 @@ def create_token(acts: Acts, by: Token, request: TokenRequest) -> tuple[str, Tok
 def revoke_token(acts: Acts, by: Token, token_id: str) -> None:
     def decide(catalog: Catalog) -> list[Act]:
         for hashed, token in catalog.tokens.items():
-            if token.id == token_id and token.tenant and by.tenant in (None, token.tenant):
+            if token.id == token_id and by.tenant in (None, token.tenant):
+                if token.tenant is None and token.id == by.id:
+                    hint = "Make another with `--tenant _system --role admin`, and revoke this one with that."
+                    raise SkillcellError("conflict", "An operator's token cannot revoke itself.", hint)
                 revoked = token.model_copy(update={"revoked": True})
                 return [] if token.revoked else [_token_act("token.revoked", hashed, revoked)]
         raise SkillcellError("not_found", "There is no such token.", "`skillcell token list` shows the ids.")

@@ -16,6 +16,7 @@ from skillcell.calls.job import Job
 from skillcell.catalog.entries import Token
 from skillcell.catalog.ledger import Ledger
 from skillcell.catalog.releases import VerifiedRelease
+from skillcell.catalog.state import SpentTokenError
 from skillcell.contract import CallRequest, Envelope, SkillcellError
 from skillcell.contract.manifest import Manifest
 from skillcell.contract.names import ID, SYSTEM, new_id
@@ -60,6 +61,7 @@ class Dispatcher:
                     request = read()
                     reply = await self._accept(cursor, call_id, caller, request)
                 except SkillcellError as error:
+                    token = error.token if isinstance(error, SpentTokenError) else token
                     reply = await self._refuse(cursor, call_id, token, caller, request, error)
                 if reply:
                     return reply
@@ -71,7 +73,10 @@ class Dispatcher:
 
     async def _accept(self, cursor: int, call_id: str, caller: Caller, request: CallRequest) -> Reply | None:
         permit = self.gate.permit(caller, request.skill, request.version)
-        args, warnings = permit.arguments.check(request.args)
+        args, warnings = permit.arguments.clean(request.args), list[str]()
+        if args is None:
+            # Repairing and explaining take Python's time, which other callers must not wait for.
+            args, warnings = await asyncio.to_thread(permit.arguments.check, request.args)
         job = self._job(call_id, caller, permit.release.manifest, permit.release.digest, warnings=warnings)
         input = to_json({"args": args, "context": request.context})
         return await self._admit(cursor, job, input, request.wait_s, rule=permit.rule, signer=permit.release.signer)
@@ -96,8 +101,13 @@ class Dispatcher:
     async def _admit(self, cursor: int, job: Job, input: bytes, wait_s: float, **facts: object) -> Reply | None:
         event = job.event(self._box, "call.accepted", input, trust=job.trust, **facts)
         with self._desk.waiter(job.call_id) as waiter:
-            if not await self._desk.admit(cursor, job, input, event):
-                return None
+            try:
+                if not await self._desk.admit(cursor, job, input, event):
+                    return None
+            except (redis.ConnectionError, redis.TimeoutError):
+                message = "It is not known whether the call was accepted: Redis stopped answering."
+                unknown = SkillcellError("outcome_unknown", message, "Fetch it by its call_id before you call again.")
+                return Reply(to_json(job.failure(unknown.error)), 503)
             log.info("call accepted", call_id=job.call_id, tenant=job.tenant, agent=job.agent, skill=job.skill)
             body, final = await self._desk.wait(job, waiter, wait_s)
         return Reply(body, 200 if final else 202)

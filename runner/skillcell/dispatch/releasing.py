@@ -1,5 +1,7 @@
 """Admins' acts on releases. The dispatcher believes the signed image, never the request."""
 
+from functools import lru_cache
+
 from semantic_version import Version
 
 from skillcell.catalog import releases
@@ -54,13 +56,28 @@ def _make_current(manifest: Manifest) -> Change:
 class Releasing:
     def __init__(self, acts: Acts, registry: Registry) -> None:
         self._acts, self._registry = acts, registry
+        self._layers_of = lru_cache(64)(self._fetch_layers)
 
     def candidate(self, by: Token, ref: ImageRef) -> VerifiedRelease:
         verified = releases.verify(ref, self._evidence(by, ref), self._acts.catalog.trusted_keys(ref.tenant))
         if not verified.manifest.candidate:
             raise SkillcellError("invalid_request", "That image is not a candidate.", "Use `skillcell publish`.")
         rules.check_cap(self._acts.catalog.policy(ref.tenant), verified.manifest)
+        self._check_base(verified)
         return verified
+
+    def _check_base(self, release: VerifiedRelease) -> None:
+        base = self._acts.catalog.bases.get(release.manifest.base)
+        layers = self._layers_of(base.repository, base.digest) if base else None
+        if layers is None or release.layers[: len(layers)] != layers:
+            message = (
+                f"The image of {release.manifest.label} is not built on the approved base {release.manifest.base}."
+            )
+            raise SkillcellError("untrusted_image", message, "Publish it again.", rule="image-config")
+
+    def _fetch_layers(self, repository: str, digest: str) -> tuple[str, ...]:
+        image = images.parse(images.fetch_image(self._registry, repository, digest).manifest)
+        return tuple(layer.digest for layer in image.layers)
 
     def _evidence(self, by: Token, ref: ImageRef) -> images.Evidence:
         self._acts.catalog.tenant_for(by, ref.tenant)
@@ -77,8 +94,10 @@ class Releasing:
             known = catalog.release(ref.tenant, ref.name, ref.version)
             if known and known.digest == ref.digest:
                 releases.check_not_revoked(known)
-                return []
+                signed = known.model_copy(update={"signer": verified.signer})
+                return [] if signed == known else [_act("release.signed", signed)]
             check_publishable(catalog, manifest)
+            self._check_base(verified)
             skill = catalog.skill(ref.tenant, ref.name)
             first = (skill is None or skill.major is None) and not Version(ref.version).prerelease
             release = Release(manifest=manifest, digest=ref.digest, signer=verified.signer)

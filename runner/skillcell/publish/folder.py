@@ -13,8 +13,25 @@ from skillcell import limits
 from skillcell.contract import SkillcellError
 
 _CLUTTER = (".git", ".hg", ".svn", ".venv", "__pycache__", "*.pyc", ".*_cache", ".ds_store", "__macosx", "thumbs.db")
-_SECRETS = (".env", ".env.*", "*.env", ".envrc", ".netrc", ".pypirc", ".git-credentials", ".ssh", ".aws", ".skillcell")
+_SECRETS = (
+    ".npmrc",
+    ".pgpass",
+    "credentials.json",
+    ".env",
+    ".env.*",
+    "*.env",
+    ".envrc",
+    ".netrc",
+    ".pypirc",
+    ".git-credentials",
+    ".ssh",
+    ".aws",
+    ".skillcell",
+)
 _IS_CLUTTER, _IS_SECRET = (re.compile("|".join(map(fnmatch.translate, names)), re.I) for names in (_CLUTTER, _SECRETS))
+
+_IS_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(\s|\\n)+([A-Za-z0-9+/]{60}|Proc-Type)")
+_KEY_BYTES = 64 * limits.KB
 
 
 @dataclass(frozen=True)
@@ -33,7 +50,9 @@ def list_files(folder: Path, warnings: list[str]) -> dict[str, File]:
     for count, (name, source) in enumerate(_walk(root, root, "", (root,), warnings), 1):
         status = source.stat()
         size += status.st_size
-        if stat.S_ISREG(status.st_mode):
+        if stat.S_ISREG(status.st_mode) and status.st_size < _KEY_BYTES and _IS_KEY.search(source.read_bytes()):
+            warnings.append(f"{name} is left out: it holds a private key.")
+        elif stat.S_ISREG(status.st_mode):
             files[name] = File(source, bool(status.st_mode & 0o100))
         if count > limits.SKILL_FOLDER_FILES or size > limits.SKILL_FOLDER_BYTES:
             most = f"{limits.SKILL_FOLDER_FILES} files or {limits.SKILL_FOLDER_BYTES // limits.MB} MB"

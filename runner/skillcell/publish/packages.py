@@ -40,6 +40,11 @@ def _uv(*arguments: str, folder: Path) -> str:
     return done.stdout
 
 
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    # uv reads settings from the folders above it, and anyone can write to the system's temporary one.
+    return tempfile.TemporaryDirectory(dir=user_cache_path("skillcell", ensure_exists=True))
+
+
 def _target(base: Base) -> list[str]:
     platform = ["--python-version", base.python, "--python-platform", base.platform]
     return ["--python", sys.executable, *platform, "--only-binary", ":all:"]
@@ -51,7 +56,7 @@ def lock(requirements: list[str], base: Base) -> str:
     if hashed:
         # The author has locked them already, and the install holds every file to these hashes.
         return "\n".join(hashed) + "\n" if hashed == requirements else _unhashed(requirements)
-    with tempfile.TemporaryDirectory() as scratch:
+    with _scratch() as scratch:
         Path(scratch, "in.txt").write_text("\n".join(requirements), "utf-8")
         options = ("--generate-hashes", "--no-header", "--no-annotate", "--output-file", "lock.txt")
         _uv("pip", "compile", "in.txt", *options, *_target(base), folder=Path(scratch))
@@ -74,7 +79,7 @@ def layer(locked: str, base: Base, progress: Callable[[str], None]) -> layers.La
     archive, record = cache / f"{key}.tar.gz", cache / f"{key}.json"
     with FileLock(cache / f"{key}.lock"):
         if not (record.exists() and archive.exists()):
-            with tempfile.TemporaryDirectory() as scratch:
+            with _scratch() as scratch:
                 root = Path(scratch, "packages")
                 progress(f"installing {len(pins(locked))} packages")
                 _install(locked, base, root)

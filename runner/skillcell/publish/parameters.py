@@ -18,7 +18,7 @@ def expand(short: Any, setting: str) -> Schema:
         return _field(short, setting)
     if not isinstance(short, dict):
         raise invalid(f"`{setting}` is neither a JSON Schema nor names with types.", "Write `name: string` for each.")
-    if _is_schema(short):
+    if _is_schema(short, scalar=setting == "returns"):
         return short
     properties, required = {}, []
     for name, spec in short.items():
@@ -28,13 +28,13 @@ def expand(short: Any, setting: str) -> Schema:
     return {"type": "object", "properties": properties, "required": required}
 
 
-def _is_schema(value: dict[str, Any]) -> bool:
+def _is_schema(value: dict[str, Any], scalar: bool) -> bool:
     """`type: string` beside other names and their types is an argument that is called `type`."""
     if any(key in value for key in ("$schema", "$ref", "anyOf", "oneOf", "allOf")):
         return True
     others = [spec for key, spec in value.items() if key != "type"]
     named_type = any(isinstance(spec, str) and _ALIASES.get(spec, spec) in _TYPES for spec in others)
-    listed = isinstance(value.get("type"), list) or value.get("type") in ("object", "array")
+    listed = isinstance(value.get("type"), list) or value.get("type") in (_TYPES if scalar else ("object", "array"))
     return listed and not named_type
 
 

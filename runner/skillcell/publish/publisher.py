@@ -51,15 +51,20 @@ class Publisher:
         keys.private_key(private_key)
         self._connection, self._access, self._key, self._progress = connection, access, private_key, progress
         self.tenant: str = connection.request("GET", "/v1/admin/policy", tenant=tenant)["tenant"]
+        listed = connection.request("GET", "/v1/admin/keys", tenant=self.tenant)["keys"]
+        self._trusted = {key["id"] for key in listed if not key["revoked"]}
 
     def publish(self, source: Source) -> Published:
         listed = self._connection.request("GET", "/v1/admin/releases", tenant=self.tenant, name=source.settings.name)
-        earlier = [Release.model_validate(one) for one in listed["releases"]]
+        known = [Release.model_validate(one) for one in listed["releases"]]
+        # What a revoked key signed proves nothing, so it is built and signed again.
+        earlier = [release for release in known if release.signer in self._trusted and not release.revoked]
         manifest = self.manifest(source)
         for release in earlier:
-            if release.manifest.source_hash == manifest.source_hash and not release.revoked:
+            if release.manifest.source_hash == manifest.source_hash:
                 return Published(release.ref, False, source.warnings)
-        self._connection.request("POST", "/v1/admin/releases/check", manifest)
+        if not any(one.manifest.source_hash == manifest.source_hash and not one.revoked for one in known):
+            self._connection.request("POST", "/v1/admin/releases/check", manifest)
 
         assembly, manifest = self.assemble(source, manifest, earlier)
         if source.typed:
@@ -92,7 +97,7 @@ class Publisher:
         assembly = Assembly(self._access.registry, self.tenant, manifest.name, self._base(manifest.base))
         if source.requirements:
             same = next((one for one in earlier if one.manifest.packages_hash == manifest.packages_hash), None)
-            if same and not same.revoked:
+            if same:
                 assembly.add_packages_of(same.digest)
                 pins = same.manifest.packages
             else:

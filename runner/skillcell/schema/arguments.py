@@ -1,41 +1,99 @@
 """Checks a call's arguments before it is queued."""
 
+import itertools
+from collections.abc import Iterable
 from typing import Any
 
-from skillcell.contract.errors import SkillcellError, quote
+from pydantic_core import from_json, to_json
+
+from skillcell import limits
+from skillcell.contract.errors import SkillcellError, path_text, quote
 from skillcell.contract.manifest import Schema
-from skillcell.schema import tree, wording
-from skillcell.schema.checker import Checker, compile_schema
+from skillcell.schema import defaults, repairs, tree, wording
+from skillcell.schema.checker import Checker
+from skillcell.schema.compiled import compile_schema
+from skillcell.schema.problems import Problem, local_problems, names_only
+
+# JSON in a string can hold more of the same.
+_ROUNDS = 4
+_REPORTED = 20
 
 
-class Arguments:
-    def __init__(self, schema: Schema, skill: str) -> None:
+class Arguments(Checker):
+    def __init__(self, schema: Schema, skill: str, fill: bool = True) -> None:
+        """`fill` is off for a pydantic model, which knows its own defaults and which names it was given."""
+        super().__init__(schema, f"{skill}'s arguments")
         self._skill = skill
-        self._checker = Checker(schema, f"{skill}'s arguments")
-        self._checker.validators.append(compile_schema(self._top_level(), f"{skill}'s arguments"))
+        self._top = compile_schema(self._top_level(), f"{skill}'s arguments")
+        self._filler = defaults.Filler(self, self.tree.at(()), {}) if fill else None
+        self._has_defaults = b'"default":' in to_json(schema)
 
     def _top_level(self) -> Schema:
         """Arguments are an object, with no unknown names unless the schema speaks of those."""
-        always, sometimes = self._checker.tree.at(()), self._checker.tree.at((), maybe=True)
+        always, sometimes = self.tree.at(()), self.tree.at((), maybe=True)
         if any("additionalProperties" in part or "unevaluatedProperties" in part for part in always):
             return {"type": "object"}
-        return {
-            "type": "object",
-            "properties": dict.fromkeys(tree.names(sometimes) + tree.required(sometimes), True),
-            "patternProperties": {key: True for part in sometimes for key in part.get("patternProperties", ())},
-            "additionalProperties": False,
-        }
+        return {"type": "object", **names_only([*sometimes, {"properties": tree.required(sometimes)}])}
 
-    def check(self, args: Any) -> tuple[Any, list[str]]:
-        """Returns the arguments that the skill gets, and warnings."""
-        if self._checker.accepts(args):
-            return args, []
-        issues = self._checker.issues(args)
-        example = wording.example(self._checker.tree, self._checker.tree.at(()))
-        raise SkillcellError(
+    def accepts(self, value: Any) -> bool:
+        return self._top.is_valid(value) and super().accepts(value)
+
+    def problems(self, value: Any) -> Iterable[Problem]:
+        inside = super().problems(value) if isinstance(value, dict) else ()
+        return itertools.chain(local_problems(self._top, value, ()), inside)
+
+    def check_defaults(self) -> None:
+        for path, default in defaults.broken(self) if self._filler else ():
+            wanted = wording.describe(self.tree.at(path))
+            message = f"The default {quote(default)} of {path_text(path) or 'args'} breaks its own schema ({wanted})."
+            raise SkillcellError("invalid_skill", message, "Correct the default, or remove it.")
+
+    def clean(self, args: Any) -> dict[str, Any] | None:
+        """The arguments that the skill gets, if they need no repair."""
+        candidates = [args]
+        if self._filler and (self._has_defaults or b".0" in to_json(args)):
+            # A default can clash with what was given, as under oneOf. It then stays out.
+            candidates.insert(0, self._filler.fill(args))
+        return next(filter(self.accepts, candidates), None)
+
+    def check(self, args: Any) -> tuple[dict[str, Any], list[str]]:
+        """Returns the arguments that the skill gets, and a warning for each repair."""
+        holder, notes = [from_json(to_json(args))], list[str]()
+        rounds = 0
+        while (cleaned := self.clean(holder[0])) is None:
+            before, rounds = len(notes), rounds + 1
+            self._repair(holder, notes)
+            if len(notes) == before or rounds > _ROUNDS:
+                raise self._refusal(self._filler.fill(holder[0]) if self._filler else holder[0])
+        more = [f"{len(notes) - _REPORTED} more arguments were repaired."] * (len(notes) > _REPORTED)
+        return cleaned, notes[:_REPORTED] + more
+
+    def _repair(self, holder: list[Any], notes: list[str]) -> None:
+        found = {one.path: one for one in itertools.islice(self.problems(holder[0]), limits.REPAIRS)}
+        for path, problem in found.items():
+            value = repairs.repaired(self.tree, problem)
+            if value is repairs.KEEP:
+                continue
+            *above, last = 0, *path
+            parent: Any = holder
+            for step in above:
+                parent = parent[step]
+            name = path_text(path) or "args"
+            if value is repairs.DROP:
+                del parent[last]
+                notes.append(f"{name} was null, so it was left out.")
+            else:
+                parent[last] = value
+                shown = self.show(path, problem.value) if len(notes) < _REPORTED else ""
+                notes.append(f"{name} was the text {shown}, and was read as {wording.type_of(value)}.")
+
+    def _refusal(self, args: Any) -> SkillcellError:
+        issues, example = self.issues(args), self.example()
+        problems = "; ".join(map(str, issues[:5]))
+        return SkillcellError(
             "invalid_args",
-            f"The arguments do not fit {self._skill}. {'; '.join(map(str, issues[:5]))}".rstrip("?") + ".",
+            f"The arguments do not fit {self._skill}. {problems}{'' if problems.endswith('?') else '.'}",
             f"Correct {', '.join(dict.fromkeys(issue.path or 'args' for issue in issues[:10]))} and call again."
-            + (f" Valid arguments look like {quote(example)}." if self._checker.accepts(example) else ""),
+            + (f" Valid arguments look like {quote(example)}." if self.accepts(example) else ""),
             issues=issues,
         )

@@ -25,7 +25,7 @@ class Tree:
         return list(found.values())
 
     def _pulled_in(self, schema: Schema, maybe: bool) -> Iterator[Any]:
-        yield self._resolve(schema.get("$ref"))
+        yield self.resolve(schema.get("$ref"))
         yield from schema.get("allOf", ())
         for keyword in ("anyOf", "oneOf"):
             options = [one for one in schema.get(keyword, ()) if one != {"type": "null"}]
@@ -36,7 +36,7 @@ class Tree:
             for keyword in ("dependentSchemas", "dependencies"):
                 yield from schema.get(keyword, {}).values()
 
-    def _resolve(self, ref: object) -> Any:
+    def resolve(self, ref: object) -> Any:
         if not isinstance(ref, str) or not (ref == "#" or ref.startswith("#/")):
             return None
         target: Any = self.root
@@ -48,7 +48,7 @@ class Tree:
         return target
 
     def below(self, parts: Iterable[Schema], step: str | int, maybe: bool = False) -> list[Schema]:
-        return self.parts((_child(part, step) for part in parts), maybe)
+        return self.parts((child(part, step) for part in parts), maybe)
 
     def at(self, path: Path, maybe: bool = False) -> list[Schema]:
         parts = self.parts([self.root], maybe)
@@ -57,7 +57,7 @@ class Tree:
         return parts
 
 
-def _child(schema: Schema, step: str | int) -> Any:
+def child(schema: Schema, step: str | int) -> Any:
     if isinstance(step, str):
         extra = None if "patternProperties" in schema else schema.get("additionalProperties")
         return schema.get("properties", {}).get(step, extra)

@@ -9,7 +9,7 @@ from skillcell.contract.manifest import Schema
 from skillcell.schema import tree
 from skillcell.schema.tree import Tree
 
-_BOUNDS = {
+BOUNDS = {
     "minimum": "at least {}",
     "maximum": "at most {}",
     "exclusiveMinimum": "more than {}",
@@ -51,8 +51,8 @@ def describe(parts: list[Schema]) -> str:
 
 
 def expectation(keyword: str, facts: Mapping[str, Any], parts: list[Schema]) -> str:
-    if keyword in _BOUNDS and facts:
-        return _BOUNDS[keyword].format(shorten(str(next(iter(facts.values())))))
+    if keyword in BOUNDS and facts:
+        return BOUNDS[keyword].format(shorten(str(next(iter(facts.values())))))
     if keyword == "type":
         return " or ".join(facts["types"])
     if keyword == "enum":
@@ -63,7 +63,7 @@ def expectation(keyword: str, facts: Mapping[str, Any], parts: list[Schema]) -> 
         return "items that all differ"
     if keyword in ("anyOf", "oneOf"):
         return f"{describe(parts)} in {'one' if keyword == 'anyOf' else 'exactly one'} of the forms under {keyword}"
-    return f"a value that meets the schema's `{keyword}`"
+    return "no value" if keyword == "nothing" else f"{describe(parts)} that meets all of the schema's conditions"
 
 
 def example(schema: Tree, parts: list[Schema], depth: int = 0) -> Any:

@@ -49,8 +49,10 @@ def create_token(parts: Wired, by: Admin, request: TokenRequest) -> dict[str, An
 
 
 @router.get("/tokens")
-def tokens(parts: Wired, tenant: Tenant) -> dict[str, list[Token]]:
-    return {"tokens": [token for token in list(parts.ledger.catalog.tokens.values()) if token.tenant == tenant]}
+def tokens(parts: Wired, tenant: Scope) -> dict[str, list[Token]]:
+    return {
+        "tokens": [token for token in list(parts.ledger.catalog.tokens.values()) if (token.tenant or SYSTEM) == tenant]
+    }
 
 
 @router.post("/tokens/{token_id}/revoke")
@@ -67,8 +69,7 @@ def trust_key(parts: Wired, by: Admin, request: KeyRequest) -> PublisherKey:
 @router.get("/keys")
 def keys(parts: Wired, tenant: Scope) -> dict[str, list[PublisherKey]]:
     """The tenant's publisher keys, and the operator's."""
-    known = parts.ledger.catalog.keys
-    return {"keys": list({**known.get(SYSTEM, {}), **known.get(tenant, {})}.values())}
+    return {"keys": list(parts.ledger.catalog.known_keys(tenant).values())}
 
 
 @router.post("/keys/{key_id}/revoke")

@@ -13,7 +13,7 @@ _JSON_LINES = "application/jsonl"
 @router.get("/events")
 def events(parts: Wired, tenant: Audited, call_id: str | None = None) -> StreamingResponse:
     """One event a line, oldest first."""
-    parts.sealer.seal()
+    parts.sealer.seal(tenant)
     pages = ("".join(f"{leaf}\n" for _, leaf in page) for page in parts.audit.leaves(tenant, call_id))
     return StreamingResponse(pages, media_type=_JSON_LINES)
 
@@ -21,7 +21,7 @@ def events(parts: Wired, tenant: Audited, call_id: str | None = None) -> Streami
 @router.get("/export")
 def export(parts: Wired, tenant: Audited) -> StreamingResponse:
     """The whole log with its checkpoints, which verifies offline."""
-    parts.sealer.seal()
+    parts.sealer.seal(tenant)
     return StreamingResponse(parts.audit.export(tenant), media_type=_JSON_LINES)
 
 

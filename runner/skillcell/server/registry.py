@@ -3,14 +3,17 @@
 import hmac
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query
+from fastapi import APIRouter, Depends, Query, Request
 from fastapi.security import HTTPBasic, HTTPBasicCredentials
 
 from skillcell import limits
 from skillcell.catalog.entries import Token
+from skillcell.contract.errors import quote
+from skillcell.contract.names import SYSTEM
 from skillcell.dispatch.acts import require_role
 from skillcell.registry.tokens import WORKER_USER, parse_scopes
 from skillcell.server.auth import Wired
+from skillcell.store import events
 
 router = APIRouter(prefix="/v1/registry", tags=["admin"])
 
@@ -25,6 +28,7 @@ def _allowed(admin: Token | None, repository: str) -> set[str]:
 
 @router.get("/token")
 def token(
+    request: Request,
     parts: Wired,
     login: Annotated[HTTPBasicCredentials, Depends(HTTPBasic())],
     scope: Annotated[list[str], Query(default_factory=list, max_length=16)],
@@ -33,8 +37,12 @@ def token(
     admin = None
     worker_password = parts.settings.worker_password.get_secret_value()
     if login.username != WORKER_USER or not hmac.compare_digest(login.password.encode(), worker_password.encode()):
-        admin = parts.ledger.sync().authenticate(login.password)
+        admin = request.state.token = parts.ledger.sync().authenticate(login.password)
         require_role(admin, "admin")
     access = [(name, sorted(_allowed(admin, name) & set(actions))) for name, actions in parse_scopes(scope)]
+    asked = [(name, sorted(set(actions))) for name, actions in parse_scopes(scope)]
+    if admin and (asked != access or any("push" in actions for _, actions in access)):
+        facts = {"actor": admin.actor, "granted": quote(access), "asked": quote(asked) if asked != access else None}
+        events.record(parts.redis, events.seal(parts.box, admin.tenant or SYSTEM, "registry.access", b"", **facts))
     issued = parts.issuer.issue(admin.actor if admin else WORKER_USER, access)
     return {"token": issued, "expires_in": limits.REGISTRY_TOKEN_S}
