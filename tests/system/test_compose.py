@@ -1,0 +1,76 @@
+"""compose.yaml, really brought up."""
+
+import json
+
+import httpx2
+import pytest
+
+from skillcell import Client
+from tests.support.stack import Stack, write_skill
+from tests.system.compose import Compose
+
+ORDER = {"lines": [{"price": 19.99, "quantity": 3}]}
+SERVERS = ("redis", "registry", "dispatcher", "worker")
+
+
+@pytest.fixture(scope="module")
+def compose(machine_engine, stand_ins):
+    with Compose(machine_engine, stand_ins).running() as running:
+        running.cli("policy", "apply", "policies/acme.yaml")
+        running.cli("publish", "skills/order-total", "skills/loan-payment", "--tenant", "acme")
+        yield running
+
+
+@pytest.fixture(scope="module")
+def token(compose):
+    return compose.cli("token", "create", "--tenant", "acme", "--agent", "support-bot")["token"]
+
+
+def test_a_published_skill_is_called_and_the_audit_log_verifies(compose, token):
+    envelope = compose.cli("call", "order-total", "--args", json.dumps(ORDER), token=token)
+    assert float(envelope["data"]["total"]) == 59.97
+    assert envelope["call_id"] in compose.run("run", "--rm", "cli", "audit", "list", "--tenant", "acme").stdout
+    assert compose.cli("audit", "verify", "--tenant", "acme")["ok"]
+
+
+def test_the_command_line_of_the_host_publishes_too(compose, token, tmp_path):
+    (tmp_path / "key.pem").write_text(compose.operator_file("publisher.pem"))
+    host = Stack(tmp_path, SKILLCELL_URL=compose.urls()[0], SKILLCELL_TOKEN=compose.operator_file("token"))
+    folder = write_skill(tmp_path, "double", "def run(args): return 2 * args['n']")
+    host.cli("publish", folder, "--tenant", "acme", "--key", tmp_path / "key.pem")
+    assert Client(compose.urls()[0], token).call("double", {"n": 21}).data == 42
+
+
+def test_each_service_gets_only_what_it_needs(compose):
+    socket = "/var/run/docker.sock"
+    expected = {
+        "redis": ({"redis"}, []),
+        "registry": ({"registry"}, ["127.0.0.1"]),
+        "dispatcher": ({"dispatcher"}, ["127.0.0.1"]),
+        "worker": ({"worker", socket}, []),
+        "bootstrap": ({"operator", socket}, []),
+        "provision": ({*SERVERS, "operator"}, []),
+    }
+    for service, wanted in expected.items():
+        (container,) = compose.containers(service)
+        mounts = {one.get("Name", one["Destination"]) for one in container.attrs["Mounts"]}
+        published = [one["HostIp"] for bound in container.ports.values() for one in bound or ()]
+        assert ({name.removeprefix(f"{compose.project}_") for name in mounts}, published) == wanted, service
+        assert service not in SERVERS or container.health == "healthy"
+
+
+def test_nothing_answers_without_credentials(compose):
+    assert b"NOAUTH" in compose.containers("redis")[0].exec_run("redis-cli ping").output
+    for url in (f"http://{compose.registry}/v2/", f"{compose.urls()[0]}/v1/admin/site"):
+        assert httpx2.get(url, trust_env=False).status_code == 401
+
+
+def test_everything_is_kept_when_it_comes_back_with_more_replicas(compose, token):
+    bases = compose.cli("base", "list")
+    compose.run("down")
+    compose.up(dispatcher=2, worker=2)
+    assert [len(compose.containers(service)) for service in ("dispatcher", "worker")] == [2, 2]
+    for url in compose.urls():
+        assert float(Client(url, token).call("order-total", ORDER).data["total"]) == 59.97
+    assert compose.cli("base", "list") == bases
+    assert compose.cli("audit", "verify", "--tenant", "acme")["ok"]
