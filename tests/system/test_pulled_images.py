@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
+from skillcell.contract import SkillcellError
+from skillcell.local.engine import pull_if_absent
 from tests.support.stack import ROOT, free_port, write_skill
 from tests.system import images
 
@@ -92,3 +94,13 @@ def test_cells_have_the_bytecode_that_the_pulled_image_lacks(user, machine_engin
     assert not machine_engine.containers.run(pulled, "find /usr/lib -name *.pyc", network_mode="none", remove=True)
     user.cli("publish", write_skill(user.home, "uncompiled", UNCOMPILED), "--tenant", "acme")
     assert user.call("uncompiled", {"modules": ["json", "decimal", "email.mime.text", "xml.dom.minidom"]}) == []
+
+
+def test_an_image_is_pulled_only_when_the_engine_lacks_it(user, machine_engine):
+    pulled, said = user.cli("prepare")["python"], []
+    machine_engine.api.remove_image(pulled)
+    for _ in range(2):
+        pull_if_absent(machine_engine, pulled, said.append)
+    assert said == [f"pulling {pulled}"]
+    with pytest.raises(SkillcellError, match="cannot be pulled"):
+        pull_if_absent(machine_engine, f"{pulled}-absent", said.append)
