@@ -1,6 +1,7 @@
 """Verifies images, brings them to the engine by digest, and removes the ones that nobody uses."""
 
 import base64
+import os
 import threading
 import time
 from collections import OrderedDict
@@ -65,9 +66,9 @@ class Images:
         """The name to run the release by. Asking counts as a use."""
         name = f"{self._host}/{release.ref.repository}@{release.ref.digest}"
         marker = self._used / release.ref.digest.partition(":")[2]
-        if marker.exists():
-            marker.touch()
-        else:
+        try:
+            os.utime(marker)
+        except FileNotFoundError:
             write_private(marker, name)
         return name
 

@@ -20,6 +20,8 @@ from skillcell_worker.supervisor import wire
 # Endings that the worker finds for itself, beside the supervisor's notices.
 LOST, SILENT = -1, -2
 
+# Reads between two looks at the clock, so that a cell that never stops sending still meets its deadline.
+_READS = 256
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
@@ -77,6 +79,8 @@ class Cell:
 
     def call(self, request: bytes) -> Run:
         started = time.monotonic()
+        if not self.calls:
+            self._receive()  # A new cell is handed out without `usable`, and may have ended since its hello.
         if self._run.ending == LOST:
             self._run.flags |= wire.UNSTARTED
         frames = frame(self.calls + 1, wire.CALL, wire.LENGTH.pack(len(request)) + request)
@@ -122,7 +126,9 @@ class Cell:
         run = self._run
         try:
             self._take_frames()
-            while run.ending is None:
+            for _ in range(_READS):
+                if run.ending is not None:
+                    break
                 data = self._socket.recv(4 * wire.CHUNK)
                 if not data:
                     raise ConnectionError

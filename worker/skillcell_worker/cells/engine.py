@@ -4,6 +4,7 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import docker
@@ -48,6 +49,8 @@ class Engine:
         self.owner = owner
         with engine_errors("be reached"):
             self.api = docker.from_env(timeout=limits.ENGINE_S, max_pool_size=32).api
+            # docker-py attaches through this method, and gives it no timeout.
+            self.api.post = partial(self.api.post, timeout=limits.ENGINE_S)  # type: ignore[method-assign]
             info = self.api.info()
         if missing := missing_limits(info):
             raise _unsafe("it enforces no " + " and no ".join(missing))
@@ -90,7 +93,8 @@ class Engine:
                 self.api.wait(container, timeout=limits.GRACE_S)
             now = self.api.info()["SystemTime"]
             query = {"since": "1", "until": now, "filters": f'{{"container":["{container}"],"event":["oom"]}}'}
-            return bool(self.api.get(f"{self.api.base_url}/events", params=query, timeout=limits.GRACE_S).content)
+            events = self.api.get(f"{self.api.base_url}/events", params=query, timeout=limits.GRACE_S)
+            return events.ok and bool(events.content)
         return False
 
     def strays(self, known: set[str]) -> list[str]:

@@ -18,6 +18,9 @@ from skillcell_worker.cells.cell import Cell
 # Tenant, agent and digest.
 Key = tuple[str, str, str]
 
+# How long a busy cell keeps its memory while a key that has no cell waits for it.
+_TURN_S = 2
+
 log = structlog.get_logger()
 
 
@@ -47,6 +50,8 @@ class Pool:
         # Cells whose successor is on its way, and those whose successor is ready.
         self._retiring: set[Cell] = set()
         self._replaced: set[Cell] = set()
+        # Groups that wait for memory and have no cell at all, oldest first.
+        self._starved: list[_Group] = []
         self._changed = threading.Condition()
         self._threads = ThreadPoolExecutor(4 * settings.slots, "cell")
         self._closed = False
@@ -99,28 +104,46 @@ class Pool:
                         raise SkillcellError("unavailable", "No cell came free in time.", "Try again.")
             finally:
                 group.waiting -= 1
+                if not group.waiting:
+                    self._leave_line(group)
 
     def give_back(self, key: Key, cell: Cell) -> None:
         with self._changed:
             group = self._groups[key]
             group.busy -= 1
             worn_out = cell.calls >= group.release.manifest.max_calls_per_cell
-            if cell.spent or worn_out or cell in self._replaced or self._closed:
+            if cell.spent or worn_out or cell in self._replaced or self._closed or self._in_the_way(cell):
                 self._destroy(cell)
             else:
                 group.idle.append(cell)
             self._changed.notify_all()
 
+    def _in_the_way(self, cell: Cell) -> bool:
+        """A cell whose key always has another call is never idle, so it has to be taken away."""
+        if not self._starved or time.monotonic() - cell.born < _TURN_S:
+            return False
+        return self._free_mb + self._leaving_mb < self._starved[0].memory_mb
+
+    def _leave_line(self, group: _Group) -> None:
+        if group in self._starved:
+            self._starved.remove(group)
+            self._changed.notify_all()
+
     def _start(self, group: _Group, replaces: Cell | None = None) -> bool:
         """Starts a cell if there is room. If not, makes room from the cells that were used longest ago."""
-        if self._free_mb < group.memory_mb:
+        promised = self._starved[0].memory_mb if self._starved and self._starved[0] is not group else 0
+        needed = group.memory_mb + promised
+        if self._free_mb < needed:
+            if not (group.idle or group.busy or group.starting or group in self._starved):
+                self._starved.append(group)
             idle = [(cell, one) for one in self._groups.values() if not one.waiting for cell in one.idle]
             for cell, owner in sorted(idle, key=lambda pair: pair[0].used):
-                if self._free_mb + self._leaving_mb >= group.memory_mb:
+                if self._free_mb + self._leaving_mb >= needed:
                     break
                 owner.idle.remove(cell)
                 self._destroy(cell)
             return False
+        self._leave_line(group)
         self._free_mb -= group.memory_mb
         group.starting += 1
         self._threads.submit(self._starting, group, replaces)

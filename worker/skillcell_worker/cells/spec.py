@@ -123,6 +123,7 @@ def boot_message(release: VerifiedRelease) -> bytes:
             "imports": manifest.imports,
             "preload": manifest.preload,
             "timeout_s": manifest.limits.timeout_s,
+            "start_s": limits.START_S + limits.GRACE_S,
             "import_s": limits.IMPORT_S,
             "cpu_s": manifest.limits.cpu_s,
             "output_bytes": output_bytes(release),

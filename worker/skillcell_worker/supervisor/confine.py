@@ -32,8 +32,15 @@ def confine(seccomp_filter: bytes) -> None:
     _control(_SET_SECCOMP, _FILTER_MODE, ctypes.addressof(program))
 
 
+def exit_after(seconds: int) -> None:
+    """Holds until `drop_handlers`."""
+    _signal.signal(_signal.SIGALRM, lambda *_: os._exit(1))
+    _signal.alarm(seconds)
+
+
 def drop_handlers() -> None:
     """The kernel gives PID 1 only the signals that it handles, so it handles none."""
+    _signal.alarm(0)
     for number in _signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP}:
         if callable(_signal.getsignal(number)):
             _signal.signal(number, _signal.SIG_DFL)
@@ -41,5 +48,9 @@ def drop_handlers() -> None:
 
 def become_ordinary() -> None:
     """In a fork that has closed PID 1's descriptors: be like any other Python process."""
+    # Locks and flags on a shared stdin, and the priority of a shared session, would outlive the call.
+    os.close(0)
+    os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+    os.setsid()
     _control(_SET_DUMPABLE, 1)
     _signal.signal(_signal.SIGINT, _signal.default_int_handler)

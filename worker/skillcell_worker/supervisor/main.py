@@ -5,6 +5,7 @@ import os
 import sys
 
 from . import confine, process, scratch, wire
+from .meters import Meters
 from .preload import Preloaded
 from .relay import Relay
 from .setup import Setup
@@ -16,9 +17,11 @@ def main(values: dict[str, object]) -> None:
     # Pipes must land above the numbers that a call's process moves them to.
     while os.open(os.devnull, os.O_RDONLY) < process.RESULT:
         pass
-    relay = Relay()
+    relay, meters = Relay(), Meters()
     confine.confine(bytes.fromhex(setup.seccomp))
     clean = scratch.usage()
+    # Nothing reads the stream meanwhile, so a preload that hangs would outlive a dead worker.
+    confine.exit_after(setup.start_s)
     preloaded = Preloaded(setup)
     # What preloading printed would otherwise be flushed again by every fork.
     sys.stdout.flush()
@@ -30,10 +33,11 @@ def main(values: dict[str, object]) -> None:
 
     while True:
         scratch.prepare()
-        if not _fork(relay, setup, preloaded).run():
+        if not _fork(relay, setup, meters, preloaded).run():
             break
         relay.call += 1
-        if not _clean_up(relay, clean):
+        # The counters never go back, so a limit that this call survived would be blamed on a later one.
+        if meters.oom_kills() or meters.refused_forks() or not _clean_up(relay, clean):
             relay.notify(wire.DIRTY, wire.UNSTARTED | wire.SPENT)
             break
     # Exiting now could race the last notice. The worker hangs up once it has read that.
@@ -41,7 +45,7 @@ def main(values: dict[str, object]) -> None:
         relay.receive()
 
 
-def _fork(relay: Relay, setup: Setup, preloaded: Preloaded) -> Watch:
+def _fork(relay: Relay, setup: Setup, meters: Meters, preloaded: Preloaded) -> Watch:
     theirs, ours = map(list, zip(os.pipe(), *(os.pipe()[::-1] for _ in range(4)), strict=True))
     pid = os.fork()
     if pid == 0:
@@ -55,7 +59,7 @@ def _fork(relay: Relay, setup: Setup, preloaded: Preloaded) -> Watch:
             os._exit(0)
     for fd in theirs:
         os.close(fd)
-    return Watch(relay, setup, pid, ours)
+    return Watch(relay, setup, meters, pid, ours)
 
 
 def _clean_up(relay: Relay, clean: list[tuple[int, int]]) -> bool:

@@ -8,6 +8,7 @@ class Setup:
     imports: list[str]
     preload: list[str]
     timeout_s: float
+    start_s: int
     import_s: float
     cpu_s: float | None
     output_bytes: int

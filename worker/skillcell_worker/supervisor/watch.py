@@ -4,7 +4,8 @@ import os
 import select
 import time
 
-from . import meters, scratch, wire
+from . import scratch, wire
+from .meters import Meters
 from .relay import Relay
 from .setup import Setup
 
@@ -20,8 +21,8 @@ def _signal_all(number: int) -> None:
 
 
 class Watch:
-    def __init__(self, relay: Relay, setup: Setup, pid: int, pipes: list[int]) -> None:
-        self._relay, self._setup, self._pid, self._pipes = relay, setup, pid, pipes
+    def __init__(self, relay: Relay, setup: Setup, meters: Meters, pid: int, pipes: list[int]) -> None:
+        self._relay, self._setup, self._meters, self._pid, self._pipes = relay, setup, meters, pid, pipes
         self._input, self._signals, result, stdout, stderr = pipes
         self._channels = {result: wire.CALL, stdout: wire.STDOUT, stderr: wire.STDERR}
         self._allowed = {result: setup.output_bytes, stdout: setup.printed_bytes, stderr: setup.printed_bytes}
@@ -32,7 +33,7 @@ class Watch:
         os.set_blocking(self._input, False)
         self._unsent: memoryview | None = None
         self._since = time.monotonic()
-        self._cpu_before: float | None = None
+        self._cpu_before = 0.0
         self._ready = self._announced = self._paused = False
         self._status = 0
         self._flags = wire.UNSTARTED
@@ -94,6 +95,8 @@ class Watch:
     def _start(self) -> None:
         self._flags &= ~wire.UNSTARTED
         self._since = time.monotonic()
+        if self._setup.cpu_s:
+            self._cpu_before = self._meters.cpu_seconds()
         if self._paused:
             self._paused = False
             _signal_all(_CONTINUE)
@@ -144,11 +147,8 @@ class Watch:
             self._paused = True
             _signal_all(_STOP)
             return 0
-        if self._setup.cpu_s:
-            spent = meters.cpu_seconds()
-            self._cpu_before = spent if self._cpu_before is None else self._cpu_before
-            if spent - self._cpu_before > self._setup.cpu_s:
-                return wire.CPU_SPENT
+        if self._setup.cpu_s and self._meters.cpu_seconds() - self._cpu_before > self._setup.cpu_s:
+            return wire.CPU_SPENT
         return wire.TIMEOUT if elapsed > self._setup.timeout_s else 0
 
     def _reap(self, options: int) -> bool:
@@ -163,9 +163,9 @@ class Watch:
         return ended
 
     def _diagnose(self) -> None:
-        if meters.oom_kills():
+        if self._meters.oom_kills():
             self._flags |= wire.OUT_OF_MEMORY
-        if meters.refused_forks():
+        if self._meters.refused_forks():
             self._flags |= wire.OUT_OF_PROCESSES
         if scratch.full():
             self._flags |= wire.SCRATCH_FULL
