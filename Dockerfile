@@ -13,7 +13,8 @@ RUN pip install --quiet --no-cache-dir --constraint /src/requirements.lock '/src
  && groupadd --gid 10001 skillcell \
  && useradd --uid 10001 --gid 10001 --create-home skillcell \
  && install -d -o skillcell -g skillcell -m 0700 \
-      /state/dispatcher /state/worker /state/redis /state/registry /state/operator /home/skillcell/.cache
+      /state/dispatcher /state/worker /state/redis /state/registry /state/operator /state/files \
+      /home/skillcell/.cache
 
 USER 10001:10001
 CMD ["skillcell", "--help"]

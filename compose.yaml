@@ -19,10 +19,15 @@ x-skillcell: &skillcell
   pull_policy: never
   tmpfs: [/tmp]
 
-# The socket is worth root on the host anyway, and the id of its group differs from host to host.
+# The id of the socket's group differs from host to host, so root joins it and steps down.
 x-holds-socket: &holds-socket
   user: "0:0"
-  cap_add: [DAC_OVERRIDE]
+  cap_add: [SETUID, SETGID]
+  entrypoint:
+    - sh
+    - -c
+    - exec setpriv --reuid=10001 --regid=10001 --groups="$$(stat -c %g /var/run/docker.sock)" "$$@"
+    - as-skillcell
 
 x-socket: &socket
   type: bind
@@ -40,9 +45,9 @@ x-operator: &operator
   entrypoint:
     - sh
     - -c
-    - SKILLCELL_TOKEN="$${SKILLCELL_TOKEN-$$(cat /state/operator/token)}" exec skillcell "$$@"
+    - &as-operator SKILLCELL_TOKEN="$${SKILLCELL_TOKEN-$$(cat /state/operator/token)}" exec skillcell "$$@"
     - skillcell
-  environment:
+  environment: &operator-addresses
     SKILLCELL_URL: http://dispatcher:8750
     SKILLCELL_REGISTRY_URL: http://registry:5000
 
@@ -110,7 +115,7 @@ services:
       SKILLCELL_HOST: 0.0.0.0
     networks: [default, queue]
     ports: ["127.0.0.1:${SKILLCELL_PORTS:-${SKILLCELL_PORT:-8750}}:8750"]
-    volumes: ["dispatcher:/state/dispatcher"]
+    volumes: ["dispatcher:/state/dispatcher", "files:/state/files"]
     healthcheck:
       <<: *check
       test:
@@ -127,8 +132,11 @@ services:
 
   # Pushes the image that skills are built on, unless the registry has one.
   bootstrap:
-    <<: [*holds-socket, *operator, *skillcell]
-    command: [bootstrap, *python]
+    <<: [*holds-socket, *skillcell]
+    environment:
+      <<: *operator-addresses
+      HOME: /tmp
+    command: [sh, -c, *as-operator, skillcell, bootstrap, *python]
     depends_on:
       dispatcher: {condition: service_healthy}
     volumes: ["operator:/state/operator:ro", *socket]
@@ -141,9 +149,11 @@ services:
     stop_grace_period: 45s
     depends_on:
       bootstrap: {condition: service_completed_successfully}
-    environment: *addresses
+    environment:
+      <<: *addresses
+      HOME: /tmp
     networks: [default, queue]
-    volumes: ["worker:/state/worker", *socket]
+    volumes: ["worker:/state/worker", "files:/state/files", *socket]
     healthcheck:
       <<: *check
       test: [CMD, python3, -Sc, *get, dispatcher, /readyz]
@@ -167,3 +177,4 @@ volumes:
   registry:
   operator:
   cache:
+  files:

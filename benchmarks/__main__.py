@@ -8,7 +8,7 @@ import tempfile
 
 from tests.support.stack import Stack
 
-PARTS = ("calls",)
+PARTS = ("calls", "files", "publishing", "arguments")
 
 with tempfile.TemporaryDirectory() as home, Stack(home).running() as stack:
     engine = stack.engine.version()["Version"]

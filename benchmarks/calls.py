@@ -29,7 +29,7 @@ def run(stack):
         "pandas-preloaded": tenant.publish("pandas-preloaded", HEAVY, PANDAS, preload=["pandas"], **SHAPE),
     }
     rows = {}
-    for skill, count, sustained in (("light", 2000, 6000), ("pandas", 20, 24), ("pandas-preloaded", 300, 600)):
+    for skill, count, sustained in (("light", 2000, 6000), ("pandas", 12, 16), ("pandas-preloaded", 300, 600)):
 
         def make(skill=skill, agent="bot"):
             return http_caller(tenant.client(agent), skill, ARGS, right)
@@ -37,15 +37,17 @@ def run(stack):
         make()()
         # Another agent has no cell yet, but the engine has the image.
         cold = once(make(agent="cold"))
-        throughput(make, sustained // 3, 8)
-        rows[skill, "Skillcell"] = cold, latency(make(), count), throughput(make, sustained, 8)
+        # Latency first, while there is one cell: more would import ahead of their calls.
+        timing = latency(make(), count)
+        throughput(make, sustained // 2, 8)
+        rows[skill, "Skillcell"] = cold, timing, throughput(make, sustained, 8)
 
-    for skill, count in (("light", 200), ("pandas", 12)):
+    for skill, count in (("light", 200), ("pandas", 8)):
         image = peers.image_of(stack, refs[skill])
         root = peers.unpack(stack, image, stack.home.path / f"root-{skill}")
         for way, call, times in (
             ("bubblewrap", peers.bubblewrap(root, ARGS, right), count),
-            ("docker run", peers.docker_run(image, ARGS, right), 10),
+            ("docker run", peers.docker_run(image, ARGS, right), 8),
         ):
             call()
             best = max(throughput(lambda call=call: call, times, n * os.cpu_count()) for n in (1, 2))

@@ -18,6 +18,16 @@ def stack(tmp_path_factory):
         yield running
 
 
+@pytest.fixture(scope="session")
+def tight(tmp_path_factory):
+    """A stack whose bounds are quickly reached."""
+    small = {"POOL_MEMORY_MB": 200, "CELL_IDLE_S": 2, "CELL_AGE_S": 6, "IMAGE_IDLE_S": 4}
+    small |= {"FILE_QUOTA_MB": 1, "FILE_RETENTION_S": 3}
+    environment = {f"SKILLCELL_{name}": value for name, value in small.items()}
+    with Stack(tmp_path_factory.mktemp("tight"), **environment).running() as running:
+        yield running
+
+
 @pytest.fixture
 def tenant(stack):
     return stack.tenant(f"t{next(_numbers)}")

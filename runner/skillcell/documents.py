@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +16,8 @@ from skillcell import limits
 from skillcell.contract.errors import Issue, SkillcellError, did_you_mean, path_text, quote, shorten
 
 Model = TypeVar("Model", bound=BaseModel)
+
+_FENCED = re.compile(r"(\s*)---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.S | re.M)
 
 
 class _Decimal(float):
@@ -44,6 +47,13 @@ def read_text(path: Path, code: str) -> str:
         raise SkillcellError(code, f"{path} is not UTF-8 text (byte {error.start}).", "Save it as UTF-8.") from error
     except OSError as error:
         raise SkillcellError(code, f"{path} cannot be read: {error.strerror}.", "Check the path.") from error
+
+
+def split_front_matter(text: str) -> tuple[str, str]:
+    """A Markdown file's YAML and its body. Blank lines keep the YAML's line numbers true."""
+    if fenced := _FENCED.match(text):
+        return "\n" * (fenced[1].count("\n") + 1) + fenced[2], text[fenced.end() :]
+    return "", text
 
 
 def parse_yaml(text: str, source: object, code: str) -> list[Any]:

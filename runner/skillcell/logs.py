@@ -1,6 +1,7 @@
 """Operational logs: one JSON object a line, from our code and from libraries alike."""
 
 import logging
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -36,6 +37,7 @@ def run_service(serve: Callable[[Path], None]) -> None:
     if len(sys.argv) != 2:
         sys.exit(f"usage: {Path(sys.argv[0]).name} STATE_FOLDER")
     configure()
+    os.umask(0o077)
     try:
         serve(Path(sys.argv[1]))
     except SkillcellError as error:

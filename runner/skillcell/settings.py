@@ -27,6 +27,10 @@ class ServiceSettings(BaseSettings):
     # The registry as publishers and Docker engines reach it, if that differs.
     registry_public_url: str | None = None
     worker_password: SecretStr
+    # Absent: the folder `files` beside the state folder.
+    files_url: str | None = None
+    file_quota_mb: int = Field(10_240, ge=1)
+    file_retention_s: int = Field(86400, ge=1)
 
     @classmethod
     def settings_customise_sources(

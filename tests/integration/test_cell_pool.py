@@ -10,7 +10,7 @@ import pytest
 from docker.errors import APIError
 
 from skillcell import Client
-from tests.support.stack import Stack, until
+from tests.support.stack import until
 
 CODE = """
 import os, subprocess
@@ -22,15 +22,12 @@ def run(args):
 
 
 @pytest.fixture(scope="module")
-def tenant(tmp_path_factory):
-    small = {"POOL_MEMORY_MB": 200, "CELL_IDLE_S": 2, "CELL_AGE_S": 6, "IMAGE_IDLE_S": 4}
-    stack = Stack(tmp_path_factory.mktemp("home"), **{f"SKILLCELL_{name}": value for name, value in small.items()})
-    with stack.running("--workers", 1):
-        tenant = stack.tenant("pool")
-        for name in ("one", "two"):
-            # Images are reproducible, so another run on this engine would hold the same one.
-            tenant.publish(name, CODE, limits={"memory_mb": 128}, description=stack.settings["installation"])
-        yield tenant
+def tenant(tight):
+    tenant = tight.tenant("pool")
+    for name in ("one", "two"):
+        # Images are reproducible, so another run on this engine would hold the same one.
+        tenant.publish(name, CODE, limits={"memory_mb": 128}, description=tight.settings["installation"])
+    return tenant
 
 
 def test_the_pool_is_bounded_by_memory_and_a_busy_skill_starves_no_other(tenant):

@@ -20,7 +20,7 @@ def releases(tenant):
 
 
 def test_a_release_is_locked_reproducible_and_callable_at_once(tenant, tmp_path, monkeypatch):
-    ref = tenant.publish("locked", VERSIONED, FILES)
+    ref = tenant.release("locked", VERSIONED, FILES).ref
     assert tenant.data("locked") == ["3.7", "first"]
     assert releases(tenant)[0]["manifest"]["packages"] == ["idna==3.7"]
 
@@ -36,13 +36,13 @@ def test_a_release_is_locked_reproducible_and_callable_at_once(tenant, tmp_path,
 
 
 def test_a_version_is_immutable_and_a_name_stays_in_its_domain(tenant):
-    ref = tenant.publish("one", "def run(): return 1")
+    ref = tenant.release("one", "def run(): return 1").ref
     again = tenant.publisher().publish(source.load(tenant.folder / "one"))
     assert (again.changed, again.ref) == (False, ref)
     with pytest.raises(SkillcellError, match="never changes"):
-        tenant.publish("one", "def run(): return 2")
+        tenant.release("one", "def run(): return 2")
     with pytest.raises(SkillcellError, match="belongs to domain orders"):
-        tenant.publish("one", "def run(): return 2", version="1.0.1", domain="finance")
+        tenant.release("one", "def run(): return 2", version="1.0.1", domain="finance")
     assert tenant.data("one") == 1
     assert [event["digest"] for event in tenant.events() if event["type"] == "release.published"] == [ref.digest]
 
@@ -51,7 +51,7 @@ def test_no_skill_code_runs_on_the_admins_machine(tenant, tmp_path):
     touch = f"open({str(tmp_path / 'ran')!r}, 'w')\n"
     shadows = dict.fromkeys(("setup.py", "sitecustomize.py", "py_compile.py", "helper.py"), touch)
     guarded = f"try:\n    {touch}except OSError:\n    pass\ndef run(): pass"
-    tenant.publish("eager", guarded, shadows)
+    tenant.release("eager", guarded, shadows)
     assert not (tmp_path / "ran").exists()
 
 
@@ -66,12 +66,12 @@ def test_no_skill_code_runs_on_the_admins_machine(tenant, tmp_path):
 )
 def test_a_failed_publish_leaves_nothing(tenant, files, settings, said):
     with pytest.raises(SkillcellError, match=said):
-        tenant.publish("broken", "def run(args): pass", files, **settings)
+        tenant.release("broken", "def run(args): pass", files, **settings)
     assert releases(tenant) == []
 
 
 def test_the_registry_is_closed_and_scoped_by_tenant(stack, tenant):
-    ref = tenant.publish("mine", "def run(): pass")
+    ref = tenant.release("mine", "def run(): pass").ref
     url = tenant.access.site.registry_url
     assert httpx2.get(f"{url}/v2/{ref.repository}/manifests/{ref.digest}", trust_env=False).status_code == 401
 

@@ -86,7 +86,7 @@ def test_s2_a_key_holds_only_in_its_tenant_and_domains_until_it_is_revoked(stack
     assert tenant.data("one") == "genuine"
     stack.admin("POST", f"keys/{keys.key_id(public)}/revoke", tenant=tenant.name)
     assert tenant.call("one").error.code == "untrusted_image"
-    assert tenant.publish("one", CODE) == ref
+    assert tenant.release("one", CODE).ref == ref
     assert tenant.data("one") == "genuine"
 
 

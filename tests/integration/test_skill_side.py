@@ -63,7 +63,7 @@ def test_results_and_failures_of_a_function(tenant):
 
 
 def test_pydantic_models_give_the_schemas_and_their_own_checks(tenant):
-    tenant.publish("typed", TYPED, parameters=None)
+    tenant.release("typed", TYPED, parameters=None)
     (listed,) = tenant.client().skills()
     assert (listed["parameters"]["required"], listed["returns"]["required"]) == (["count"], ["half", "given"])
     assert tenant.data("typed", {"count": 4}) == {"half": 2, "given": ["count"]}
@@ -73,5 +73,5 @@ def test_pydantic_models_give_the_schemas_and_their_own_checks(tenant):
     assert "must be even" in odd.message
 
     with pytest.raises(SkillcellError, match="at import raised ModuleNotFoundError"):
-        tenant.publish("typed", TYPED + "\n__import__('absent')\n", parameters=None, version="1.0.1")
+        tenant.release("typed", TYPED + "\n__import__('absent')\n", parameters=None, version="1.0.1")
     assert tenant.call("typed", version="1.0.1").error.code == "not_found"

@@ -165,10 +165,16 @@ class Tenant:
         return write_skill(self.folder, name, code, files, **settings)
 
     def publish(self, name, code=None, files=None, **settings):
-        return self.publish_folder(self.write(name, code, files, **settings))
+        """Without the trial, which would run a skill that is meant to misbehave, and start one more cell."""
+        publisher, skill = self.publisher(), source.load(self.write(name, code, files, **settings))
+        assembly, manifest = publisher.assemble(skill, publisher.manifest(skill), [])
+        ref = publisher.sign(assembly.push(manifest))
+        self.stack.admin("POST", "releases", ref)
+        return ref
 
-    def publish_folder(self, folder):
-        return self.publisher().publish(source.load(folder)).ref
+    def release(self, name, code=None, files=None, **settings):
+        """As `skillcell publish` does it."""
+        return self.publisher().publish(source.load(self.write(name, code, files, **settings)))
 
     def events(self, **params):
         return self.stack.events(self.name, **params)

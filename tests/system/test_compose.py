@@ -46,8 +46,8 @@ def test_each_service_gets_only_what_it_needs(compose):
     expected = {
         "redis": ({"redis"}, []),
         "registry": ({"registry"}, ["127.0.0.1"]),
-        "dispatcher": ({"dispatcher"}, ["127.0.0.1"]),
-        "worker": ({"worker", socket}, []),
+        "dispatcher": ({"dispatcher", "files"}, ["127.0.0.1"]),
+        "worker": ({"worker", "files", socket}, []),
         "bootstrap": ({"operator", socket}, []),
         "provision": ({*SERVERS, "operator"}, []),
     }

@@ -2,6 +2,7 @@ import pytest
 
 from skillcell.contract import SkillcellError
 from skillcell.publish import requirements, source
+from skillcell.publish.stated import Choices
 from skillcell.signing import keys
 from tests.support.stack import write_skill
 
@@ -88,3 +89,42 @@ def test_requirements_as_people_write_them():
 def test_a_requirement_cannot_steer_the_admins_machine(line):
     with pytest.raises(SkillcellError, match="line 2"):
         requirements.parse(f"six\n{line}", "r")
+
+
+def loaded(tmp_path, text, folder="my-skill", **files):
+    return source.load(write_skill(tmp_path, folder, None, {"SKILL.md": text, **files}), Choices("orders", ["orders"]))
+
+
+@pytest.mark.parametrize(
+    ("front", "setting", "value"),
+    [
+        ("version: 1.10", "version", "1.10.0"),
+        ("version: 2", "version", "2.0.0"),
+        ("version: v1.2.3", "version", "1.2.3"),
+        ("metadata: {version: 1.10, updated: 2025-01-02}", "version", "1.10.0"),
+        ("version: 2025-01-02", "version", "1.0.0"),
+        ("name: snake_case", "name", "snake_case"),
+        ("name: PDF Tools", "name", "pdf-tools"),
+        ("name: 文档处理", "name", "my-skill"),
+        ("when-to-use: 2025-01-02", "when_to_use", "2025-01-02"),
+        ('when_to_use: Use when: the user says "go"', "when_to_use", 'Use when: the user says "go"'),
+        ("when_to_use: [one, two]", "when_to_use", "one\ntwo"),
+        ("requires: {bins: [git]}", "requires", ()),
+        ("domain: Data Science", "domain", "orders"),
+        ("allowed-tools: Read\ncreated: 2025-13-45", "description", "说明"),
+    ],
+)
+def test_front_matter_as_it_is_found_in_the_wild(tmp_path, front, setting, value):
+    text = f"\ufeff---\ndescription: 说明\n{front}\n---\nBody".replace("\n", "\r\n")
+    assert getattr(loaded(tmp_path, text).settings, setting) == value
+
+
+def test_a_folder_with_no_front_matter_is_described_by_its_first_paragraph(tmp_path):
+    skill = loaded(tmp_path, "# Title\n\nDoes one\nthing.\n\nMore.")
+    assert (skill.kind, skill.settings.description, skill.versioned) == ("instructions", "Does one thing.", False)
+
+
+def test_a_script_that_does_not_parse_is_only_a_warning(tmp_path):
+    skill = loaded(tmp_path, "Text", **{"scripts/old.py": "print 1", "scripts/new.py": "", "run.py": "print(1)"})
+    assert (skill.kind, set(skill.scripts)) == ("script", {"scripts/old.py", "scripts/new.py", "run.py"})
+    assert any("old.py line 1" in warning for warning in skill.warnings)

@@ -4,6 +4,7 @@ import threading
 import time
 from collections import OrderedDict
 from dataclasses import dataclass
+from functools import partial
 
 import redis
 import structlog
@@ -15,11 +16,14 @@ from skillcell.calls.records import Claim, Lease, Records
 from skillcell.catalog.ledger import Ledger, rolled_back
 from skillcell.catalog.releases import VerifiedRelease, check_not_revoked
 from skillcell.contract import Envelope, SkillcellError
+from skillcell.contract.manifest import Manifest
+from skillcell.files.store import Files
 from skillcell.policy import rules
-from skillcell_worker import outcome
 from skillcell_worker.cells.cell import Cell, Run
+from skillcell_worker.cells.outputs import Outputs
 from skillcell_worker.cells.pool import Pool
 from skillcell_worker.images import Images
+from skillcell_worker.outcome import envelope as outcome
 from skillcell_worker.supervisor import wire
 
 log = structlog.get_logger()
@@ -36,8 +40,9 @@ class LeaseLostError(Exception):
 
 
 class Executor:
-    def __init__(self, records: Records, ledger: Ledger, images: Images, pool: Pool) -> None:
+    def __init__(self, records: Records, ledger: Ledger, images: Images, pool: Pool, files: Files) -> None:
         self._records, self._ledger, self._images, self._pool = records, ledger, images, pool
+        self._files = files
         self._held: dict[str, _Held] = {}
         # Calls that must not start here again. Someone who can write to Redis could put them back in the queue.
         self._spent: OrderedDict[str, None] = OrderedDict()
@@ -66,8 +71,11 @@ class Executor:
                 raise SkillcellError("timeout", f"{job.skill} did not run: it waited too long.", kind="retryable")
             if claim.ledger_length != self._ledger.cursor:
                 self._ledger.sync()
-            release, run = self._run(claim, held)
-            return outcome.envelope(job, release.manifest, run), outcome.printed(run)
+            if job.kind == "instructions":
+                release, bundles = self._check(job), self._images.bundles
+                return outcome.instructions(job, bundles.instructions(release), list(bundles.sizes(release))), None
+            manifest, run, outputs = self._run(claim, held)
+            return outcome.build(job, manifest, run, outputs)[0], outcome.printed(manifest, run)
         except SkillcellError as error:
             return job.failure(error.error), None
         except (LeaseLostError, redis.RedisError):
@@ -82,7 +90,7 @@ class Executor:
         catalog = self._ledger.catalog
         if self._ledger.version < job.trust:
             raise rolled_back(job.trust)
-        release = self._images.verified(job)
+        release = self._images.verified(job.ref)
         if release.manifest.candidate != bool(job.trial):
             raise SkillcellError("untrusted_image", "A candidate runs only for its publisher.", rule="identity")
         if not job.trial:
@@ -93,12 +101,15 @@ class Executor:
             rules.authorise(catalog.policy(job.tenant), job.agent, release.manifest)
         return release
 
-    def _run(self, claim: Claim, held: _Held) -> tuple[VerifiedRelease, Run]:
+    def _run(self, claim: Claim, held: _Held) -> tuple[Manifest, Run, Outputs]:
         job = claim.lease.job
         key = (job.tenant, job.agent, job.digest)
         caller = to_json({"call_id": job.call_id, "tenant": job.tenant, "agent": job.agent})
         describe = to_json(job.trial == "describe")
-        request = b'{"describe":%b,"caller":%b,"input":%b}' % (describe, caller, claim.input)
+        files = to_json(
+            [{"path": path, "size": one.size, "executable": one.executable} for path, one in job.files.items()]
+        )
+        request = b'{"describe":%b,"caller":%b,"files":%b,"input":%b}' % (describe, caller, files, claim.input)
         again = False
         while True:
             cell = self._pool.take(key)
@@ -116,13 +127,18 @@ class Executor:
                 if not job.idempotent and not again:
                     self._spend(job.call_id, lease=claim.lease)
                 held.cell, again = cell, True
-                run = cell.call(request)
+                outputs = Outputs(
+                    partial(self._files.upload, job.tenant, job.agent), release.manifest.limits.scratch * limits.MB
+                )
+                content = (piece for file in job.files.values() for piece in self._files.read(file))
+                run = cell.call(request, content, outputs.feed)
             finally:
-                held.cell = None
+                with self._lock:
+                    held.cell = None
                 self._pool.give_back(key, cell)
             # A used cell may have given up before it read the input. A new one would only fail again.
             if not (run.flags & wire.UNSTARTED and cell.calls > 1):
-                return release, run
+                return release.manifest, run, outputs
 
     def _mark(self, lease: Lease, started: bool) -> None:
         if not self._records.mark(lease, started):
@@ -155,5 +171,7 @@ class Executor:
 
     def renew_leases(self) -> None:
         for fence in self._records.renew([held.lease for held in list(self._held.values())]):
-            if (held := self._held.get(fence)) and (cell := held.cell):
-                cell.interrupt()
+            # Under the lock, the cell cannot have gone on to another call.
+            with self._lock:
+                if (held := self._held.get(fence)) and held.cell:
+                    held.cell.interrupt()

@@ -2,11 +2,8 @@
 
 import base64
 import os
-import threading
 import time
-from collections import OrderedDict
 from contextlib import suppress
-from functools import lru_cache
 from urllib.parse import urlsplit
 
 from docker import APIClient
@@ -14,53 +11,31 @@ from docker.errors import APIError, NotFound
 from pydantic_core import from_json, to_json
 
 from skillcell import limits
-from skillcell.calls.job import Job
-from skillcell.catalog import releases
+from skillcell.catalog.bundles import Bundles
 from skillcell.catalog.ledger import Ledger
 from skillcell.catalog.releases import VerifiedRelease
+from skillcell.catalog.verifier import Verifier
 from skillcell.contract import SkillcellError
-from skillcell.contract.admin import ImageRef
 from skillcell.home import write_private
-from skillcell.registry import images
 from skillcell.registry.client import Registry, scope
 from skillcell.registry.tokens import WORKER_USER, TokenSource
 from skillcell.settings import WorkerSettings
 
-_KEPT = 2048
 # An engine says nothing while it unpacks a large layer.
 _PULL_SILENCE_S = 120
 
 
 class Images:
     def __init__(self, settings: WorkerSettings, ledger: Ledger, api: APIClient) -> None:
-        self._ledger, self._api = ledger, api
+        self._api = api
         self._tokens = TokenSource(
             settings.registry_token_url, WORKER_USER, settings.worker_password.get_secret_value()
         )
-        self._registry = Registry(settings.registry_url, self._tokens)
+        registry = Registry(settings.registry_url, self._tokens)
         self._host = urlsplit(settings.registry_public_url or settings.registry_url).netloc
         self._used, self._idle_s = settings.state / "images", settings.image_idle_s
-        self._evidence: OrderedDict[ImageRef, images.Evidence] = OrderedDict()
-        self._lock = threading.Lock()
-        self._verified = lru_cache(_KEPT)(self._verify)
-
-    def verified(self, job: Job) -> VerifiedRelease:
-        """A verdict holds only for the version of the trust data that it was reached on."""
-        return self._verified(self._ledger.version, job.tenant, job.skill, job.version, job.digest)
-
-    def _verify(self, _trust: int, tenant: str, name: str, version: str, digest: str) -> VerifiedRelease:
-        ref = ImageRef(tenant=tenant, name=name, version=version, digest=digest)
-        keys = self._ledger.catalog.trusted_keys(tenant)
-        if evidence := self._evidence.get(ref):
-            with suppress(SkillcellError):  # The registry may hold a newer signature.
-                return releases.verify(ref, evidence, keys)
-        evidence = images.fetch_evidence(self._registry, ref.repository, digest)
-        release = releases.verify(ref, evidence, keys)
-        with self._lock:
-            self._evidence[ref] = evidence
-            if len(self._evidence) > _KEPT:
-                self._evidence.popitem(last=False)
-        return release
+        self.verified = Verifier(ledger, registry).verified
+        self.bundles = Bundles(registry)
 
     def name(self, release: VerifiedRelease) -> str:
         """The name to run the release by. Asking counts as a use."""

@@ -13,6 +13,7 @@ from skillcell.calls.records import Records
 from skillcell.catalog.ledger import Ledger
 from skillcell.catalog.releases import VerifiedRelease
 from skillcell.contract import SkillcellError
+from skillcell.files.store import Files
 from skillcell.settings import WorkerSettings
 from skillcell.signing.box import Box
 from skillcell.store import connection
@@ -40,7 +41,8 @@ class Worker:
             self._ledger.sync()
         self._images = Images(settings, self._ledger, self._engine.api)
         self._pool = Pool(settings, settings.pool_memory_mb or self._engine.memory_mb // 2, self._start_cell)
-        self._executor = Executor(Records(self._redis, box), self._ledger, self._images, self._pool)
+        files = Files(self._redis, box, settings)
+        self._executor = Executor(Records(self._redis, box), self._ledger, self._images, self._pool, files)
 
     def _start_cell(self, release: VerifiedRelease) -> Cell:
         image = self._images.name(release)
@@ -54,7 +56,7 @@ class Worker:
     def _withdrawn(self, release: VerifiedRelease) -> bool:
         ref, catalog = release.ref, self._ledger.catalog
         known = catalog.release(ref.tenant, ref.name, ref.version)
-        return bool(known and (known.revoked or release.manifest.candidate))
+        return bool(known and known.revoked and not release.manifest.candidate)
 
     def _tend(self) -> None:
         self._ledger.sync()

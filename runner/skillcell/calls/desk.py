@@ -26,9 +26,7 @@ Waiter = asyncio.Future[bytes]
 class Desk:
     def __init__(self, connection: redis.asyncio.Redis, box: Box) -> None:
         self._redis, self._box = connection, box
-        self._scripts = {
-            name: connection.register_script(scripts.source(name)) for name in ("admit", "refuse", "fetch")
-        }
+        self._scripts = {name: connection.register_script(scripts.source(name)) for name in ("admit", "note", "fetch")}
         self._channel = f"sc:done:{new_id()}"
         self._waiters: dict[str, list[Waiter]] = {}
         self._clock_offset = 0.0
@@ -51,8 +49,9 @@ class Desk:
             await self._run("admit", cursor, job.call_id, job.tenant, job.seal(self._box), sealed, event, self._channel)
         )
 
-    async def refuse(self, cursor: int, event: bytes) -> bool:
-        return bool(await self._run("refuse", cursor, event))
+    async def note(self, cursor: int, event: bytes) -> bool:
+        """Audits a decision that queues nothing, on the same condition."""
+        return bool(await self._run("note", cursor, event))
 
     @contextmanager
     def waiter(self, call_id: str) -> Iterator[Waiter]:

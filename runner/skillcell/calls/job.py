@@ -6,6 +6,8 @@ from pydantic import BaseModel, Field
 
 from skillcell.contract import Envelope, Error, Status
 from skillcell.contract.admin import ImageRef
+from skillcell.contract.manifest import SkillKind
+from skillcell.files.records import Stored
 from skillcell.signing.box import Box
 from skillcell.store import events
 
@@ -21,6 +23,7 @@ class Job(BaseModel):
     version: str
     digest: str
     domain: str
+    kind: SkillKind
     idempotent: bool
     # The version of the trust data that authorised it.
     trust: int
@@ -28,7 +31,8 @@ class Job(BaseModel):
     deadline_ms: int
     retention_s: int
     # Set for a candidate: what its publisher wants done.
-    trial: Literal["describe"] | None = None
+    trial: Literal["describe", "run"] | None = None
+    files: dict[str, Stored] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
 
     @property

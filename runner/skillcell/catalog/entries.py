@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from skillcell.contract.admin import ImageRef, Role
-from skillcell.contract.envelope import Strict
 from skillcell.contract.manifest import Manifest
+from skillcell.contract.strict import Strict
 
 Table = Literal["policy", "token", "key", "base", "release", "current"]
 

@@ -1,11 +1,13 @@
 """Commands for an agent's work."""
 
 import json
+import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from skillcell.cli.common import Json, show, table
+from skillcell.cli.common import Json, progress, show, table
 
 if TYPE_CHECKING:
     from skillcell.client import Client
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 Agent = Annotated[str | None, typer.Option(metavar="[TENANT/]AGENT", help="With an admin's token: call in this name.")]
+Out = Annotated[Path | None, typer.Option(help="Where its files are saved. Default: skillcell-out/CALL_ID.")]
 Wait = Annotated[float, typer.Option("--wait", min=0, help="Seconds to wait. 0 does not.")]
 
 
@@ -40,20 +43,32 @@ def _object(text: str, option: str) -> dict[str, Any]:
     )
 
 
-def _report(as_json: bool, envelope: "Envelope") -> None:
+def _report(as_json: bool, client: "Client", envelope: "Envelope", out: Path | None) -> None:
+    # By default a new folder, since the skill chooses the names.
+    folder = out or Path("skillcell-out", envelope.call_id)
+    try:
+        saved = [str(client.save(file, folder)) for file in envelope.files]
+    except Exception:
+        progress(f"The call is done, but its files are not saved. Try `skillcell result {envelope.call_id} --out DIR`.")
+        raise
     lines = [envelope.result_summary]
     if envelope.error:
         lines = [
             f"{envelope.error.code}: {envelope.error.message}",
             f"hint: {envelope.error.hint}" * bool(envelope.error.hint),
         ]
-    if envelope.data is not None:
+    if isinstance(envelope.data, dict) and envelope.data.keys() == {"exit_code", "stdout", "stderr"}:
+        lines += [str(envelope.data[stream]).rstrip("\n") for stream in ("stdout", "stderr")]
+    elif isinstance(envelope.data, str):
+        lines.append(envelope.data)
+    elif envelope.data is not None:
         lines.append(json.dumps(envelope.data, indent=2, ensure_ascii=False))
+    lines += [f"saved: {path}" for path in saved]
     lines += [f"warning: {warning}" for warning in envelope.warnings]
     lines += [f"next: {step}" for step in envelope.next_steps if envelope.final]
     if not envelope.final:
         lines.append(f"next: skillcell result {envelope.call_id}")
-    show(as_json, envelope.model_dump(), "\n".join(filter(None, lines)))
+    show(as_json, envelope.model_dump() | ({"saved": saved} if saved else {}), "\n".join(filter(None, lines)))
     raise typer.Exit(envelope.status == "error")
 
 
@@ -63,19 +78,29 @@ def call(
     args: Annotated[str, typer.Option(metavar="JSON")] = "{}",
     version: Annotated[str | None, typer.Option(help="Exact, or a range such as ^1.9.0.")] = None,
     context: Annotated[str, typer.Option(metavar="JSON")] = "{}",
+    file: Annotated[
+        list[str] | None, typer.Option(metavar="LOCAL[=PATH]", help="A file or folder for its working folder.")
+    ] = None,
+    out: Out = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the call and run nothing.")] = False,
     wait_s: Wait = 300,
     agent: Agent = None,
     as_json: Json = False,
 ) -> None:
     """Call a skill."""
     arguments, facts = _object(args, "--args"), _object(context, "--context")
-    _report(as_json, _client(agent).call(name, arguments, version=version, context=facts, wait_s=wait_s))
+    client = _client(agent)
+    pairs = [(one, None) if Path(one).exists() or "=" not in one else one.rsplit("=", 1) for one in file or ()]
+    files = [attached for local, path in pairs for attached in client.attach(Path(str(local)), path)]
+    envelope = client.call(name, arguments, version=version, context=facts, files=files, dry_run=dry_run, wait_s=wait_s)
+    _report(as_json, client, envelope, out)
 
 
 @app.command()
-def result(call_id: str, wait_s: Wait = 300, agent: Agent = None, as_json: Json = False) -> None:
+def result(call_id: str, out: Out = None, wait_s: Wait = 300, agent: Agent = None, as_json: Json = False) -> None:
     """Fetch the envelope of an earlier call."""
-    _report(as_json, _client(agent).wait(call_id, wait_s))
+    client = _client(agent)
+    _report(as_json, client, client.wait(call_id, wait_s), out)
 
 
 @app.command()
@@ -84,3 +109,24 @@ def skills(agent: Agent = None, as_json: Json = False) -> None:
     found = _client(agent).skills()
     rows = ((skill["name"], skill["version"], skill["description"][:100]) for skill in found)
     show(as_json, {"skills": found}, table(rows, "This agent may call no skill yet."))
+
+
+@app.command()
+def read(
+    name: str,
+    path: Annotated[str | None, typer.Argument(help="A bundled file. Default: the instructions.")] = None,
+    version: str | None = None,
+    agent: Agent = None,
+    as_json: Json = False,
+) -> None:
+    """Print a skill's instructions, or one of its files."""
+    if path is None:
+        found = _client(agent).describe(name, version)
+        show(as_json, found, f"{found['instructions']}\n\nFiles: {', '.join(file['path'] for file in found['files'])}")
+        return
+    content = _client(agent).read(name, path, version)
+    if as_json or sys.stdout.isatty():
+        text = content.decode(errors="replace").replace("\r\n", "\n")
+        show(as_json, {"path": path, "text": text}, text)
+    else:
+        sys.stdout.buffer.write(content)

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Tenant = Annotated[str | None, typer.Option(help="Needed only if the token reaches several tenants.")]
+RegistryUrl = Annotated[
+    str | None, typer.Option(envvar="SKILLCELL_REGISTRY_URL", help="If not the address that the dispatcher names.")
+]
 
 # Controls that a terminal acts on, and those that reorder what it shows.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

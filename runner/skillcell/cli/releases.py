@@ -1,68 +1,15 @@
 """Commands for releases and base images."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from skillcell.cli.common import Json, Tenant, admin, connect, group, progress, say, show, table
-from skillcell.home import Home
-
-if TYPE_CHECKING:
-    from skillcell.publish.publisher import Publisher
+from skillcell.cli.common import Json, RegistryUrl, Tenant, admin, connect, group, progress, show, table
 
 app = typer.Typer()
 base = group("Approve the images that skills are built on.")
 
-Key = Annotated[Path | None, typer.Option(envvar="SKILLCELL_KEY", help="The signing key. Default: the operator's.")]
-RegistryUrl = Annotated[
-    str | None, typer.Option(envvar="SKILLCELL_REGISTRY_URL", help="If not the address that the dispatcher names.")
-]
 Label = Annotated[str, typer.Argument(metavar="NAME@VERSION")]
-
-
-@app.command()
-def publish(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...")],
-    tenant: Tenant = None,
-    domain: Annotated[str | None, typer.Option(help="For skills that name none.")] = None,
-    key: Key = None,
-    registry_url: RegistryUrl = None,
-    as_json: Json = False,
-) -> None:
-    """Build, sign and release skills. One that fails does not stop the rest."""
-    from skillcell.contract import SkillcellError
-    from skillcell.documents import read_text
-    from skillcell.publish.publisher import Publisher, RegistryAccess
-
-    with connect() as connection:
-        access = RegistryAccess(connection, registry_url)
-        if key is None and not Home().key.exists():
-            raise SkillcellError("invalid_request", "There is no signing key.", "Give --key, or set SKILLCELL_KEY.")
-        private_key = read_text(key or Home().key, "invalid_request")
-        publisher = Publisher(connection, access, private_key, tenant, lambda step: progress(f"  {step}"))
-        reports = [_publish(publisher, folder, domain, as_json) for folder in folders]
-    if as_json:
-        show(True, {"skills": reports}, "")
-    raise typer.Exit(any(report["status"] == "error" for report in reports))
-
-
-def _publish(publisher: "Publisher", folder: Path, domain: str | None, as_json: bool) -> dict[str, Any]:
-    from skillcell.contract import SkillcellError
-    from skillcell.publish.source import load
-
-    progress(f"{folder}:")
-    try:
-        published = publisher.publish(load(folder, domain))
-    except SkillcellError as error:
-        progress(f"  error: {error.error.message}\n  {error.error.hint}")
-        return {"folder": str(folder), "status": "error", "error": error.error.model_dump()}
-    ref, status = published.ref, "published" if published.changed else "unchanged"
-    for warning in published.warnings:
-        progress(f"  warning: {warning}")
-    if not as_json:
-        say(f"{ref.name}@{ref.version} {status} as {ref.digest}")
-    return {"folder": str(folder), "status": status, **ref.model_dump(), "warnings": published.warnings}
 
 
 @app.command("releases")
@@ -117,6 +64,25 @@ def add_base(
     with connect() as connection, engine.engine_errors():
         added = bases.add(connection, RegistryAccess(connection, registry_url), engine.connect(), name, image)
     show(as_json, added.model_dump(), f"Skills can now say `base: {name}` (Python {added.python}).")
+
+
+@base.command("create")
+def create_base(
+    name: str,
+    packages: Annotated[list[str], typer.Argument(metavar="PACKAGE...", help="Debian packages, such as nodejs.")],
+    registry_url: RegistryUrl = None,
+    as_json: Json = False,
+) -> None:
+    """Make a base from the Python one and Debian packages, and approve it."""
+    from skillcell.contract.names import NAME
+    from skillcell.local import engine
+
+    if not NAME.match(name):
+        raise typer.BadParameter("use lower-case letters and digits, joined by '-' or '_'", param_hint="NAME")
+    admin("GET", ["tokens"], tenant="_system")  # Only an operator may, and it is better to learn that now.
+    with engine.engine_errors():
+        image = engine.with_packages(engine.connect(), name, packages, progress)
+    add_base(name, image, registry_url, as_json)
 
 
 @base.command("list")

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from skillcell.cli.common import Json, connect, progress, show, table
-from skillcell.cli.releases import RegistryUrl
+from skillcell.cli.common import Json, RegistryUrl, connect, progress, show, table
 from skillcell.home import Home
 
 if TYPE_CHECKING:

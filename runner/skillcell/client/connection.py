@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -58,9 +58,11 @@ class Connection:
         )
 
     @contextmanager
-    def stream(self, method: str, path: str, body: object = None, **params: Any) -> Iterator[httpx2.Response]:
+    def stream(
+        self, method: str, path: str, body: object = None, content: Iterable[bytes] | bytes | None = None, **params: Any
+    ) -> Iterator[httpx2.Response]:
         query = {name: value for name, value in params.items() if value is not None}
-        content = None if body is None else to_json(body)
+        content = content if body is None else to_json(body)
         try:
             with self._http.stream(method, self.url + path, content=content, params=query or None) as response:
                 yield response

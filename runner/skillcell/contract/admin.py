@@ -1,11 +1,12 @@
 """What admins send and receive."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from skillcell.contract.envelope import Strict
+from skillcell.contract.manifest import Example
 from skillcell.contract.names import Digest, Name, Version
+from skillcell.contract.strict import Strict
 
 Role = Literal["agent", "admin", "approver", "auditor"]
 # A tenant, or the system for an operator's own tokens and keys.
@@ -52,10 +53,32 @@ class Base(Strict):
     digest: Digest
     python: str = Field(pattern=r"^3\.[0-9]{1,2}$")
     platform: str = Field(pattern=r"^[a-z0-9_-]{1,64}$", description="The wheel platform, as uv names it.")
+    # What it has beside the standard library, so that a publisher can tell what a skill lacks.
+    modules: tuple[str, ...] = ()
+    programs: tuple[str, ...] = ()
 
     @property
     def repository(self) -> str:
         return f"bases/{self.name}"
+
+
+class TrialRequest(Strict):
+    image: ImageRef
+    # Without a case, the cell describes the skill's pydantic models.
+    case: Example | None = None
+
+
+class Trial(Strict):
+    """The `data` of a candidate's envelope: what its publisher needs to judge the call."""
+
+    data: Any = None
+    stage: str = ""
+    exception: str = ""
+    # The skill raised a `SkillError`; the sandbox refused a connection.
+    declared: bool = False
+    denied: bool = False
+    import_ms: int = 0
+    printed: str = ""
 
 
 class Site(Strict):

@@ -2,27 +2,15 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, Field, field_validator
 from pydantic_core import from_json, to_json
 
 from skillcell import limits
 from skillcell.contract.errors import Error
+from skillcell.contract.files import InputFile, OutputFile, check_distinct
+from skillcell.contract.strict import Strict
 
 Status = Literal["success", "error", "queued", "running", "awaiting_approval"]
-
-
-class Strict(BaseModel):
-    """Input from outside, in which an unknown key is an error."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _few_keys(cls, data: Any) -> Any:
-        """Listing a million unknown keys would take seconds."""
-        if isinstance(data, dict) and len(data) > len(cls.__pydantic_fields__) + limits.ISSUES:
-            raise ValueError("only the known keys")
-        return data
 
 
 class CallRequest(Strict):
@@ -30,6 +18,8 @@ class CallRequest(Strict):
     args: Any = Field(default_factory=dict, description="What the skill's schema asks for.")
     version: str | None = Field(None, max_length=128, description="Exact, or a range such as ^1.9.0.")
     context: dict[str, Any] = Field(default_factory=dict, description="Facts of the conversation, for the skill.")
+    files: tuple[InputFile, ...] = Field((), max_length=limits.CALL_FILES, description="Put in its working folder.")
+    dry_run: bool = Field(False, description="Check the call and run nothing.")
     wait_s: float = Field(30, ge=0, le=limits.WAIT_S, description="How long to wait. 0 only enqueues.")
 
     @field_validator("args", "context")
@@ -43,6 +33,12 @@ class CallRequest(Strict):
                 raise ValueError("finite numbers") from None
         return value
 
+    @field_validator("files")
+    @classmethod
+    def _distinct(cls, files: tuple[InputFile, ...]) -> tuple[InputFile, ...]:
+        check_distinct(file.path for file in files)
+        return files
+
 
 class Envelope(BaseModel):
     call_id: str
@@ -55,9 +51,10 @@ class Envelope(BaseModel):
     result_summary: str
     data: Any = None
     next_steps: list[str] = Field(default_factory=list)
-    files: list[Any] = Field(default_factory=list)
+    files: list[OutputFile] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
     error: Error | None = None
+    dry_run: bool = False
 
     @property
     def final(self) -> bool:

@@ -5,10 +5,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
-from skillcell.contract.envelope import Strict
+from skillcell.contract.files import InputFile
 from skillcell.contract.names import Blank, Digest, Listed, Name, Version
+from skillcell.contract.strict import Strict
 
 Schema = dict[str, Any]
+SkillKind = Literal["function", "script", "instructions"]
 
 # Where an image keeps things.
 MANIFEST_LABEL = "dev.skillcell.manifest"
@@ -26,6 +28,7 @@ def _host(value: str) -> str:
 
 Host = Annotated[str, AfterValidator(_host)]
 SecretName = Annotated[str, StringConstraints(pattern=r"^[A-Z][A-Z0-9_]{0,63}$")]
+FactName = Annotated[str, StringConstraints(pattern=r"^[\w-]+(\.[\w-]+)*$", max_length=128)]
 ModuleName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_.]{0,127}$")]
 
 
@@ -56,6 +59,14 @@ class Limits(Strict):
         return self
 
 
+class Example(Strict):
+    description: str = ""
+    args: Annotated[dict[str, Any], Blank] = Field(default_factory=dict)
+    result: Any = None
+    context: Annotated[dict[str, Any], Blank] = Field(default_factory=dict)
+    files: tuple[InputFile, ...] = ()
+
+
 class Settings(Strict):
     """What an author states in front matter or `skill.yaml`."""
 
@@ -72,6 +83,10 @@ class Settings(Strict):
     max_calls_per_cell: int = Field(10_000, ge=1, strict=True)
     base: Name = "python"
     returns: Schema | None = None
+    examples: tuple[Example, ...] = Field((), max_length=100)
+    # Names in a call's context, and in its result.
+    requires: Annotated[tuple[FactName, ...], Listed] = ()
+    provides: Annotated[tuple[FactName, ...], Listed] = ()
 
 
 class Manifest(Settings):
@@ -79,20 +94,41 @@ class Manifest(Settings):
 
     format: Literal[1] = 1
     tenant: Name
-    kind: Literal["function"] = "function"
+    kind: SkillKind
     parameters: Schema
+    # Whether `parameters` came from a pydantic model.
+    typed: bool = False
+    # The words before each script's path. Python has none, or `-m` if it runs only as a module.
+    scripts: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     # A candidate runs only for its publisher, with no permissions.
     candidate: bool = False
     # What the code imports, as `module` or `module:name`.
     imports: tuple[str, ...] = ()
+    # Its own modules that have a standard module's name.
+    shadows: tuple[str, ...] = ()
+    # The locked packages, and the modules that they provide.
     packages: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()
     # Hashes of the inputs, by which a publisher sees what it need not build again.
     source_hash: Digest
     packages_hash: Digest | None = None
+    base_digest: Digest | None = None
 
     @property
     def label(self) -> str:
         return f"{self.name}@{self.version}"
+
+
+def lacking(names: tuple[str, ...], facts: object) -> list[str]:
+    """The dotted names that lead to nothing, or to null."""
+
+    def find(value: object, name: str) -> object:
+        if not isinstance(value, dict):
+            return None
+        first, _, rest = name.partition(".")
+        return value.get(name) if name in value or not rest else find(value.get(first), rest)
+
+    return [name for name in names if find(facts, name) is None]
 
 
 def missing_limits(engine_info: dict[str, Any]) -> list[str]:

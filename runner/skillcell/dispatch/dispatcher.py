@@ -13,14 +13,18 @@ from pydantic_core import to_json
 from skillcell import limits
 from skillcell.calls.desk import Desk
 from skillcell.calls.job import Job
-from skillcell.catalog.entries import Token
+from skillcell.catalog.entries import Release, Token
 from skillcell.catalog.ledger import Ledger
 from skillcell.catalog.releases import VerifiedRelease
 from skillcell.catalog.state import SpentTokenError
 from skillcell.contract import CallRequest, Envelope, SkillcellError
-from skillcell.contract.manifest import Manifest
+from skillcell.contract.manifest import Example
 from skillcell.contract.names import ID, SYSTEM, new_id
-from skillcell.dispatch.gate import Caller, Credentials, Gate
+from skillcell.dispatch import dry_run, inputs
+from skillcell.dispatch.gate import Caller, Credentials, Gate, Permit
+from skillcell.files.store import Files
+from skillcell.schema.arguments import Arguments
+from skillcell.schema.contracts import arguments_of
 from skillcell.settings import DispatcherSettings
 from skillcell.signing.box import Box
 from skillcell.store import events
@@ -38,9 +42,10 @@ class Reply:
 
 
 class Dispatcher:
-    def __init__(self, settings: DispatcherSettings, box: Box, ledger: Ledger, desk: Desk) -> None:
+    def __init__(self, settings: DispatcherSettings, box: Box, ledger: Ledger, desk: Desk, files: Files) -> None:
         self.gate = Gate(ledger)
         self._settings, self._box, self._ledger, self._desk = settings, box, ledger, desk
+        self._files = files
         self._anonymous = (0, 0)
 
     async def sync(self) -> None:
@@ -73,32 +78,54 @@ class Dispatcher:
 
     async def _accept(self, cursor: int, call_id: str, caller: Caller, request: CallRequest) -> Reply | None:
         permit = self.gate.permit(caller, request.skill, request.version)
-        args, warnings = permit.arguments.clean(request.args), list[str]()
+        manifest = permit.release.manifest
+        job, args = await self._prepare(call_id, caller, permit, request)
+        facts = {"rule": permit.rule, "signer": permit.release.signer}
+        if request.dry_run:
+            event = job.event(self._box, "call.dry_run", to_json({"args": args, "context": request.context}), **facts)
+            noted = await self._desk.note(cursor, event)
+            return Reply(to_json(dry_run.envelope(job, manifest, args)), 200) if noted else None
+        return await self._admit(cursor, job, args, request, **facts)
+
+    async def _prepare(
+        self, call_id: str, caller: Caller, permit: Permit, request: CallRequest
+    ) -> tuple[Job, dict[str, Any]]:
+        manifest, settings = permit.release.manifest, self._settings
+        given = inputs.name_script(manifest, request.args) if manifest.scripts else request.args
+        args, warnings = permit.arguments.clean(given), list[str]()
         if args is None:
             # Repairing and explaining take Python's time, which other callers must not wait for.
-            args, warnings = await asyncio.to_thread(permit.arguments.check, request.args)
-        job = self._job(call_id, caller, permit.release.manifest, permit.release.digest, warnings=warnings)
-        input = to_json({"args": args, "context": request.context})
-        return await self._admit(cursor, job, input, request.wait_s, rule=permit.rule, signer=permit.release.signer)
-
-    def _job(self, call_id: str, caller: Caller, manifest: Manifest, digest: str, **more: Any) -> Job:
-        return Job(
+            args, warnings = await asyncio.to_thread(permit.arguments.check, given)
+        if manifest.requires and not manifest.candidate:
+            inputs.check_context(manifest, request.context, lambda: self.gate.callable(caller.tenant, caller.agent))
+        files = {}
+        if request.files:
+            keep_s = None if request.dry_run else settings.queue_deadline_s + limits.PULL_S + limits.START_S
+            files = await asyncio.to_thread(inputs.attach, self._files, caller, manifest, request.files, keep_s)
+        job = Job(
             call_id=call_id,
             tenant=caller.tenant,
             agent=caller.agent,
             actor=caller.actor,
             skill=manifest.name,
             version=manifest.version,
-            digest=digest,
+            digest=permit.release.digest,
             domain=manifest.domain,
+            kind=manifest.kind,
             idempotent=manifest.idempotent,
             trust=self._ledger.version,
-            deadline_ms=self._desk.now_ms() + self._settings.queue_deadline_s * 1000,
-            retention_s=self._settings.result_retention_s,
-            **more,
+            deadline_ms=self._desk.now_ms() + settings.queue_deadline_s * 1000,
+            retention_s=settings.result_retention_s,
+            files=files,
+            warnings=warnings,
         )
+        return job, args
 
-    async def _admit(self, cursor: int, job: Job, input: bytes, wait_s: float, **facts: object) -> Reply | None:
+    async def _admit(
+        self, cursor: int, job: Job, args: dict[str, Any], request: CallRequest, **facts: object
+    ) -> Reply | None:
+        hashes = {path: file.sha256 for path, file in job.files.items()}
+        input = to_json({"args": args, "context": request.context, "files": hashes})
         event = job.event(self._box, "call.accepted", input, trust=job.trust, **facts)
         with self._desk.waiter(job.call_id) as waiter:
             try:
@@ -109,7 +136,7 @@ class Dispatcher:
                 unknown = SkillcellError("outcome_unknown", message, "Fetch it by its call_id before you call again.")
                 return Reply(to_json(job.failure(unknown.error)), 503)
             log.info("call accepted", call_id=job.call_id, tenant=job.tenant, agent=job.agent, skill=job.skill)
-            body, final = await self._desk.wait(job, waiter, wait_s)
+            body, final = await self._desk.wait(job, waiter, request.wait_s)
         return Reply(body, 200 if final else 202)
 
     async def _refuse(
@@ -134,7 +161,7 @@ class Dispatcher:
         event = b""
         if token or self.may_record_anonymous():
             event = events.seal(self._box, tenant, "call.refused", b'{"envelope":%b}' % reply.body, **facts)
-        if not await self._desk.refuse(cursor, event):
+        if not await self._desk.note(cursor, event):
             return None
         if event:
             log.info("call refused", tenant=tenant, **facts)
@@ -147,15 +174,18 @@ class Dispatcher:
         self._anonymous = minute, count
         return count <= limits.ANONYMOUS_EVENTS_PER_MINUTE
 
-    async def try_candidate(self, token: Token, release: VerifiedRelease) -> Reply:
-        """Runs a candidate for its publisher. Its cells are shared with no agent."""
-        caller = Caller(release.ref.tenant, "", token.actor)
-        while True:
-            job = self._job(new_id(), caller, release.manifest, release.ref.digest, trial="describe")
-            input = to_json({"args": {}, "context": {}})
-            if reply := await self._admit(self._ledger.cursor, job, input, limits.WAIT_S, signer=release.signer):
-                return reply
+    async def try_candidate(self, token: Token, release: VerifiedRelease, case: Example | None) -> Reply:
+        """Runs a candidate for its publisher. Its cells and files are shared with no agent."""
+        caller, manifest = Caller(release.ref.tenant, "", token.actor), release.manifest
+        arguments = arguments_of(manifest) if case else Arguments({}, manifest.name)
+        permit = Permit(Release(manifest=manifest, digest=release.ref.digest, signer=release.signer), "role", arguments)
+        given = case.model_dump(include={"args", "context", "files"}) if case else {}
+        request = CallRequest(skill=manifest.name, wait_s=limits.WAIT_S, **given)
+        job, args = await self._prepare(new_id(), caller, permit, request)
+        job.trial = "run" if case else "describe"
+        while not (reply := await self._admit(self._ledger.cursor, job, args, request, signer=release.signer)):
             await self.sync()
+        return reply
 
     async def fetch(self, caller: Caller, call_id: str, wait_s: float) -> Reply:
         with self._desk.waiter(call_id) as waiter:

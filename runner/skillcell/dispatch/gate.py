@@ -10,6 +10,7 @@ from skillcell.contract import SkillcellError
 from skillcell.contract.errors import did_you_mean, quote
 from skillcell.policy import rules
 from skillcell.schema.arguments import Arguments
+from skillcell.schema.contracts import arguments_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +76,7 @@ class Gate:
         return Permit(release, rule, self._arguments(tenant, name, release.manifest.version))
 
     def _compile(self, tenant: str, name: str, version: str) -> Arguments:
-        return Arguments(self._catalog.skills[tenant][name].releases[version].manifest.parameters, name)
+        return arguments_of(self._catalog.skills[tenant][name].releases[version].manifest)
 
     def callable(self, tenant: str, agent: str) -> list[Release]:
         """The current release of each skill that the agent may call."""

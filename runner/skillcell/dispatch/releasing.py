@@ -8,17 +8,17 @@ from skillcell.catalog import releases
 from skillcell.catalog.entries import Change, Current, Release, Token
 from skillcell.catalog.releases import VerifiedRelease
 from skillcell.catalog.state import Catalog
+from skillcell.catalog.verifier import Verifier
 from skillcell.contract import SkillcellError
 from skillcell.contract.admin import Base, ImageRef
 from skillcell.contract.errors import quote
-from skillcell.contract.manifest import Manifest
+from skillcell.contract.manifest import Manifest, Permissions
 from skillcell.contract.names import SYSTEM
 from skillcell.dispatch.acts import Act, Acts
 from skillcell.policy import rules
 from skillcell.registry import images
 from skillcell.registry.client import Registry
-from skillcell.schema.arguments import Arguments
-from skillcell.schema.checker import Checker
+from skillcell.schema import contracts
 
 
 def check_publishable(catalog: Catalog, manifest: Manifest) -> None:
@@ -31,9 +31,7 @@ def check_publishable(catalog: Catalog, manifest: Manifest) -> None:
     if skill and skill.releases and (owner := next(iter(skill.releases.values())).manifest.domain) != manifest.domain:
         message = f"The name {manifest.name} belongs to domain {owner} (rule domain-ownership)."
         raise SkillcellError("conflict", message, "Publish it there, or under another name.", rule="domain-ownership")
-    Arguments(manifest.parameters, manifest.name)
-    if manifest.returns is not None:
-        Checker(manifest.returns, f"{manifest.name}'s result")
+    contracts.check(manifest)
 
 
 def _act(type: str, release: Release, *more: Change) -> Act:
@@ -54,15 +52,19 @@ def _make_current(manifest: Manifest) -> Change:
 
 
 class Releasing:
-    def __init__(self, acts: Acts, registry: Registry) -> None:
-        self._acts, self._registry = acts, registry
+    def __init__(self, acts: Acts, registry: Registry, verifier: Verifier) -> None:
+        self._acts, self._registry, self._verifier = acts, registry, verifier
         self._layers_of = lru_cache(64)(self._fetch_layers)
 
     def candidate(self, by: Token, ref: ImageRef) -> VerifiedRelease:
-        verified = releases.verify(ref, self._evidence(by, ref), self._acts.catalog.trusted_keys(ref.tenant))
+        self._acts.catalog.tenant_for(by, ref.tenant)
+        verified = self._verifier.verified(ref)
         if not verified.manifest.candidate:
             raise SkillcellError("invalid_request", "That image is not a candidate.", "Use `skillcell publish`.")
-        rules.check_cap(self._acts.catalog.policy(ref.tenant), verified.manifest)
+        # It gets no permissions, so only its limits are held to the cap.
+        bare = verified.manifest.model_copy(update={"permissions": Permissions()})
+        rules.check_cap(self._acts.catalog.policy(ref.tenant), bare)
+        contracts.check(verified.manifest)
         self._check_base(verified)
         return verified
 
@@ -79,12 +81,9 @@ class Releasing:
         image = images.parse(images.fetch_image(self._registry, repository, digest).manifest)
         return tuple(layer.digest for layer in image.layers)
 
-    def _evidence(self, by: Token, ref: ImageRef) -> images.Evidence:
-        self._acts.catalog.tenant_for(by, ref.tenant)
-        return images.fetch_evidence(self._registry, ref.repository, ref.digest)
-
     def publish(self, by: Token, ref: ImageRef) -> None:
-        evidence = self._evidence(by, ref)
+        self._acts.catalog.tenant_for(by, ref.tenant)
+        evidence = images.fetch_evidence(self._registry, ref.repository, ref.digest)
 
         def decide(catalog: Catalog) -> list[Act]:
             verified = releases.verify(ref, evidence, catalog.trusted_keys(ref.tenant))

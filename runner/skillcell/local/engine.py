@@ -1,6 +1,8 @@
 """The local Docker engine, and the three images that a stack needs from it."""
 
+import io
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,7 +15,7 @@ from pathlib import Path
 
 import docker
 import requests
-from docker.errors import APIError, DockerException, ImageNotFound
+from docker.errors import APIError, BuildError, DockerException, ImageNotFound
 from filelock import FileLock
 from platformdirs import user_cache_path
 
@@ -37,11 +39,10 @@ class Need:
         return f"{mirror}/{self.official}" if mirror else self.official
 
 
+_PYTHON_PACKAGES = ("python3", "python-is-python3", "ca-certificates", "libstdc++6")
 _SERVICES = (f"skillcell-services:{_SUITE}", ("redis-server", "docker-registry"))
 NEEDS = {
-    "python": Need(
-        f"python:{_PYTHON}-slim", f"skillcell-python:{_SUITE}", ("python3", "ca-certificates", "libstdc++6")
-    ),
+    "python": Need(f"python:{_PYTHON}-slim", f"skillcell-python:{_SUITE}", _PYTHON_PACKAGES),
     "redis": Need("redis:7.2", *_SERVICES),
     "registry": Need("registry:2", *_SERVICES),
 }
@@ -98,6 +99,26 @@ def prepare(engine: docker.DockerClient, progress: Callable[[str], None]) -> dic
             with ThreadPoolExecutor() as pool:
                 list(pool.map(lambda name: make_from_debian(engine, name, unmade[name]), unmade))
         return {role: present(engine, need) or need.made for role, need in NEEDS.items()}
+
+
+def with_packages(engine: docker.DockerClient, name: str, packages: list[str], progress: Callable[[str], None]) -> str:
+    """The stack's Python image with Debian packages added, made in the same way as that image was."""
+    if odd := [one for one in packages if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+", one)]:
+        raise SkillcellError("invalid_request", f"{odd[0]!r} is not the name of a Debian package.", "Check it.")
+    python, image = prepare(engine, progress)["python"], f"skillcell-base:{name}"
+    progress(f"installing {', '.join(packages)}")
+    if python == NEEDS["python"].made:
+        make_from_debian(engine, image, (*_PYTHON_PACKAGES, *packages))
+        return image
+    install = f"apt-get update && apt-get install -y --no-install-recommends {' '.join(packages)}"
+    recipe = f"FROM {python}\nRUN export DEBIAN_FRONTEND=noninteractive && {install} && rm -rf /var/lib/apt/lists/*"
+    try:
+        engine.images.build(fileobj=io.BytesIO(recipe.encode()), tag=image, forcerm=True, nocache=True)
+    except BuildError as error:
+        cause = " ".join(line for step in error.build_log if (line := step.get("stream", "").strip()).count("E: "))
+        message = f"The packages could not be installed: {shorten(cause or error.msg, 600)}"
+        raise SkillcellError("invalid_request", message, "Check the package names.") from error
+    return image
 
 
 def pull_if_absent(engine: docker.DockerClient, image: str, progress: Callable[[str], None]) -> None:

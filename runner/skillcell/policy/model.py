@@ -4,10 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from skillcell.contract.envelope import Strict
 from skillcell.contract.errors import Issue, SkillcellError, did_you_mean, quote
 from skillcell.contract.manifest import Permissions
 from skillcell.contract.names import Blank, Listed, Name
+from skillcell.contract.strict import Strict
 
 
 class Agent(Strict):

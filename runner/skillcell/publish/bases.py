@@ -16,10 +16,14 @@ from skillcell.publish.publisher import RegistryAccess
 from skillcell.registry.client import scope
 
 _PROBE = """
-import glob, importlib.util, json, os, platform, sys, sysconfig
+import glob, importlib.util, json, os, pkgutil, platform, site, sys, sysconfig
 modules = glob.glob(sysconfig.get_path("stdlib") + "/[a-z]*.py")
 compiled = all(os.path.exists(importlib.util.cache_from_source(path)) for path in modules)
-print(json.dumps([sys.version_info[:2], platform.machine(), platform.libc_ver()[1], compiled]))
+has = {
+    "modules": sorted({found.name for found in pkgutil.iter_modules(site.getsitepackages())}),
+    "programs": sorted({os.path.basename(one) for top in os.get_exec_path() for one in glob.glob(top + "/*")}),
+}
+print(json.dumps([sys.version_info[:2], platform.machine(), platform.libc_ver()[1], compiled, has]))
 """
 _COMPILE = """
 import compileall, py_compile, re, sysconfig
@@ -45,8 +49,8 @@ def add(connection: Connection, access: RegistryAccess, engine: docker.DockerCli
     return base
 
 
-def _probe(engine: docker.DockerClient, image: str) -> tuple[dict[str, str], bool]:
-    """The image's Python and platform, and whether its standard library is compiled."""
+def _probe(engine: docker.DockerClient, image: str) -> tuple[dict[str, object], bool]:
+    """The image's Python, platform, modules and programs, and whether its standard library is compiled."""
     try:
         engine.images.get(image)
         output = engine.containers.run(
@@ -64,11 +68,11 @@ def _probe(engine: docker.DockerClient, image: str) -> tuple[dict[str, str], boo
     except (APIError, ContainerError) as error:
         message = f"{image} has no working python3 in /usr/local/bin or /usr/bin."
         raise SkillcellError("invalid_request", message, "Every base needs one for its supervisor.") from error
-    version, machine, glibc, compiled = json.loads(output)
+    version, machine, glibc, compiled, has = json.loads(output)
     if version < _OLDEST_PYTHON or not glibc.startswith("2."):
         raise SkillcellError("invalid_request", f"{image} lacks glibc or Python 3.11 or later.", "Use one with both.")
     minor = next(one for one in _MANYLINUX if one <= int(glibc.split(".")[1]))
-    return {"python": f"{version[0]}.{version[1]}", "platform": f"{machine}-manylinux_2_{minor}"}, compiled
+    return {"python": f"{version[0]}.{version[1]}", "platform": f"{machine}-manylinux_2_{minor}", **has}, compiled
 
 
 def _with_bytecode(engine: docker.DockerClient, image: str) -> str:

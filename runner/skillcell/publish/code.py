@@ -1,12 +1,19 @@
 """What can be learnt of a skill's Python by parsing it."""
 
 import ast
+import re
+import sys
+import tomllib
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from skillcell.contract import SkillcellError
+from skillcell.publish import requirements
 from skillcell.publish.folder import File, invalid
+
+# https://peps.python.org/pep-0723/
+_METADATA = re.compile(r"^# /// script *\n((?:#(?: .*)?\n)+?)# /// *$", re.M)
 
 
 @dataclass(frozen=True)
@@ -18,24 +25,32 @@ class Entry:
     annotated: bool
 
 
+@dataclass
+class Code:
+    # What comes from outside the folder, as `module` and `module:name`, with the first file that imports it.
+    imports: dict[str, str] = field(default_factory=dict)
+    # The skill's own modules that it imports, and that have a standard module's name.
+    shadows: set[str] = field(default_factory=set)
+    # Files with relative imports, which run only as modules.
+    relative: set[str] = field(default_factory=set)
+    unreadable: list[SkillcellError] = field(default_factory=list)
+
+
 def parse(path: Path) -> ast.Module:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(path.read_bytes(), path.name)
+        return ast.parse(path.read_bytes(), path.name)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         line = f" line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
         raise invalid(f"{path}{line} is not valid Python: {getattr(error, 'msg', error)}.", "Fix it.") from error
 
 
-def entry(path: Path) -> Entry:
+def entry(path: Path) -> Entry | None:
     module = parse(path)
     defined = [n for n in module.body if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef) and n.name == "run"]
     if not defined:
         bound = {node.id for node in ast.walk(module) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
         bound |= {node.asname or node.name for node in ast.walk(module) if isinstance(node, ast.alias)}
-        if "run" in bound:
-            return Entry(takes_args=True, annotated=True)
-        raise invalid(f"{path} has no function `run`.", "Define `run(args)` or `run(args, ctx)`.")
+        return Entry(takes_args=True, annotated=True) if "run" in bound else None
     arguments = defined[-1].args
     positional = arguments.posonlyargs + arguments.args
     if len(positional) - len(arguments.defaults) > 2 or None in arguments.kw_defaults:
@@ -44,26 +59,46 @@ def entry(path: Path) -> Entry:
     return Entry(bool(positional), any(annotations))
 
 
-def imports(files: dict[str, File]) -> list[str]:
-    """What the skill's modules import from outside the folder, as `module` and `module:name`."""
-    modules = {name: file for name, file in files.items() if name.endswith(".py") and not _is_test(name)}
-    own = {part.removesuffix(".py") for name in modules for part in name.split("/")}
-    found = {name for file in modules.values() for name in _imported(parse(file.source))}
-    return sorted(name for name in found if package_of(name) not in own)
+def scan(modules: dict[str, File], all_files: list[str]) -> Code:
+    code = Code()
+    own = {part.removesuffix(".py") for name in all_files if name.endswith(".py") for part in name.split("/")}
+    for name, file in modules.items():
+        try:
+            nodes = list(ast.walk(parse(file.source)))
+        except SkillcellError as error:
+            code.unreadable.append(error)
+            continue
+        if any(isinstance(node, ast.ImportFrom) and node.level for node in nodes):
+            code.relative.add(name)
+        for imported in (one for node in nodes for one in _imported(node)):
+            package = package_of(imported)
+            if package not in own:
+                code.imports.setdefault(imported, name)
+            elif package in sys.stdlib_module_names:
+                code.shadows.add(package)
+    return code
 
 
 def package_of(imported: str) -> str:
     return imported.partition(":")[0].partition(".")[0]
 
 
-def _is_test(name: str) -> bool:
-    return any(part in ("tests", "test", "conftest.py") or part.startswith("test_") for part in name.split("/"))
+def _imported(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.Import):
+        return [alias.name for alias in node.names]
+    if isinstance(node, ast.ImportFrom) and node.module and not node.level:
+        return [node.module, *(f"{node.module}:{alias.name}" for alias in node.names if alias.name != "*")]
+    return []
 
 
-def _imported(module: ast.Module) -> Iterator[str]:
-    for node in ast.walk(module):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            yield node.module
-            yield from (f"{node.module}:{alias.name}" for alias in node.names if alias.name != "*")
+def inline_requirements(path: Path) -> list[str]:
+    block = _METADATA.search(path.read_text("utf-8-sig", "replace"))
+    try:
+        listed = tomllib.loads(re.sub(r"^# ?", "", block[1], flags=re.M)).get("dependencies", []) if block else []
+        return requirements.parse("\n".join(listed if isinstance(listed, list) else [listed]), f"{path}, dependencies")
+    except (tomllib.TOMLDecodeError, TypeError) as error:
+        raise invalid(f"The `# /// script` block of {path} is not valid: {error}.", "See PEP 723.") from error
+
+
+# A skill's odd escapes are no concern of the admin's terminal.
+warnings.filterwarnings("ignore", message=".*invalid (octal )?escape sequence")

@@ -12,7 +12,20 @@ from pathlib import Path
 from skillcell import limits
 from skillcell.contract import SkillcellError
 
-_CLUTTER = (".git", ".hg", ".svn", ".venv", "__pycache__", "*.pyc", ".*_cache", ".ds_store", "__macosx", "thumbs.db")
+_CLUTTER = (
+    ".git",
+    ".hg",
+    ".svn",
+    ".venv",
+    "__pycache__",
+    "*.pyc",
+    ".*_cache",
+    ".ds_store",
+    "__macosx",
+    "thumbs.db",
+    "._*",
+    "icon\r",
+)
 _SECRETS = (
     ".npmrc",
     ".pgpass",
@@ -44,6 +57,26 @@ def invalid(message: str, hint: str) -> SkillcellError:
     return SkillcellError("invalid_skill", message, hint)
 
 
+def has_skill(folder: Path) -> bool:
+    return any(entry.name.lower() == "skill.md" for entry in folder.iterdir())
+
+
+def is_clutter(entry: Path) -> bool:
+    return bool(_IS_CLUTTER.match(entry.name)) or (entry / "pyvenv.cfg").exists()
+
+
+def is_test(name: str) -> bool:
+    return any(part in ("tests", "test", "conftest.py") or part.startswith("test_") for part in name.split("/"))
+
+
+def find(files: dict[str, File], *names: str) -> Path | None:
+    """A file by one of its names, however that is capitalised."""
+    found = [name for name in files if name.lower() in names]
+    if len(found) > 1:
+        raise invalid(f"The folder has both {found[0]} and {found[1]}.", "Keep one.")
+    return files[found[0]].source if found else None
+
+
 def list_files(folder: Path, warnings: list[str]) -> dict[str, File]:
     """Regular files by path in the image. A link within the folder is packed as a copy of its target."""
     files, size, root = {}, 0, folder.resolve()
@@ -64,11 +97,15 @@ def _walk(
     root: Path, folder: Path, prefix: str, above: tuple[Path, ...], warnings: list[str]
 ) -> Iterator[tuple[str, Path]]:
     for entry in sorted(folder.iterdir()):
-        name, target = prefix + entry.name, Path(os.path.realpath(entry))
-        if not name.isprintable() or entry.name.startswith(".wh.") or len(above) > limits.DOCUMENT_DEPTH:
-            raise invalid(f"The path {name!a} cannot be in an image.", "Rename it.")
-        if _IS_CLUTTER.match(entry.name) or (entry / "pyvenv.cfg").exists():
+        if is_clutter(entry):
             continue
+        name, target = prefix + entry.name, Path(os.path.realpath(entry))
+        if (
+            re.search("[\x00-\x1f\ud800-\udfff]", name)
+            or entry.name.startswith(".wh.")
+            or len(above) > limits.DOCUMENT_DEPTH
+        ):
+            raise invalid(f"The path {name!a} cannot be in an image.", "Rename it.")
         if not target.is_relative_to(root) or not target.exists() or target in above:
             warnings.append(f"{name} is left out: it links to something that is not a part of the folder.")
         elif any(

@@ -1,5 +1,6 @@
 """Assembles a skill's image in the registry: base, locked packages, skill folder."""
 
+import codecs
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -38,14 +39,16 @@ class Assembly:
             self._registry.put_blob(self._repository, layer.descriptor.digest, layer.path)
         self._layers.append(layer)
 
-    def add_packages(self, requirements: list[str], progress: Callable[[str], None]) -> list[str]:
-        """Returns what the requirements were locked to."""
+    def add_packages(
+        self, requirements: list[str], progress: Callable[[str], None]
+    ) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Returns what the requirements were locked to, and the modules that those provide."""
         progress("locking the requirements")
         locked = packages.lock(requirements, self._base)
         layer = packages.layer(locked, self._base, progress)
         progress(f"pushing {layer.descriptor.size / limits.MB:.1f} MB of packages")
         self._add(layer)
-        return packages.pins(locked)
+        return tuple(packages.pins(locked)), layer.modules
 
     def add_packages_of(self, digest: str) -> None:
         """Keeps an earlier release's packages exactly, whatever the index has come to offer."""
@@ -57,9 +60,15 @@ class Assembly:
             for name, file in source.files.items():
                 (root / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file.source, root / name)
-                (root / name).chmod(0o755 if file.executable else 0o644)
+                if source.scripts.get(name) not in (None, (), ("-m",), ("env",)):
+                    # A shell reads a BOM or a carriage return as a part of a command.
+                    text = (root / name).read_bytes().removeprefix(codecs.BOM_UTF8)
+                    (root / name).write_bytes(text.replace(b"\r\n", b"\n") if b"\0" not in text else text)
+                # An archive or a checkout on Windows loses the bit that lets one script start another.
+                (root / name).chmod(0o755 if file.executable or name in source.scripts else 0o644)
             # The supervisor compiles run.py itself.
-            layers.compile_bytecode(root, SKILL_DIR, self._base.python, skip="run.py")
+            if source.kind != "instructions":
+                layers.compile_bytecode(root, SKILL_DIR, self._base.python, skip="run.py")
             self._add(layers.pack(root, SKILL_DIR, Path(scratch, "layer.tar.gz")))
 
     def push(self, manifest: Manifest) -> ImageRef:

@@ -33,6 +33,8 @@ class Layer(BaseModel):
     descriptor: oci.Descriptor
     diff_id: str
     path: Path | None = None
+    # The names at its top that can be imported.
+    modules: tuple[str, ...] = ()
 
 
 @cache
@@ -73,7 +75,13 @@ def pack(root: Path, mounted_at: str, archive: Path) -> Layer:
     with archive.open("rb") as packed, gzip.open(archive) as unpacked:
         digest, diff_id = (f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}" for file in (packed, unpacked))
     descriptor = oci.Descriptor(mediaType=oci.LAYER, digest=digest, size=archive.stat().st_size)
-    return Layer(descriptor=descriptor, diff_id=diff_id, path=archive)
+    names = {
+        path.name if path.is_dir() else path.name.partition(".")[0]
+        for path in root.iterdir()
+        if path.suffix in ("", ".py", ".so")
+    }
+    modules = tuple(sorted(name for name in names if name.isidentifier()))
+    return Layer(descriptor=descriptor, diff_id=diff_id, path=archive, modules=modules)
 
 
 def _add(tar: tarfile.TarFile, name: str, path: Path) -> None:

@@ -22,7 +22,7 @@ from skillcell.publish import layers
 from skillcell.publish.folder import invalid
 
 # Part of the cache's key: raise it when the same lock should give another layer.
-_RECIPE = 1
+_RECIPE = 2
 _UV_S = 1800
 
 

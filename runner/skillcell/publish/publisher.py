@@ -1,24 +1,34 @@
 """Publishes a skill. Nothing is callable until the last step, so a failure leaves nothing half-published."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from pydantic_core import to_json
+from semantic_version import Version
 
 from skillcell.catalog.entries import Release
 from skillcell.client.connection import Connection
 from skillcell.contract import Envelope, SkillcellError
-from skillcell.contract.admin import Base, ImageRef, Site
+from skillcell.contract.admin import Base, ImageRef, Site, TrialRequest
 from skillcell.contract.errors import did_you_mean
-from skillcell.contract.manifest import Manifest
-from skillcell.publish.folder import content_hash, invalid
+from skillcell.contract.manifest import Example, Manifest
+from skillcell.publish import trials
+from skillcell.publish.code import package_of
+from skillcell.publish.folder import invalid
 from skillcell.publish.image import Assembly
 from skillcell.publish.source import Source
 from skillcell.registry import images, oci
 from skillcell.registry.client import Registry
 from skillcell.registry.tokens import TokenSource
 from skillcell.signing import cosign, keys
+
+# A slow skill is not drift, and must not hold up its publisher.
+_TRIAL_TIMEOUT_S = 5
+_SHOWN = 3
+
+Progress = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -39,87 +49,144 @@ class RegistryAccess:
         self.host = urlsplit(self.site.registry_url).netloc
 
 
+def _quiet(_: str) -> None:
+    pass
+
+
 class Publisher:
-    def __init__(
-        self,
-        connection: Connection,
-        access: RegistryAccess,
-        private_key: str,
-        tenant: str | None,
-        progress: Callable[[str], None] = lambda _: None,
-    ) -> None:
+    def __init__(self, connection: Connection, access: RegistryAccess, private_key: str, tenant: str | None) -> None:
         keys.private_key(private_key)
-        self._connection, self._access, self._key, self._progress = connection, access, private_key, progress
-        self.tenant: str = connection.request("GET", "/v1/admin/policy", tenant=tenant)["tenant"]
+        self._connection, self._access, self._key = connection, access, private_key
+        policy = connection.request("GET", "/v1/admin/policy", tenant=tenant)
+        self.tenant: str = policy["tenant"]
+        self.domains: list[str] = list(policy["domains"])
         listed = connection.request("GET", "/v1/admin/keys", tenant=self.tenant)["keys"]
         self._trusted = {key["id"] for key in listed if not key["revoked"]}
 
-    def publish(self, source: Source) -> Published:
-        listed = self._connection.request("GET", "/v1/admin/releases", tenant=self.tenant, name=source.settings.name)
-        known = [Release.model_validate(one) for one in listed["releases"]]
+    def publish(self, source: Source, progress: Progress = _quiet) -> Published:
+        known, manifest = self._releases(source), self.manifest(source)
+        if source.versioned:
+            same = [one for one in known if one.manifest.version == manifest.version]
+        else:
+            same = [one for one in known[:1] if one.manifest.base_digest == manifest.base_digest]
+        same = [one for one in same if one.manifest.source_hash == manifest.source_hash and not one.revoked]
         # What a revoked key signed proves nothing, so it is built and signed again.
-        earlier = [release for release in known if release.signer in self._trusted and not release.revoked]
-        manifest = self.manifest(source)
-        for release in earlier:
-            if release.manifest.source_hash == manifest.source_hash:
-                return Published(release.ref, False, source.warnings)
-        if not any(one.manifest.source_hash == manifest.source_hash and not one.revoked for one in known):
+        if same and same[0].signer in self._trusted:
+            return Published(same[0].ref, False, source.warnings)
+        if known and not source.versioned:
+            manifest = manifest.model_copy(update={"version": str(Version(known[0].manifest.version).next_patch())})
+        if not (same and source.versioned):
             self._connection.request("POST", "/v1/admin/releases/check", manifest)
 
-        assembly, manifest = self.assemble(source, manifest, earlier)
-        if source.typed:
-            manifest = self._with_derived_schemas(source, manifest, assembly)
-        self._progress("signing and releasing")
+        assembly, manifest = self.assemble(source, manifest, known, progress)
+        warnings = source.warnings + self._unprovided(source, manifest)
+        if source.kind == "function":
+            manifest, report = self._try(source, manifest, assembly, progress, timeout_s=_TRIAL_TIMEOUT_S)
+            warnings += _gate(manifest, report, warnings)
+        progress("signing and releasing")
         ref = self.sign(assembly.push(manifest))
         self._connection.request("POST", "/v1/admin/releases", ref)
-        return Published(ref, True, source.warnings)
+        return Published(ref, True, warnings)
+
+    def test(self, source: Source, drawn: int, progress: Progress = _quiet) -> trials.Report:
+        """Tries a skill in a cell, and releases nothing."""
+        assembly, manifest = self.assemble(source, self.manifest(source), self._releases(source), progress)
+        report = self._try(source, manifest, assembly, progress, drawn=drawn)[1]
+        return trials.Report(report.findings, source.warnings + self._unprovided(source, manifest) + report.advice)
+
+    def _releases(self, source: Source) -> list[Release]:
+        listed = self._connection.request("GET", "/v1/admin/releases", tenant=self.tenant, name=source.settings.name)
+        return [Release.model_validate(one) for one in listed["releases"]]
 
     def _base(self, name: str) -> Base:
         bases = self._access.site.bases
         if name not in bases:
-            hint = did_you_mean(name, bases) or "An operator approves one with `skillcell base add`."
+            hint = did_you_mean(name, bases) or "An operator makes one with `skillcell base create`."
             raise invalid(f"There is no base image named {name}.", hint)
         return bases[name]
 
     def manifest(self, source: Source) -> Manifest:
         base = self._base(source.settings.base)
-        packages = [base.python, base.platform, source.requirements]
-        return Manifest(
-            **dict(source.settings),
-            tenant=self.tenant,
-            parameters={"type": "object"} if source.parameters is None else source.parameters,
-            imports=tuple(source.imports),
-            source_hash=oci.digest_of(to_json([content_hash(source.files), source.settings, source.requirements])),
-            packages_hash=oci.digest_of(to_json(packages)) if source.requirements else None,
-        )
+        packages = oci.digest_of(to_json([base.python, base.platform, source.requirements]))
+        built_on = {"base_digest": base.digest, "packages_hash": packages if source.requirements else None}
+        return source.manifest(self.tenant).model_copy(update=built_on)
 
-    def assemble(self, source: Source, manifest: Manifest, earlier: list[Release]) -> tuple[Assembly, Manifest]:
+    def assemble(
+        self, source: Source, manifest: Manifest, known: list[Release], progress: Progress = _quiet
+    ) -> tuple[Assembly, Manifest]:
         assembly = Assembly(self._access.registry, self.tenant, manifest.name, self._base(manifest.base))
         if source.requirements:
-            same = next((one for one in earlier if one.manifest.packages_hash == manifest.packages_hash), None)
-            if same:
+            trusted = (one for one in known if one.signer in self._trusted and not one.revoked)
+            if same := next((one for one in trusted if one.manifest.packages_hash == manifest.packages_hash), None):
                 assembly.add_packages_of(same.digest)
-                pins = same.manifest.packages
+                pins, modules = same.manifest.packages, same.manifest.modules
             else:
-                pins = tuple(assembly.add_packages(source.requirements, self._progress))
-            manifest = manifest.model_copy(update={"packages": pins})
+                pins, modules = assembly.add_packages(source.requirements, progress)
+            manifest = manifest.model_copy(update={"packages": pins, "modules": modules})
         assembly.add_skill(source)
         return assembly, manifest
+
+    def _unprovided(self, source: Source, manifest: Manifest) -> list[str]:
+        base, found = self._base(manifest.base), []
+        provided = {*sys.stdlib_module_names, *base.modules, *manifest.modules, "skillcell", "__main__"}
+        missing = {package_of(name): file for name, file in source.python.imports.items()}
+        if listed := [f"{name} (in {file})" for name, file in sorted(missing.items()) if name not in provided]:
+            found.append(f"Nothing provides these imports: {', '.join(listed)}. List their packages as requirements.")
+        programs = {words[0]: script for script, words in source.scripts.items() if words and words != ("-m",)}
+        for program, script in programs.items():
+            if program not in base.programs:
+                found.append(f"{script} needs {program}, which base {base.name} lacks. See `skillcell base create`.")
+        return found
 
     def sign(self, ref: ImageRef) -> ImageRef:
         signature = cosign.sign(self._key, f"{self._access.host}/{ref.repository}", ref.digest)
         images.push_signature(self._access.registry, ref.repository, ref.digest, signature)
         return ref
 
-    def _with_derived_schemas(self, source: Source, manifest: Manifest, assembly: Assembly) -> Manifest:
-        self._progress("reading its pydantic models in a cell")
-        candidate = self.sign(assembly.push(manifest.model_copy(update={"candidate": True})))
-        envelope = Envelope.model_validate(self._connection.request("POST", "/v1/admin/candidates", candidate))
-        if envelope.error:
-            raise SkillcellError.of(envelope.error)
+    def _try(
+        self,
+        source: Source,
+        manifest: Manifest,
+        assembly: Assembly,
+        progress: Progress,
+        timeout_s: float | None = None,
+        drawn: int = 0,
+    ) -> tuple[Manifest, trials.Report]:
+        """Returns the manifest with the schemas that only a cell could tell, and how the skill did."""
+
+        def candidate() -> ImageRef:
+            seconds = min(manifest.limits.timeout_s, timeout_s or manifest.limits.timeout_s)
+            changes = {"candidate": True, "limits": manifest.limits.model_copy(update={"timeout_s": seconds})}
+            return self.sign(assembly.push(manifest.model_copy(update=changes)))
+
+        if source.typed:
+            progress("reading its pydantic models in a cell")
+            described = self._call(candidate(), None)
+            if described.error:
+                raise SkillcellError.of(described.error)
+            stated, derived = {"parameters": source.parameters, "returns": manifest.returns}, described.data["data"]
+            found = {name: derived[name] for name, schema in stated.items() if schema is None and name in derived}
+            manifest = manifest.model_copy(update=found | {"typed": "parameters" in found})
+        progress("trying it in a cell")
+        image = candidate()
+        modules = {*manifest.modules, *self._base(manifest.base).modules}
+        return manifest, trials.run(manifest, lambda case: self._call(image, case), modules, drawn)
+
+    def _call(self, image: ImageRef, case: Example | None) -> Envelope:
+        request = TrialRequest(image=image, case=case)
+        envelope = Envelope.model_validate(self._connection.request("POST", "/v1/admin/candidates", request))
         if not envelope.final:
             raise SkillcellError("unavailable", "No worker took the candidate.", "Check `skillcell status`.")
-        stated = {"parameters": source.parameters, "returns": manifest.returns}
-        derived = envelope.data if isinstance(envelope.data, dict) else {}
-        found = {name: derived[name] for name, schema in stated.items() if schema is None and name in derived}
-        return manifest.model_copy(update=found)
+        if envelope.error and envelope.data is None:
+            raise SkillcellError.of(envelope.error)
+        return envelope
+
+
+def _gate(manifest: Manifest, report: trials.Report, warnings: list[str]) -> list[str]:
+    """Drift stops a release. Other failures are returned as warnings."""
+    if drift := next((finding for finding in report.findings if finding.verdict == "drift"), None):
+        unprovided = [warning for warning in warnings if warning.startswith("Nothing provides")]
+        hint = " ".join([*unprovided, "Make the code and its schemas agree. `skillcell test` runs this check alone."])
+        raise invalid(f"{manifest.name} is not published: it failed its trial. {drift}", hint)
+    failures = {finding.detail: str(finding) for finding in report.findings if finding.verdict == "warning"}
+    return list(failures.values())[:_SHOWN] + report.advice

@@ -1,10 +1,12 @@
 """A client for the OCI distribution API. Whatever it reads is capped in bytes and time, and checked by digest."""
 
+import hashlib
+import io
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import httpx2
 from pydantic_core import from_json
@@ -57,21 +59,33 @@ class Registry:
             message = f"The registry at {self._http.base_url} did not answer: {error}."
             raise SkillcellError("unavailable", message, "Check that it runs, with `skillcell doctor`.") from error
 
-    def _read(self, repository: str, path: str, most: int) -> bytes | None:
-        deadline, data = time.monotonic() + limits.REGISTRY_READ_S, bytearray()
+    def _copy(self, repository: str, path: str, target: IO[bytes], most: int) -> bool:
+        # A megabyte a second, on top of the time for a small read.
+        deadline, digest = time.monotonic() + limits.REGISTRY_READ_S, hashlib.sha256()
         with self._send("GET", f"/v2/{repository}/{path}", [scope(repository)], headers={"Accept": _ACCEPT}) as answer:
             if answer.status_code == 404:
-                return None
+                return False
             for chunk in answer.iter_raw():
-                data += chunk
-                if len(data) > most:
+                target.write(chunk)
+                digest.update(chunk)
+                if target.tell() > most:
                     raise SkillcellError("untrusted_image", f"{repository}/{path} is larger than {most} bytes.")
-                if time.monotonic() > deadline:
+                if time.monotonic() > deadline + target.tell() / limits.MB:
                     raise SkillcellError("unavailable", "The registry answers too slowly.", "Try again.")
         reference = path.partition("/")[2]
-        if reference.startswith("sha256:") and oci.digest_of(bytes(data)) != reference:
+        if reference.startswith("sha256:") and f"sha256:{digest.hexdigest()}" != reference:
             raise SkillcellError("untrusted_image", f"What the registry holds as {reference} has another digest.")
-        return bytes(data)
+        return True
+
+    def _read(self, repository: str, path: str, most: int) -> bytes | None:
+        data = io.BytesIO()
+        return data.getvalue() if self._copy(repository, path, data, most) else None
+
+    def download(self, repository: str, digest: str, target: IO[bytes], most: int) -> None:
+        if not self._copy(repository, f"blobs/{digest}", target, most):
+            raise SkillcellError(
+                "untrusted_image", f"The registry has lost a layer of {repository}.", "Publish it again."
+            )
 
     def manifest(self, repository: str, reference: str) -> bytes | None:
         return self._read(repository, f"manifests/{reference}", limits.IMAGE_MANIFEST_BYTES)

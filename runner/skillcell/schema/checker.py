@@ -48,7 +48,11 @@ class Checker:
                 yield Issue(path=path_text([*path, name]), expected=listed, received=received, example=example)
         else:
             expected = wording.expectation(problem.keyword, facts, self.tree.at(path))
-            yield self._issue(path, expected, self.show(path, problem.value))
+            received = self.show(path, problem.value)
+            if problem.keyword == "enum" and isinstance(problem.value, str) and received.startswith('"'):
+                names = (option for option in facts["options"] if isinstance(option, str))
+                received = f"{received}. {did_you_mean(problem.value, names)}".removesuffix(". ")
+            yield self._issue(path, expected, received)
 
     def _issue(self, path: Path, expected: str, received: str) -> Issue:
         return Issue(path=path_text(path), expected=expected, received=received, example=quote(self.example(path)))

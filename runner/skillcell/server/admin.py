@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from skillcell.catalog.entries import PublisherKey, Release, Token
-from skillcell.contract.admin import Base, ImageRef, KeyRequest, Site, TokenRequest
+from skillcell.contract.admin import Base, ImageRef, KeyRequest, Site, TokenRequest, TrialRequest
 from skillcell.contract.manifest import Manifest
 from skillcell.contract.names import SYSTEM
 from skillcell.dispatch import access
@@ -122,7 +122,7 @@ def promote(parts: Wired, by: Admin, tenant: Tenant, name: str, version: str) ->
 
 
 @router.post("/candidates")
-async def try_candidate(parts: Wired, by: Admin, ref: ImageRef) -> Response:
+async def try_candidate(parts: Wired, by: Admin, trial: TrialRequest) -> Response:
     """Runs a signed candidate in a cell, for its publisher."""
-    release = await asyncio.to_thread(parts.releasing.candidate, by, ref)
-    return respond(await parts.dispatcher.try_candidate(by, release))
+    release = await asyncio.to_thread(parts.releasing.candidate, by, trial.image)
+    return respond(await parts.dispatcher.try_candidate(by, release, trial.case))

@@ -13,7 +13,9 @@ class TooLargeError(HTTPException):
     def __init__(self) -> None:
         super().__init__(413)
         message = f"The request is larger than {limits.REQUEST_BYTES // limits.MB} MB."
-        self.refusal = SkillcellError("too_large", message, "Send less in one request.")
+        self.refusal = SkillcellError(
+            "too_large", message, "Upload large files with POST /v1/files, and pass their refs."
+        )
 
 
 class BodyCap:
@@ -31,4 +33,5 @@ class BodyCap:
                 raise TooLargeError
             return message
 
-        await self._app(scope, capped, send)
+        # An upload is streamed to the store, which has a cap of its own.
+        await self._app(scope, receive if scope.get("path") == "/v1/files" else capped, send)

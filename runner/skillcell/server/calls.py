@@ -16,7 +16,6 @@ from skillcell.server.parts import Parts
 router = APIRouter(prefix="/v1", tags=["calls"])
 
 _ENVELOPES: dict[int | str, dict[str, Any]] = {status: {"model": Envelope} for status in (200, 202, "4XX")}
-_LISTED = {"name", "version", "domain", "description", "when_to_use", "when_not_to_use", "parameters", "returns"}
 
 
 def respond(reply: Reply) -> Response:
@@ -61,10 +60,3 @@ async def fetch(
 ) -> Response:
     """A call's envelope as it stands, after waiting up to `wait_s` for its end."""
     return respond(await parts.dispatcher.fetch(caller, call_id, wait_s))
-
-
-@router.get("/skills")
-def skills(parts: Wired, caller: Agent) -> dict[str, list[dict[str, Any]]]:
-    """The skills that this caller may call."""
-    releases = parts.dispatcher.gate.callable(caller.tenant, caller.agent)
-    return {"skills": [release.manifest.model_dump(include=_LISTED) for release in releases]}

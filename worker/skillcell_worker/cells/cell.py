@@ -1,10 +1,11 @@
 """One cell, as the worker sees it."""
 
+import itertools
 import select
 import socket
 import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -38,6 +39,9 @@ class Run:
     stderr: bytearray = field(default_factory=bytearray)
     # Importing or cleaning up is taking a while, and does not count against the call's timeout.
     busy: bool = False
+    # Takes the bytes of the call's files. Its time does not count either.
+    store: Callable[[bytearray], None] | None = None
+    storing_s: float = 0
 
 
 class Cell:
@@ -48,7 +52,10 @@ class Cell:
         self._engine = engine
         self._parser = Parser()
         self._run = Run()
-        self._output_bytes = spec.output_bytes(release)
+        self._output_bytes, self._printed_bytes = (
+            spec.output_bytes(release.manifest),
+            spec.printed_bytes(release.manifest),
+        )
         self.id, self._socket, self._attached = engine.start(
             spec.container_spec(release, image, engine.owner, engine.cpus)
         )
@@ -77,15 +84,23 @@ class Cell:
         self._receive()
         return self._run.ending is None and not self.spent
 
-    def call(self, request: bytes) -> Run:
+    def call(
+        self, request: bytes, files: Iterable[bytes] = (), store: Callable[[bytearray], None] | None = None
+    ) -> Run:
         started = time.monotonic()
         if not self.calls:
             self._receive()  # A new cell is handed out without `usable`, and may have ended since its hello.
         if self._run.ending == LOST:
             self._run.flags |= wire.UNSTARTED
-        frames = frame(self.calls + 1, wire.CALL, wire.LENGTH.pack(len(request)) + request)
-        # The supervisor enforces the timeout. This deadline is for a supervisor that does not answer.
-        run = self._exchange(frames, self.release.manifest.limits.timeout_s + limits.GRACE_S)
+        pieces = itertools.chain([wire.LENGTH.pack(len(request)) + request], files)
+        frames = (one for piece in pieces for one in frame(self.calls + 1, wire.CALL, piece))
+        self._run.store = store
+        try:
+            # The supervisor enforces the timeout. This deadline is for a supervisor that does not answer.
+            run = self._exchange(frames, self.release.manifest.limits.timeout_s + limits.GRACE_S)
+        except BaseException:
+            self.interrupt()  # It has half of its input.
+            raise
         self.calls += 1
         self.used = time.monotonic()
         if run.ending in (LOST, SILENT):
@@ -110,7 +125,7 @@ class Cell:
                 pass
             except OSError:
                 unsent = memoryview(b"")  # What the cell said before it closed is still to be read.
-            left = deadline + run.busy * limits.IMPORT_S - time.monotonic()
+            left = deadline + run.busy * limits.IMPORT_S + run.storing_s - time.monotonic()
             if left <= 0:
                 run.ending = SILENT
                 break
@@ -154,10 +169,14 @@ class Cell:
                 run.busy = True
             elif channel == wire.CALL and len(run.result) + len(payload) <= self._output_bytes:
                 run.result += payload
-            elif channel == wire.STDOUT and len(run.stdout) + len(payload) <= limits.PRINTED_BYTES:
+            elif channel == wire.STDOUT and len(run.stdout) + len(payload) <= self._printed_bytes:
                 run.stdout += payload
-            elif channel == wire.STDERR and len(run.stderr) + len(payload) <= limits.PRINTED_BYTES:
+            elif channel == wire.STDERR and len(run.stderr) + len(payload) <= self._printed_bytes:
                 run.stderr += payload
+            elif channel == wire.FILES and run.store:
+                started = time.monotonic()
+                run.store(payload)
+                run.storing_s += time.monotonic() - started
             else:
                 raise ProtocolError("a frame past its channel's cap")
 

@@ -20,6 +20,7 @@ Key = tuple[str, str, str]
 
 # How long a busy cell keeps its memory while a key that has no cell waits for it.
 _TURN_S = 2
+_CANDIDATE_IDLE_S = 1
 
 log = structlog.get_logger()
 
@@ -187,10 +188,11 @@ class Pool:
 
     def expire(self, unwanted: Callable[[VerifiedRelease], bool]) -> None:
         """Destroys idle cells that have waited too long, or whose release is no longer wanted."""
-        oldest = time.monotonic() - self._settings.cell_idle_s
         with self._changed:
             for key, group in list(self._groups.items()):
                 everything = unwanted(group.release)
+                idle_s = _CANDIDATE_IDLE_S if group.release.manifest.candidate else self._settings.cell_idle_s
+                oldest = time.monotonic() - idle_s
                 for cell in [one for one in group.idle if everything or one.used < oldest or one in self._replaced]:
                     group.idle.remove(cell)
                     self._destroy(cell)

@@ -9,14 +9,17 @@ from pydantic_core import to_json
 
 from skillcell import limits
 from skillcell.catalog.releases import VerifiedRelease
-from skillcell.contract.manifest import MANIFEST_LABEL, PACKAGES_DIR, SKILL_DIR
+from skillcell.contract.manifest import MANIFEST_LABEL, PACKAGES_DIR, SKILL_DIR, Manifest
 from skillcell_worker.cells.seccomp import seccomp_filter
 from skillcell_worker.supervisor import scratch, wire
 
 OWNER_LABEL = "dev.skillcell.worker"
 
 # In the order in which they import each other.
-_MODULES = ("wire", "setup", "relay", "confine", "meters", "scratch", "watch", "preload", "function", "process", "main")
+_MODULES = (
+    *("wire", "setup", "relay", "confine", "meters", "scratch", "transfer", "watch"),
+    *("preload", "function", "script", "process", "main"),
+)
 
 _BOOT = """
 import json, os, sys
@@ -47,8 +50,10 @@ def container_spec(release: VerifiedRelease, image: str, owner: str, host_cpus: 
         "PATH": f"/usr/local/bin:/usr/bin:/bin:{PACKAGES_DIR}/bin",
         "PYTHONPATH": f"{SKILL_DIR}:{PACKAGES_DIR}",
         "PYTHONDONTWRITEBYTECODE": "1",
+        "SKILL_DIR": SKILL_DIR,
         "HOME": scratch.HOME,
         "USER": "nobody",
+        "PYTHONUTF8": "1",
         "LANG": "C.UTF-8",
         # Numeric libraries would otherwise start a thread for each core of the host.
         "OMP_NUM_THREADS": str(math.ceil(cpus)),
@@ -120,18 +125,25 @@ def boot_message(release: VerifiedRelease) -> bytes:
             "seccomp": seccomp_filter(release.architecture).hex(),
             "skill_dir": SKILL_DIR,
             "packages_dir": PACKAGES_DIR,
+            "scripts": manifest.scripts,
             "imports": manifest.imports,
+            "shadows": manifest.shadows,
             "preload": manifest.preload,
             "timeout_s": manifest.limits.timeout_s,
             "start_s": limits.START_S + limits.GRACE_S,
             "import_s": limits.IMPORT_S,
             "cpu_s": manifest.limits.cpu_s,
-            "output_bytes": output_bytes(release),
-            "printed_bytes": limits.PRINTED_BYTES,
+            "output_bytes": output_bytes(manifest),
+            "printed_bytes": printed_bytes(manifest),
         }
     )
     return wire.LENGTH.pack(len(message)) + message
 
 
-def output_bytes(release: VerifiedRelease) -> int:
-    return int(release.manifest.limits.output_mb * limits.MB)
+def output_bytes(manifest: Manifest) -> int:
+    return int(manifest.limits.output_mb * limits.MB)
+
+
+def printed_bytes(manifest: Manifest) -> int:
+    """What a script prints is its result."""
+    return output_bytes(manifest) if manifest.scripts else limits.PRINTED_BYTES

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from types import CodeType, ModuleType
 
 TYPE_CHECKING = False
@@ -44,6 +45,7 @@ class Function:
         self._import_failure: dict[str, object] | None = None
 
     def load(self, code: CodeType | Exception) -> None:
+        started = time.monotonic()
         self._module.__file__ = f"{self._skill_dir}/run.py"
         sys.modules["run"] = self._module
         try:
@@ -58,15 +60,17 @@ class Function:
             self._model = self._annotation(self._names[0]) if self._names else None
         except BaseException as error:
             self._import_failure = self._failure("import", error)
+        self._import_ms = round((time.monotonic() - started) * 1000)
 
     def answer(self, request: "dict[str, Any]") -> tuple[bool, bytes]:
         stage = "run"
         try:
             reply = self._import_failure or (self._describe() if request["describe"] else self._call(request))
+            reply["import_ms"] = self._import_ms
             stage = "result"
             text = _encode(reply)
         except BaseException as error:
-            reply = self._failure(stage, error)
+            reply = self._failure(stage, error) | {"import_ms": self._import_ms}
             text = _encode(reply)
         return "failure" not in reply, text.encode(errors="surrogatepass")
 

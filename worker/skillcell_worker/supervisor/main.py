@@ -55,8 +55,11 @@ def _fork(relay: Relay, setup: Setup, meters: Meters, preloaded: Preloaded) -> W
             os.closerange(process.RESULT + 1, max(*theirs, *ours) + 1)
             confine.become_ordinary()
             process.serve(setup, preloaded)
-        finally:
             os._exit(0)
+        except Exception as error:
+            os.write(2, f"The call could not be set up: {error!r}\n".encode())
+        finally:
+            os._exit(os.EX_SOFTWARE)
     for fd in theirs:
         os.close(fd)
     return Watch(relay, setup, meters, pid, ours)

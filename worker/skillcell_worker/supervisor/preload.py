@@ -25,7 +25,9 @@ class Preloaded:
             __import__(name)
         _import_all(setup.imports, {name.partition(".")[0] for name in setup.preload})
 
-        self.code = _compile(f"{setup.skill_dir}/run.py")
+        if ["-m"] in setup.scripts.values():
+            __import__("runpy")
+        self.code = None if setup.scripts else _compile(f"{setup.skill_dir}/run.py")
         self.starts_pythons = "skillcell.skill" in setup.imports and any(
             name.startswith(("multiprocessing", "concurrent", "subprocess")) for name in setup.imports
         )

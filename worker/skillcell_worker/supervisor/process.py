@@ -5,9 +5,13 @@ import os
 import site
 import sys
 
-from . import function, scratch, wire
+from . import function, scratch, script, transfer, wire
 from .preload import Preloaded
 from .setup import Setup
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 INPUT, SIGNALS, RESULT = 3, 4, 5
 
@@ -20,16 +24,19 @@ def serve(setup: Setup, preloaded: Preloaded) -> None:
         numpy_random.seed()  # Python reseeds after a fork; NumPy does not.
     if preloaded.starts_pythons:
         _write_library(setup.library)
-    skill = function.Function(setup.skill_dir, preloaded.library)
     for folder in preloaded.pth_folders:
         site.addsitedir(folder)
     sys.path.insert(0, setup.skill_dir)
+    if preloaded.code is None:
+        # Held across an exec, so that the supervisor learns of the program's exit at once.
+        os.set_inheritable(SIGNALS, True)
+        script.run(setup, _request()["input"]["args"])
+        return
+    script.forget_shadowed(setup)
+    skill = function.Function(setup.skill_dir, preloaded.library)
     skill.load(preloaded.code)
     _leave_if_forked(pid)
-    os.write(SIGNALS, wire.READY)
-
-    (length,) = wire.LENGTH.unpack(_read(wire.LENGTH.size))
-    succeeded, answer = skill.answer(json.loads(_read(length)))
+    succeeded, answer = skill.answer(_request())
     _leave_if_forked(pid)
     for stream in (sys.stdout, sys.stderr):
         try:
@@ -41,6 +48,15 @@ def serve(setup: Setup, preloaded: Preloaded) -> None:
         unsent = unsent[os.write(RESULT, unsent) :]
     if succeeded:
         os.write(SIGNALS, wire.FINISHED)
+
+
+def _request() -> "dict[str, Any]":
+    os.write(SIGNALS, wire.READY)
+    (length,) = wire.LENGTH.unpack(_read(wire.LENGTH.size))
+    request: dict[str, Any] = json.loads(_read(length))
+    if request.get("files"):
+        transfer.receive(request["files"], INPUT)
+    return request
 
 
 def _read(length: int) -> bytes:

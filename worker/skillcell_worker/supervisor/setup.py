@@ -5,7 +5,10 @@ class Setup:
     seccomp: str
     skill_dir: str
     packages_dir: str
+    # Empty for a function.
+    scripts: dict[str, list[str]]
     imports: list[str]
+    shadows: list[str]
     preload: list[str]
     timeout_s: float
     start_s: int

@@ -4,7 +4,7 @@ import os
 import select
 import time
 
-from . import scratch, wire
+from . import scratch, transfer, wire
 from .meters import Meters
 from .relay import Relay
 from .setup import Setup
@@ -49,6 +49,8 @@ class Watch:
         notice = self._drain() or notice
         if notice not in (wire.DONE, wire.EXITED):
             self._flags |= wire.SPENT
+        elif not (self._flags & wire.UNSTARTED or scratch.remove_if_empty(scratch.WORK)):
+            self._collect()
         if self._flags & (wire.UNSTARTED | wire.OUT_OF_MEMORY | wire.OUT_OF_PROCESSES):
             self._flags |= wire.SPENT
         # The answer leaves before the clean-up: nothing of the skill runs after SIGKILL.
@@ -57,6 +59,21 @@ class Watch:
         for fd in self._pipes:
             os.close(fd)
         return not self._flags & wire.SPENT
+
+    def _collect(self) -> None:
+        """Relays the call's files from a throwaway process, once nothing is left that could swap one for a link."""
+        self._reap(0)
+        self._relay.notify(wire.BUSY)
+        source, sink = os.pipe()
+        if os.fork() == 0:
+            try:
+                transfer.send(sink)
+            finally:
+                os._exit(0)
+        os.close(sink)
+        while self._relay.forward(wire.FILES, source, wire.CHUNK):
+            pass
+        os.close(source)
 
     def _wait(self) -> int:
         tick = self._since + _TICK_S
@@ -76,6 +93,9 @@ class Watch:
                 self._ready = True
                 self._poll.register(self._relay.source, select.POLLIN)
                 return 0
+            if not signal:
+                self._poll.unregister(fd)
+                return self._await_exit()
             return wire.DONE if signal == wire.FINISHED and not self._flags & wire.UNSTARTED else wire.EXITED
         if fd == self._relay.source:
             if not self._ready or self._unsent:
@@ -90,6 +110,14 @@ class Watch:
             self._feed()
         else:
             return self._forward(fd)
+        return 0
+
+    def _await_exit(self) -> int:
+        """A pipe closes just before its process is gone. If a script only closed it, the ticks see its end."""
+        for _ in range(20):
+            if self._reap(os.WNOHANG):
+                return wire.EXITED
+            time.sleep(0.00005)
         return 0
 
     def _start(self) -> None:

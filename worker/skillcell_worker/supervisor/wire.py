@@ -7,7 +7,7 @@ HEADER = struct.Struct("!IHI")
 CHUNK = 64 * 1024
 
 # Channels. Only the supervisor writes CONTROL; the others wrap whatever the skill's process wrote.
-CONTROL, CALL, STDOUT, STDERR = range(4)
+CONTROL, CALL, STDOUT, STDERR, FILES = range(5)
 
 # A CONTROL frame: notice, flags, wait status, microseconds.
 NOTICE = struct.Struct("!BHiQ")
@@ -26,5 +26,6 @@ SPENT = 32  # the cell takes no more calls
 # What a call's process tells the supervisor, one byte each.
 READY, FINISHED = b"r", b"f"
 
-# The length before a request on the CALL channel.
+# The length before a request on CALL, and before each file's header on FILES. The files' bytes follow those.
 LENGTH = struct.Struct("!I")
+PATH_CHARS = 1024

@@ -1,0 +1,69 @@
+"""Which files of a skill can be run, and by what."""
+
+import re
+import shlex
+from pathlib import PurePosixPath
+
+from skillcell.contract.manifest import Schema
+from skillcell.publish.folder import File, is_test
+
+_BY_EXTENSION = {
+    ".sh": "bash",
+    ".bash": "bash",
+    ".zsh": "zsh",
+    ".js": "node",
+    ".mjs": "node",
+    ".cjs": "node",
+    ".rb": "ruby",
+    ".pl": "perl",
+    ".php": "php",
+    ".r": "Rscript",
+    ".ps1": "pwsh",
+}
+_PYTHON = re.compile(r"python[0-9.]*|uv")
+
+
+def command(name: str, file: File) -> tuple[str, ...] | None:
+    """The words before the script's path. Python needs none, and a file that is no script gives None."""
+    path = PurePosixPath(name)
+    if path.name == "__init__.py" or (is_test(name) and path.parts[0] != "scripts") or "node_modules" in path.parts:
+        return None
+    if path.suffix == ".py":
+        return ()
+    with file.source.open("rb") as content:
+        first = content.readline(256).decode("utf-8-sig", "replace")
+    if first.startswith("#!") and (words := _shebang(first[2:])):
+        return () if _PYTHON.fullmatch(words[0]) else words
+    if path.parts[0] == "scripts" and file.executable and first.startswith("\x7fELF"):
+        return ("env",)
+    interpreter = _BY_EXTENSION.get(path.suffix.lower())
+    # Elsewhere, a .js file with no shebang is most likely a part of a page.
+    return (interpreter,) if interpreter and (path.parts[0] == "scripts" or interpreter == "bash") else None
+
+
+def _shebang(line: str) -> tuple[str, ...]:
+    try:
+        words = shlex.split(line)
+    except ValueError:
+        return ()
+    if words and PurePosixPath(words[0]).name == "env":
+        words = words[2:] if words[1:2] == ["-S"] else words[1:]
+    # By name, because its author's machine had it in another folder.
+    return (PurePosixPath(words[0]).name, *words[1:]) if words else ()
+
+
+def schema(scripts: list[str]) -> Schema:
+    return {
+        "type": "object",
+        "properties": {
+            "script": {"type": "string", "enum": sorted(scripts, key=lambda name: not name.startswith("scripts/"))},
+            "argv": {
+                "type": "array",
+                "items": {"type": "string", "pattern": "^[^\\x00]*$"},
+                "description": "Its arguments, one an item. No shell reads them.",
+            },
+            "stdin": {"type": "string"},
+            "module": {"type": "boolean", "description": "Run a Python script as `python -m` would."},
+        },
+        "required": ["script"],
+    }

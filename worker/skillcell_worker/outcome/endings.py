@@ -1,0 +1,67 @@
+"""Which limit ended a call, and what the sandbox's refusals mean."""
+
+import errno
+import os
+import socket
+
+from skillcell import limits
+from skillcell.calls.reaper import outcome_unknown
+from skillcell.contract import SkillcellError
+from skillcell.contract.manifest import Manifest
+from skillcell_worker.cells.cell import LOST, SILENT, Run
+from skillcell_worker.supervisor import wire
+
+NO_NETWORK = "A cell has no network of its own."
+DENIALS = {
+    errno.EROFS: "Only the working folder, the home folder and /tmp are writable.",
+    errno.EPERM: "The sandbox denies that system call.",
+    errno.EACCES: "The skill runs as an unprivileged user.",
+    errno.EMFILE: f"A process may hold {limits.OPEN_FILES} open files.",
+    errno.ENETUNREACH: NO_NETWORK,
+    socket.EAI_AGAIN: NO_NETWORK,
+    socket.EAI_NONAME: NO_NETWORK,
+}
+
+
+def past_limit(manifest: Manifest, code: str, what: str, setting: str) -> SkillcellError:
+    return SkillcellError(code, f"{manifest.name} {what}.", f"Give it less to do, or raise limits.{setting}.")
+
+
+def scratch_full(manifest: Manifest) -> SkillcellError:
+    what = f"filled its {manifest.limits.scratch} MB or {limits.SCRATCH_INODES} files of scratch space"
+    return past_limit(manifest, "scratch_full", what, "scratch_mb")
+
+
+def exit_code(run: Run) -> int:
+    """As a shell gives it."""
+    return os.WEXITSTATUS(run.status) if os.WIFEXITED(run.status) else 128 + os.WTERMSIG(run.status)
+
+
+def how_it_ended(run: Run) -> str:
+    if os.WIFEXITED(run.status):
+        return f"exited with code {exit_code(run)}"
+    return f"was killed by signal {os.WTERMSIG(run.status)}"
+
+
+def check(manifest: Manifest, run: Run) -> None:
+    allowed = manifest.limits
+    if run.flags & wire.OUT_OF_MEMORY:
+        raise past_limit(manifest, "out_of_memory", f"used more than its {allowed.memory_mb} MB of memory", "memory_mb")
+    if run.flags & wire.OUT_OF_PROCESSES:
+        what = f"tried to run over {allowed.processes} processes or threads"
+        raise past_limit(manifest, "process_limit", what, "processes")
+    if run.flags & wire.SCRATCH_FULL:
+        raise scratch_full(manifest)
+    if run.ending == wire.TIMEOUT and run.flags & wire.UNSTARTED:
+        message = f"{manifest.name} took longer than {limits.IMPORT_S} s to import."
+        raise SkillcellError("timeout", message, "Do less at import, or preload its packages.")
+    if run.ending in (wire.TIMEOUT, SILENT):
+        raise past_limit(manifest, "timeout", f"was stopped after {allowed.timeout_s:g} s", "timeout_s")
+    if run.ending == wire.CPU_SPENT:
+        raise past_limit(manifest, "cpu_limit", f"used more than its {allowed.cpu_s:g} s of CPU time", "cpu_s")
+    if run.ending == wire.OUTPUT_FLOOD:
+        raise past_limit(manifest, "output_too_large", f"returned more than {allowed.output_mb:g} MB", "output_mb")
+    if run.ending == LOST and run.flags & wire.UNSTARTED:
+        raise SkillcellError("unavailable", f"{manifest.name} did not run: its cell was lost.", "Try again.")
+    if run.ending == LOST:
+        raise outcome_unknown(manifest.name, "Its cell was lost")

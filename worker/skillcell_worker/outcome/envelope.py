@@ -1,0 +1,84 @@
+"""A call's envelope, from its run and its files."""
+
+from skillcell import limits
+from skillcell.calls.job import Job
+from skillcell.contract import Envelope, Issue, OutputFile, SkillcellError
+from skillcell.contract.admin import Trial
+from skillcell.contract.errors import shorten
+from skillcell.contract.manifest import Manifest, lacking
+from skillcell_worker.cells.cell import Run
+from skillcell_worker.cells.outputs import Outputs
+from skillcell_worker.cells.spec import printed_bytes
+from skillcell_worker.outcome import endings, function, script
+from skillcell_worker.outcome.answer import Answer, Failure, Reading
+from skillcell_worker.supervisor import wire
+
+_TRIAL_PRINTED_CHARS = 2000
+
+
+def build(job: Job, manifest: Manifest, run: Run, outputs: Outputs) -> tuple[Envelope, Failure | None]:
+    reading = Reading(warnings=outputs.close())
+    if run.flags & wire.TRUNCATED:
+        reading.warnings.append(f"What the skill printed was cut at {printed_bytes(manifest) / limits.MB:g} MB.")
+    fields = {"execution_time_ms": round(run.microseconds / 1000), "files": outputs.files}
+    try:
+        if manifest.kind == "script":
+            answer = script.read(manifest, run, outputs.files, reading)
+        else:
+            answer = function.read(manifest, run, reading, checked=job.trial != "describe")
+        if manifest.provides and job.trial != "describe":
+            _check_provides(manifest, answer, outputs.files)
+        if outputs.error:
+            # The call has had its effect, so its data is kept and nobody is told to try again.
+            reading.data, cause = answer.data, outputs.error.error
+            message = f"{manifest.name} ran, but not all of its files were kept. {cause.message}"
+            raise SkillcellError(cause.code, message, cause.hint, kind="fatal")
+        summary = shorten(answer.summary or function.summary(manifest.name, answer.data), limits.SUMMARY_CHARS)
+        steps = [shorten(step, limits.SUMMARY_CHARS) for step in answer.next_steps[: limits.NEXT_STEPS]]
+        envelope = job.envelope(
+            "success", summary, data=answer.data, next_steps=steps, warnings=reading.warnings, **fields
+        )
+    except SkillcellError as error:
+        envelope = job.failure(error.error, data=reading.data, warnings=reading.warnings, **fields)
+    if job.trial:
+        envelope.data = _trial(envelope, run, reading.answer or Answer())
+    return envelope, reading.answer.failure if reading.answer else None
+
+
+def _check_provides(manifest: Manifest, answer: Answer, files: list[OutputFile]) -> None:
+    if missing := lacking(manifest.provides, script.facts(answer.data, files) if manifest.scripts else answer.data):
+        raise SkillcellError(
+            "invalid_result",
+            f"The result of {manifest.name} lacks {', '.join(missing)}, which it promises under `provides`.",
+            "This is a fault in the skill. Tell its author.",
+            issues=[Issue(path=name, expected="a value", received="nothing") for name in missing],
+        )
+
+
+def _trial(envelope: Envelope, run: Run, answer: Answer) -> Trial:
+    failure = answer.failure or Failure(stage="import" if run.flags & wire.UNSTARTED else "run")
+    no_network = endings.DENIALS.get(failure.errno or 0) == endings.NO_NETWORK
+    return Trial(
+        data=envelope.data,
+        stage=failure.stage,
+        exception=failure.type,
+        declared=failure.kind is not None,
+        denied=failure.stage != "import"
+        and (no_network or bool(envelope.error and envelope.error.hint == endings.NO_NETWORK)),
+        import_ms=answer.import_ms,
+        printed=(run.stdout + run.stderr).decode(errors="replace")[-_TRIAL_PRINTED_CHARS:],
+    )
+
+
+def printed(manifest: Manifest, run: Run) -> dict[str, str] | None:
+    """For the audit log. A script's is in its data already."""
+    if manifest.kind == "script" or not (run.stdout or run.stderr):
+        return None
+    return {"stdout": run.stdout.decode(errors="replace"), "stderr": run.stderr.decode(errors="replace")}
+
+
+def instructions(job: Job, text: str, paths: list[str]) -> Envelope:
+    others = [path for path in paths if path.lower() != "skill.md"]
+    steps = [f"It has {len(others)} more files, which GET /v1/skills/{job.skill} lists."] * bool(others)
+    summary = f"{job.skill} gave its instructions. They are to be followed; nothing was run."
+    return job.envelope("success", summary, data=text, next_steps=steps)

@@ -1,0 +1,72 @@
+"""Runs a skill's script: Python in this process, as `python` would, and anything else in its place."""
+
+import _signal  # type: ignore[import-not-found]
+import ctypes
+import os
+import sys
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
+
+from .setup import Setup
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# Ends as Python does: it joins threads, runs exit handlers and flushes files that were left open.
+_finalise = ctypes.pythonapi.Py_Exit
+_NOT_FOUND = 127
+
+
+def run(setup: Setup, args: "dict[str, Any]") -> None:
+    name, argv = args["script"], args.get("argv", [])
+    words, path = setup.scripts[name], f"{setup.skill_dir}/{name}"
+    if args.get("stdin"):
+        with open(os.memfd_create("stdin"), "wb") as text:
+            text.write(args["stdin"].encode())
+            text.seek(0)
+            os.dup2(text.fileno(), 0)
+    if words in ([], ["-m"]):
+        _finalise(_python(setup, name, argv, name.endswith(".py") and bool(words or args.get("module"))))
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
+        _signal.signal(number, _signal.SIG_DFL)  # Python ignores these, and a program would inherit that.
+    try:
+        os.execvp(words[0], [*words, path, *argv])
+    except OSError as error:
+        os.write(2, f"{words[0]} cannot be started: {error.strerror}\n".encode())
+        os._exit(_NOT_FOUND)
+
+
+def _python(setup: Setup, name: str, argv: list[str], as_module: bool) -> int:
+    path = f"{setup.skill_dir}/{name}"
+    if not as_module:
+        sys.path.insert(0, os.path.dirname(path))
+    forget_shadowed(setup)
+    sys.argv = [path, *argv]
+    # What it has printed must come back even if it is killed.
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    try:
+        if as_module:
+            __import__("runpy")._run_module_as_main(name.removesuffix(".py").replace("/", "."))
+        else:
+            loader = SourceFileLoader("__main__", path)
+            vars(main).update(__file__=path, __loader__=loader, __cached__=None, __builtins__=sys.modules["builtins"])
+            exec(loader.get_code("__main__") or "", vars(main))
+    except SystemExit as exit:
+        if exit.code is None or isinstance(exit.code, int):
+            return exit.code or 0
+        print(exit.code, file=sys.stderr)
+        return 1
+    except BaseException as error:
+        error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+        sys.excepthook(type(error), error, error.__traceback__)
+        return 1
+    return 0
+
+
+def forget_shadowed(setup: Setup) -> None:
+    """A skill's own `calendar.py` must win over a standard module that happens to be loaded."""
+    for name in setup.shadows:
+        if os.path.isfile(f"{sys.path[0]}/{name}.py") or os.path.isfile(f"{sys.path[0]}/{name}/__init__.py"):
+            sys.modules.pop(name, None)
