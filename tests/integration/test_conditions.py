@@ -14,6 +14,8 @@ def test_a_call_that_lacks_context_is_told_which_of_its_skills_provide_it(tenant
     refused = tenant.call("greet", context={"user": {"id": None}})
     assert (refused.error.code, refused.error.kind, refused.attempts) == ("missing_context", "correctable", 0)
     assert "user.id from the result of find-user; locale (no skill" in refused.error.hint
+    tenant.publish("find-locale", ECHO, provides=["locale.language"])
+    assert "locale from the result of find-locale" in tenant.call("greet").error.hint
     found = tenant.data("find-user", {"user": {"id": 0}})
     assert tenant.data("greet", context=found | {"locale": "nb"}) == 0
     broken = tenant.call("find-user", {"other": 1})

@@ -4,8 +4,13 @@ import os
 import random
 
 import pytest
+from obstore.store import LocalStore
 
 from skillcell.contract import SkillcellError
+from skillcell.files.records import FileRecords
+from skillcell.files.store import Upload
+from skillcell.settings import ServiceSettings
+from skillcell.signing.box import Box
 from tests.support.stack import until
 
 SHELL = {"scripts/do.sh": 'eval "$1"'}
@@ -109,12 +114,26 @@ def test_inputs_that_cannot_fit_are_refused_before_the_queue(shell):
     assert (envelope.error.code, envelope.attempts) == ("too_large", 0)
 
 
-def test_a_file_that_was_changed_in_the_store_reaches_nobody(shell):
+@pytest.mark.parametrize("ending", [b"!", b""])
+def test_a_file_that_was_changed_in_the_store_reaches_nobody(shell, ending):
     ref = shell.client().upload(BINARY)
-    (shell.stack.home.path / "files/files" / ref).write_bytes(BINARY[:-1] + b"!")
+    (shell.stack.home.path / "files/files" / ref).write_bytes(BINARY[:-1] + ending)
     envelope = shell.do("echo ran", {"path": "a", "ref": ref})
     assert ("was changed" in envelope.result_summary, envelope.data) == (True, None)
     assert shell.do("true").status == "success"
+
+
+def test_an_upload_that_overruns_or_is_abandoned_leaves_nothing(stack, tmp_path):
+    records = FileRecords(stack.redis, Box("00" * 32), ServiceSettings.model_construct())
+    upload = Upload(LocalStore(tmp_path), records, "abandoned", "bot", 2)
+    with pytest.raises(SkillcellError, match="longer"):
+        upload.write(b"abc")
+    upload.abandon()
+    upload = Upload(LocalStore(tmp_path), records, "abandoned", "bot", 2)
+    upload.write(b"ab")
+    assert (tmp_path / "abandoned" / upload.finish().id).exists()
+    upload.abandon()
+    assert (list(tmp_path.glob("abandoned/*")), stack.redis.hget("sc:file-bytes", "abandoned")) == ([], b"0")
 
 
 def test_the_command_line_takes_local_files_and_saves_the_results(shell, tmp_path):

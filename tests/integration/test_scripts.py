@@ -177,3 +177,9 @@ def test_an_instructions_skill_answers_with_no_cell(tenant):
     assert envelope.data == "# 标题\n\n先读 references。"
     assert [event["type"] for event in tenant.events(call_id=envelope.call_id)] == ["call.accepted", "call.finished"]
     assert not tenant.stack.cells(f"{tenant.name}/style@1.0.0")
+
+
+def test_a_skills_own_package_wins_over_a_standard_one_with_its_submodules(tenant):
+    files = {"json/__init__.py": "", "json/decoder.py": "N = 7", "own.py": "from json.decoder import N; print(N)"}
+    tenant.publish("own", None, {f"scripts/{name}": text for name, text in files.items()})
+    assert tenant.data("own", {"script": "scripts/own.py"})["stdout"] == "7\n"

@@ -188,3 +188,31 @@ def test_valid_arguments_pass_unchanged_and_nothing_invalid_gets_through(field, 
         else:
             assert arguments.accepts(checked)
             assert (checked == args and not warnings) == arguments.accepts(args)
+
+
+def test_null_under_a_key_of_the_callers_own_is_not_dropped():
+    assert issues(one({"additionalProperties": TEXT}), {"x": {"nickname": None}})["x.nickname"].received == "null"
+
+
+def test_a_default_that_clashes_stays_out_and_the_others_go_in():
+    properties = {"city": TEXT | {"default": "Oslo"}, "zip": INTEGER, "unit": {"default": "c"}}
+    arguments = Arguments({"properties": properties, "oneOf": [{"required": ["city"]}, {"required": ["zip"]}]}, "skill")
+    assert arguments.clean({"zip": 1}) is None
+    assert repr(arguments.check({"zip": 1.0})) == repr(({"zip": 1, "unit": "c"}, []))
+    assert arguments.check({"zip": "1"})[0] == {"zip": 1, "unit": "c"}
+
+
+def test_a_default_is_filled_like_a_given_value():
+    options = {"default": {}, "properties": {"n": INTEGER | {"default": 2.0}}}
+    assert repr(one(options).check({})[0]) == repr({"x": {"n": 2}})
+    assert one({"$ref": "#", "default": {}}).check({})[0] == {"x": {}}
+
+
+def test_a_default_from_a_ref_must_meet_what_stands_beside_it():
+    with pytest.raises(SkillcellError, match="breaks its own schema"):
+        one({"$ref": "#/$defs/n", "minimum": 1}, **{"$defs": {"n": INTEGER | {"default": 0}}}).check_defaults()
+
+
+def test_defaults_that_hold_each_other_come_to_an_end():
+    properties = {f"p{n}": {"$ref": "#", "default": {}} for n in range(20)}
+    assert Arguments({"properties": properties}, "skill").check({})[0].keys() == properties.keys()

@@ -1,8 +1,8 @@
 import pytest
 
 from skillcell.contract import SkillcellError
-from skillcell.publish import requirements, source
-from skillcell.publish.stated import Choices
+from skillcell.publish import collection, requirements, source
+from skillcell.publish.stated import Choices, read_overrides
 from skillcell.signing import keys
 from tests.support.stack import write_skill
 
@@ -21,6 +21,7 @@ CODE = "def run(args): return 1"
         ({"SKILL.md": "---\nname: a\n"}, {}, "never ends"),
         ({"SKILL.md": "---\nname: a\nlimits: [\n---\n"}, {}, "line 4"),
         ({"skill.yaml": "domain: other"}, {}, "disagree"),
+        ({"skill.yaml": "limits: {cpus: many}"}, {}, "skill.yaml: limits.cpus"),
         ({}, {"domain": None}, "give --domain"),
         ({}, {"version": "latest"}, "semantic version"),
         ({}, {"parameters": {"a": "text"}}, "Use one of string"),
@@ -128,3 +129,45 @@ def test_a_script_that_does_not_parse_is_only_a_warning(tmp_path):
     skill = loaded(tmp_path, "Text", **{"scripts/old.py": "print 1", "scripts/new.py": "", "run.py": "print(1)"})
     assert (skill.kind, set(skill.scripts)) == ("script", {"scripts/old.py", "scripts/new.py", "run.py"})
     assert any("old.py line 1" in warning for warning in skill.warnings)
+
+
+def test_a_schema_with_no_type_is_not_taken_for_the_short_form(tmp_path):
+    schema = {"properties": {"city": {"type": "string"}}}
+    assert source.load(write_skill(tmp_path, "a", CODE, parameters=schema)).parameters == schema
+
+
+def test_a_keyword_that_checks_nothing_is_named(tmp_path):
+    short = {"min": {"type": "int", "minimum": 1, "x-note": 1}, "rows": {"type": "array", "items": {"maxlength": 3}}}
+    (warning,) = source.load(write_skill(tmp_path, "a", CODE, parameters=short)).warnings
+    assert warning.endswith("check nothing: rows.maxlength.")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "said"),
+    [
+        ("scripts/a.sh", "cd x\r\n", "CRLF"),
+        ("scripts/a.py", '# /// script\n\n# dependencies = ["six"]\n# ///', "ignored"),
+    ],
+)
+def test_a_script_that_will_not_work_as_meant_is_named(tmp_path, name, text, said):
+    assert said in loaded(tmp_path, "Text", **{name: text}).warnings[-1]
+
+
+def test_an_override_is_found_by_the_published_name_and_a_stray_one_is_known(tmp_path):
+    choices = Choices(overrides={"pdf-tools": {"version": "1.10"}, "pfd": {}})
+    skill = source.load(write_skill(tmp_path, "PDF Tools"), choices)
+    assert (skill.settings.version, choices.unused()) == ("1.10.0", ["pfd"])
+
+
+def test_an_overrides_version_is_never_rounded(tmp_path):
+    (tmp_path / "overrides.yaml").write_text("a: {version: 1.10}")
+    with pytest.raises(SkillcellError, match="in quotes"):
+        read_overrides(tmp_path / "overrides.yaml")
+
+
+def test_a_collection_names_the_links_that_it_does_not_follow(tmp_path):
+    inside, loop, warnings = write_skill(tmp_path / "all", "a"), tmp_path / "all/loop", []
+    for name, target in {"alias": inside, "b": write_skill(tmp_path, "b"), "loop": loop}.items():
+        (tmp_path / "all" / name).symlink_to(target)
+    assert collection.find([tmp_path / "all", loop], warnings.append) == [inside, loop]
+    assert [warning.split()[0] for warning in warnings] == [str(tmp_path / "all/b")]

@@ -24,6 +24,10 @@ Overrides = Annotated[Path | None, typer.Option(help="A YAML file of settings an
 Key = Annotated[Path | None, typer.Option(envvar="SKILLCELL_KEY", help="The signing key. Default: the operator's.")]
 
 
+def _warn(text: str) -> None:
+    progress(f"warning: {text}")
+
+
 def _choices(domain: str | None, overrides: Path | None, domains: list[str] | None) -> "Choices":
     from skillcell.publish.stated import Choices, read_overrides
 
@@ -59,7 +63,9 @@ class _Reports:
         self._all.append({"folder": str(folder), "status": "error", "error": error.error.model_dump()})
         progress(f"{folder}: error: {error.error.message}\n  {error.error.hint}")
 
-    def end(self) -> None:
+    def end(self, choices: "Choices") -> None:
+        if unused := choices.unused():
+            _warn(f"These overrides name none of the skills that were read: {', '.join(unused)}.")
         failed = sum(report["status"] == "error" for report in self._all)
         if self._as_json or len(self._all) > 1:
             show(self._as_json, {"skills": self._all}, f"{len(self._all)} skills, {failed} failed.")
@@ -88,12 +94,12 @@ def lint(folders: Folders, overrides: Overrides = None, as_json: Json = False) -
     from skillcell.publish.lint import lint
 
     reports, choices = _Reports(as_json), _choices("any", overrides, None)
-    for folder in collection.find(folders):
+    for folder in collection.find(folders, _warn):
         try:
             reports.add(folder, "ok", f"{folder}: ok", lint(folder, choices))
         except SkillcellError as error:
             reports.fail(folder, error)
-    reports.end()
+    reports.end(choices)
 
 
 @app.command("test")
@@ -116,7 +122,7 @@ def try_skills(
         # Nothing is released, so a skill that has no domain yet may borrow one.
         borrowed = None if domain else next(iter(publisher.domains), None)
         choices = _choices(domain or borrowed, overrides, None if borrowed else publisher.domains)
-        for folder in collection.find(folders):
+        for folder in collection.find(folders, _warn):
             try:
                 report = publisher.test(source.load(folder, choices), cases, progress)
             except SkillcellError as error:
@@ -130,7 +136,7 @@ def try_skills(
                 ]
             status = "error" if report.failed else "ok"
             reports.add(folder, status, "\n".join(lines), report.advice, findings=list(map(asdict, report.findings)))
-    reports.end()
+    reports.end(choices)
 
 
 @app.command()
@@ -150,11 +156,11 @@ def publish(
     reports = _Reports(as_json)
     with _publisher(tenant, key, registry_url) as publisher:
         choices = _choices(domain, overrides, publisher.domains)
-        for folder, outcome in collection.publish_all(publisher, collection.find(folders), choices, progress):
+        for folder, outcome in collection.publish_all(publisher, collection.find(folders, _warn), choices, progress):
             if isinstance(outcome, SkillcellError):
                 reports.fail(folder, outcome)
                 continue
             ref, status = outcome.ref, "published" if outcome.changed else "unchanged"
             text = f"{ref.name}@{ref.version} {status} as {ref.digest}"
             reports.add(folder, status, text, outcome.warnings, **ref.model_dump())
-    reports.end()
+    reports.end(choices)

@@ -18,7 +18,7 @@ def check_context(manifest: Manifest, context: dict[str, Any], callable: Callabl
         return
     others, advice = [release.manifest for release in callable()], []
     for name in missing:
-        providers = [one.name for one in others if any(f"{name}.".startswith(f"{given}.") for given in one.provides)]
+        providers = [one.name for one in others if any(_overlap(name, given) for given in one.provides)]
         source = f"from the result of {' or '.join(providers[:5])}" if providers else "(no skill of yours provides it)"
         advice.append(f"{name} {source}")
     raise SkillcellError(
@@ -27,6 +27,11 @@ def check_context(manifest: Manifest, context: dict[str, Any], callable: Callabl
         f"Put in `context`: {'; '.join(advice)}.",
         issues=[Issue(path=f"context.{name}", expected="a value", received="nothing") for name in missing],
     )
+
+
+def _overlap(required: str, provided: str) -> bool:
+    """`order` may hold `order.id`, and whoever provides `order.id` provides an `order`."""
+    return f"{required}.".startswith(f"{provided}.") or provided.startswith(f"{required}.")
 
 
 def attach(

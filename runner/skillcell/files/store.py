@@ -18,6 +18,7 @@ from skillcell.signing.box import Box
 
 # The smallest part that S3 takes.
 _PART = 5 * limits.MB
+_RANGE = 2 * limits.MB
 
 
 @contextmanager
@@ -25,7 +26,7 @@ def _store_errors() -> Iterator[None]:
     try:
         yield
     except (BaseError, OSError) as error:
-        message = f"The file store failed: {str(error).splitlines()[0]}"
+        message = f"The file store failed: {(str(error) or repr(error)).splitlines()[0]}"
         raise SkillcellError("unavailable", message, "Try again, or tell the operator.") from error
 
 
@@ -40,6 +41,8 @@ class Upload:
 
     def write(self, data: bytes) -> None:
         self.left -= len(data)
+        if self.left < 0:
+            raise SkillcellError("invalid_request", "The file is longer than was announced.", "Send it again.")
         self._hash.update(data)
         with _store_errors():
             self._writer.write(data)
@@ -56,6 +59,11 @@ class Upload:
     def abandon(self) -> None:
         """Gives its room back. Dropping the writer removes what it staged."""
         del self._writer
+        try:
+            with suppress(FileNotFoundError):
+                obstore.delete(self._objects, _key(self._file))  # `finish` may have failed after it was stored.
+        except (BaseError, OSError):
+            return  # The record stays, so that the sweep tries again.
         self._records.forget([self._file.id])
 
 
@@ -81,19 +89,20 @@ class Files:
 
     def read(self, file: Stored) -> Iterator[bytes]:
         """Holds the last piece back until the hash is checked, so that nobody gets all of a changed file."""
-        digest, held, size = hashlib.sha256(), b"", 0
-        with _store_errors():
-            for piece in obstore.get(self._objects, _key(file)).stream(min_chunk_size=limits.MB):
-                size += len(piece)
-                if size > file.size:
-                    break
-                if held:
-                    yield held
-                held = bytes(piece)
-                digest.update(held)
-        if (size, digest.hexdigest()) != (file.size, file.sha256):
+        digest, piece = hashlib.sha256(), b""
+        # By ranges, because a local store streams 8 KB at a time, which is several times slower.
+        for start in range(0, file.size, _RANGE):
+            if piece:
+                yield piece
+            end = min(start + _RANGE, file.size)
+            with _store_errors():
+                piece = bytes(obstore.get_range(self._objects, _key(file), start=start, end=end))
+            digest.update(piece)
+            if len(piece) != end - start:
+                break
+        if digest.hexdigest() != file.sha256:
             raise SkillcellError("unavailable", f"File {file.id} was changed in the store.", kind="fatal")
-        yield held
+        yield piece
 
     def sweep(self) -> None:
         while expired := self.records.expired():

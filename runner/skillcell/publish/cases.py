@@ -23,9 +23,9 @@ def typical(arguments: Arguments, most: int) -> list[dict[str, Any]]:
     made = [full, arguments.example()]
     for name in tree.names(top):
         made += [full | {name: value} for value in _forms(schema, schema.below(top, name))]
-    valid = list({to_json(args): args for args in made if arguments.clean(args) is not None}.values())
+    valid = list({to_json(args): args for args in made if arguments.completed(args) is not None}.values())
     # A pattern or a condition can defeat plain values.
-    return (valid if arguments.clean(full) is not None else valid + drawn(arguments, 5))[:most]
+    return (valid if arguments.completed(full) is not None else valid + drawn(arguments, 5))[:most]
 
 
 def _full(schema: Tree, parts: list[Schema], depth: int) -> Any:
@@ -62,7 +62,7 @@ def drawn(arguments: Arguments, count: int) -> list[dict[str, Any]]:
 
     def keep(args: Any) -> None:
         args = {name: value for name, value in args.items() if name in known}
-        if arguments.clean(args) is not None and args not in found:
+        if arguments.completed(args) is not None and args not in found:
             found.append(args)
 
     quiet = settings(

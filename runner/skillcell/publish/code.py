@@ -14,6 +14,7 @@ from skillcell.publish.folder import File, invalid
 
 # https://peps.python.org/pep-0723/
 _METADATA = re.compile(r"^# /// script *\n((?:#(?: .*)?\n)+?)# /// *$", re.M)
+_OPENING = re.compile(r"^[ \t]*#\s?///\s?script\s*?$", re.M)
 
 
 @dataclass(frozen=True)
@@ -91,8 +92,13 @@ def _imported(node: ast.AST) -> list[str]:
     return []
 
 
-def inline_requirements(path: Path) -> list[str]:
-    block = _METADATA.search(path.read_text("utf-8-sig", "replace"))
+def inline_requirements(path: Path, notes: list[str]) -> list[str]:
+    text = path.read_text("utf-8-sig", "replace")
+    block = _METADATA.search(text)
+    if not block and _OPENING.search(text):
+        notes.append(
+            f"The `# /// script` block of {path.name} is ignored: each line must start with '# ', up to `# ///`."
+        )
     try:
         listed = tomllib.loads(re.sub(r"^# ?", "", block[1], flags=re.M)).get("dependencies", []) if block else []
         return requirements.parse("\n".join(listed if isinstance(listed, list) else [listed]), f"{path}, dependencies")

@@ -1,5 +1,6 @@
 """Publishes many folders at once, and goes on past one that fails."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -14,24 +15,30 @@ _AT_ONCE = 4
 _DEPTH = 8
 
 
-def find(paths: Iterable[Path]) -> list[Path]:
+def find(paths: Iterable[Path], warn: Callable[[str], None]) -> list[Path]:
     """The skill folders at or below `paths`. A path with none is kept, so that loading it says why."""
-    found: dict[Path, Path] = {}
+    found: dict[str, Path] = {}
+    links: list[Path] = []
     for path in paths:
         path = path.parent if path.name.lower() == "skill.md" else path
-        for folder in list(_below(path, _DEPTH)) or [path]:
-            found.setdefault(folder.resolve(), folder)
+        for folder in list(_below(path, _DEPTH, links)) or [path]:
+            found.setdefault(os.path.realpath(folder), folder)
+    for link in links:
+        if os.path.realpath(link) not in found:
+            warn(f"{link} is left out, because it is a link. Name it as an argument to include it.")
     return list(found.values())
 
 
-def _below(folder: Path, depth: int) -> Iterator[Path]:
+def _below(folder: Path, depth: int, links: list[Path]) -> Iterator[Path]:
     try:
         if has_skill(folder):
             yield folder
         elif depth:
             for entry in sorted(folder.iterdir()):
-                if entry.is_dir() and not entry.is_symlink() and not is_clutter(entry) and entry.name != "node_modules":
-                    yield from _below(entry, depth - 1)
+                if entry.is_symlink():
+                    links += [entry] * os.path.exists(entry / "SKILL.md")
+                elif entry.is_dir() and entry.name != "node_modules" and not is_clutter(entry):
+                    yield from _below(entry, depth - 1, links)
     except PermissionError:
         yield folder
     except OSError:

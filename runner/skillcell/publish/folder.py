@@ -62,7 +62,7 @@ def has_skill(folder: Path) -> bool:
 
 
 def is_clutter(entry: Path) -> bool:
-    return bool(_IS_CLUTTER.match(entry.name)) or (entry / "pyvenv.cfg").exists()
+    return bool(_IS_CLUTTER.match(entry.name)) or os.path.exists(entry / "pyvenv.cfg")
 
 
 def is_test(name: str) -> bool:

@@ -32,6 +32,9 @@ def _is_schema(value: dict[str, Any], scalar: bool) -> bool:
     """`type: string` beside other names and their types is an argument that is called `type`."""
     if any(key in value for key in ("$schema", "$ref", "anyOf", "oneOf", "allOf")):
         return True
+    named = value.get("properties")
+    if "type" not in value and isinstance(named, dict) and named and all(isinstance(v, dict) for v in named.values()):
+        return True
     others = [spec for key, spec in value.items() if key != "type"]
     named_type = any(isinstance(spec, str) and _ALIASES.get(spec, spec) in _TYPES for spec in others)
     listed = isinstance(value.get("type"), list) or value.get("type") in (_TYPES if scalar else ("object", "array"))

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from skillcell import documents
 from skillcell.contract.errors import quote
 from skillcell.contract.manifest import Manifest, Schema, Settings, SkillKind
-from skillcell.publish import code, frontmatter, parameters, requirements, scripts, stated
+from skillcell.publish import code, frontmatter, keywords, parameters, requirements, scripts, stated
 from skillcell.publish.folder import File, content_hash, find, has_skill, invalid, is_test, list_files
 from skillcell.publish.stated import Choices
 from skillcell.registry.oci import digest_of
@@ -62,9 +62,9 @@ def _load(folder: Path, choices: Choices) -> Source:
     skill_md = find(files, "skill.md")
     if skill_md is None:
         raise invalid(f"The SKILL.md of {folder} is not a file in that folder.", "Copy it there.")
-    said, body = frontmatter.read(skill_md, find(files, "skill.yaml", "skill.yml"), warnings)
-    keys = (str(said.get("name")), folder.resolve().name)
-    override = next((choices.overrides[key] for key in keys if key in choices.overrides), {})
+    skill_yaml = find(files, "skill.yaml", "skill.yml")
+    said, body = frontmatter.read(skill_md, skill_yaml, warnings)
+    override = choices.override(said.get("name"), folder)
     said = {key: value for key, value in (said | override).items() if value is not None}
     said["name"] = stated.name(said.get("name"), folder, warnings)
     listed, short = said.pop("requirements", None), said.pop("parameters", None)
@@ -77,7 +77,10 @@ def _load(folder: Path, choices: Choices) -> Source:
     kind: SkillKind = "function" if entry else "script" if has_scripts else "instructions"
     if kind != "function" and (said.pop("returns", None) or short):
         warnings.append("`parameters` and `returns` are ignored: only a skill with run.py has its own.")
-    settings, versioned = stated.settings(said, body, skill_md, choices, kind != "function", warnings)
+    origin = " or ".join(
+        [str(skill_md), *([skill_yaml.name] if skill_yaml else []), *["its override"] * bool(override)]
+    )
+    settings, versioned = stated.settings(said, body, origin, choices, kind != "function", warnings)
     source = Source(folder, kind, settings, versioned, files, warnings)
     if kind == "instructions":
         if commands:
@@ -86,7 +89,7 @@ def _load(folder: Path, choices: Choices) -> Source:
 
     in_use = [name for name in files if commands.get(name) == () or (name.endswith(".py") and not is_test(name))]
     source.python = code.scan({name: files[name] for name in in_use}, list(files))
-    source.requirements = _requirements(files, in_use, listed)
+    source.requirements = _requirements(files, in_use, listed, warnings)
     own = {name.partition("/")[0].removesuffix(".py") for name in files if name.endswith(".py")}
     if clash := [name for name in settings.preload if code.package_of(name) in own]:
         raise invalid(f"`preload` names {clash[0]}, the skill's own code.", "Preload installed packages only.")
@@ -94,6 +97,7 @@ def _load(folder: Path, choices: Choices) -> Source:
     if entry:
         _function(source, entry, short)
     else:
+        warnings += scripts.warnings(commands, files)
         source.scripts = {
             name: ("-m",) if name in source.python.relative else words for name, words in commands.items()
         }
@@ -101,18 +105,21 @@ def _load(folder: Path, choices: Choices) -> Source:
     return source
 
 
-def _requirements(files: dict[str, File], python_files: list[str], override: Any) -> list[str]:
+def _requirements(files: dict[str, File], python_files: list[str], override: Any, warnings: list[str]) -> list[str]:
     if override is not None:
         lines = override if isinstance(override, list) else [override]
         return requirements.parse("\n".join(map(str, lines)), "The override's `requirements`")
     listings = filter(None, (find(files, "requirements.txt"), find(files, "scripts/requirements.txt")))
     found = [line for path in listings for line in requirements.read(path)]
-    found += [line for name in python_files for line in code.inline_requirements(files[name].source)]
+    found += [line for name in python_files for line in code.inline_requirements(files[name].source, warnings)]
     return list(dict.fromkeys(found))
 
 
 def _function(source: Source, entry: code.Entry, short: Any) -> None:
     source.parameters = _schema(source.files, short)
+    for what, schema in (("its arguments", source.parameters), ("its result", source.settings.returns)):
+        if unknown := ", ".join(list(keywords.unknown(schema))[:10]):
+            source.warnings.append(f"In the schema of {what}, these are not JSON Schema and check nothing: {unknown}.")
     uses_pydantic = "pydantic" in map(code.package_of, source.python.imports)
     if uses_pydantic and "pydantic" not in map(requirements.name_of, source.requirements):
         source.requirements.append("pydantic>=2")

@@ -30,6 +30,19 @@ class Choices:
     domains: Collection[str] | None = None
     # Settings and `requirements`, by the name of a skill or its folder.
     overrides: dict[str, dict[str, Any]] = field(default_factory=dict)
+    _used: set[str] = field(default_factory=set)
+
+    def override(self, stated_name: object, folder: Path) -> dict[str, Any]:
+        names = (str(stated_name), _plain(stated_name), folder.resolve().name, _plain(folder.resolve().name))
+        key = next((key for key in names if key in self.overrides), None)
+        if key is None:
+            return {}
+        self._used.add(key)
+        return self.overrides[key]
+
+    def unused(self) -> list[str]:
+        """The overrides that no skill has taken so far."""
+        return [key for key in self.overrides if key not in self._used]
 
 
 def read_overrides(path: Path) -> dict[str, dict[str, Any]]:
@@ -39,14 +52,19 @@ def read_overrides(path: Path) -> dict[str, dict[str, Any]]:
     known = {*frontmatter.KNOWN, "requirements"}
     for name, key in ((name, key) for name, override in found[0].items() for key in override if key not in known):
         raise invalid(f"{path}: {name} has the unknown key {quote(key)}.", did_you_mean(key, known) or "Remove it.")
+    for name in (name for name, override in found[0].items() if isinstance(override.get("version"), float)):
+        raise invalid(f"{path}: the version of {name} is a number, in which 1.10 is 1.1.", "Put it in quotes.")
     return found[0]
+
+
+def _plain(wanted: object) -> str:
+    text = "" if wanted is None else str(wanted).strip()
+    return text if NAME.match(text) or not text.isascii() else re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
 
 
 def name(stated: object, folder: Path, warnings: list[str]) -> str:
     for wanted in (stated, folder.resolve().name):
-        text = "" if wanted is None else str(wanted).strip()
-        plain = text if NAME.match(text) else re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
-        if text.isascii() and NAME.match(plain):
+        if NAME.match(plain := _plain(wanted)):
             if stated is not None and plain != str(stated):
                 warnings.append(f"Its name {quote(stated)} cannot be called, so it is published as {plain}.")
             return plain
@@ -55,7 +73,7 @@ def name(stated: object, folder: Path, warnings: list[str]) -> str:
 
 
 def settings(
-    stated: dict[str, Any], body: str, source: Path, choices: Choices, foreign: bool, warnings: list[str]
+    stated: dict[str, Any], body: str, source: str, choices: Choices, foreign: bool, warnings: list[str]
 ) -> tuple[Settings, bool]:
     """The settings, and whether they state a version."""
     stated["domain"] = _domain(stated.get("domain"), source, choices, warnings)
@@ -83,7 +101,7 @@ def settings(
     ), "version" in stated
 
 
-def _domain(stated: Any, source: Path, choices: Choices, warnings: list[str]) -> Any:
+def _domain(stated: Any, source: str, choices: Choices, warnings: list[str]) -> Any:
     if stated is None and choices.domain is None:
         raise invalid(f"{source} names no domain.", "Add `domain:` to its front matter, or give --domain.")
     if stated is None or choices.domain in (None, stated):

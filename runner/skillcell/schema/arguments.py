@@ -49,18 +49,23 @@ class Arguments(Checker):
             raise SkillcellError("invalid_skill", message, "Correct the default, or remove it.")
 
     def clean(self, args: Any) -> dict[str, Any] | None:
-        """The arguments that the skill gets, if they need no repair."""
-        candidates = [args]
+        """The arguments that the skill gets, if they need no repair and no default clashes with them."""
         if self._filler and (self._has_defaults or b".0" in to_json(args)):
-            # A default can clash with what was given, as under oneOf. It then stays out.
-            candidates.insert(0, self._filler.fill(args))
-        return next(filter(self.accepts, candidates), None)
+            args = self._filler.fill(args)
+        return args if self.accepts(args) else None
+
+    def completed(self, args: Any) -> dict[str, Any] | None:
+        """The arguments that the skill gets, if they need no repair."""
+        if (cleaned := self.clean(args)) is not None or not (self._filler and self.accepts(args)):
+            return cleaned
+        filled: dict[str, Any] = defaults.fill_what_fits(self._filler, args, self.accepts)
+        return filled
 
     def check(self, args: Any) -> tuple[dict[str, Any], list[str]]:
         """Returns the arguments that the skill gets, and a warning for each repair."""
         holder, notes = [from_json(to_json(args))], list[str]()
         rounds = 0
-        while (cleaned := self.clean(holder[0])) is None:
+        while (cleaned := self.completed(holder[0])) is None:
             before, rounds = len(notes), rounds + 1
             self._repair(holder, notes)
             if len(notes) == before or rounds > _ROUNDS:

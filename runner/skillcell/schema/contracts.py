@@ -17,7 +17,7 @@ def check(manifest: Manifest) -> None:
     # Until a cell has described a pydantic model, there is nothing to hold its examples to.
     undescribed = manifest.typed and "properties" not in manifest.parameters
     for number, example in enumerate(() if undescribed else manifest.examples, 1):
-        issues = [] if arguments.clean(example.args) is not None else arguments.issues(example.args)
+        issues = [] if arguments.completed(example.args) is not None else arguments.issues(example.args)
         part = "arguments" if issues else "result"
         if not issues and returns and example.result is not None:
             issues = returns.issues(example.result)

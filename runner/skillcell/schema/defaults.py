@@ -1,12 +1,16 @@
 """Fills in a schema's defaults, and gives 3.0 as 3 where an integer is asked for."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
 from skillcell.contract.manifest import Schema
 from skillcell.schema import tree
 from skillcell.schema.checker import Checker
+
+# One default of a schema, and a choice among them.
+Slot = tuple["Filler", str]
+Wanted = Callable[[Slot], bool]
 
 
 class Filler:
@@ -44,19 +48,39 @@ class Filler:
                 found[name] = default
         return found
 
-    def fill(self, value: Any) -> Any:
+    def fill(self, value: Any, wanted: Wanted = lambda _: True, taken: set[Slot] | None = None) -> Any:
+        """A default is filled like a given value. Inside one, no container repeats: schemas can be cyclic."""
         if not self._parts:
             return value
         if isinstance(value, dict):
-            filled = {name: self._below(name).fill(item) for name, item in value.items()}
-            return filled | {name: default for name, default in self._defaults.items() if name not in value}
+            filled = {name: self._below(name).fill(item, wanted, taken) for name, item in value.items()}
+            for name, default in self._defaults.items():
+                if name in value or not wanted(slot := (self._below(name), name)):
+                    continue
+                if not isinstance(default, dict | list):
+                    filled[name] = slot[0].fill(default)
+                elif slot not in (inside := set() if taken is None else taken):
+                    inside.add(slot)
+                    filled[name] = slot[0].fill(default, wanted, inside)
+            return filled
         if isinstance(value, list):
-            return [self._below(index).fill(item) for index, item in enumerate(value)]
+            return [self._below(index).fill(item, wanted, taken) for index, item in enumerate(value)]
         return (
             int(value)
             if self._whole and isinstance(value, float) and value.is_integer() and abs(value) <= 2**53
             else value
         )
+
+
+def fill_what_fits(filler: Filler, value: Any, accepts: Callable[[Any], bool]) -> Any:
+    """A default can clash with what was given, as under oneOf. That one stays out, and the others go in."""
+    slots: dict[Slot, bool] = {}
+    filler.fill(value, lambda slot: slots.setdefault(slot, True))
+    kept: set[Slot] = set()
+    for slot in slots:
+        if accepts(filler.fill(value, (kept | {slot}).__contains__)):
+            kept.add(slot)
+    return filler.fill(value, kept.__contains__)
 
 
 def broken(checker: Checker) -> Iterator[tuple[list[str | int], Any]]:
@@ -72,4 +96,9 @@ def broken(checker: Checker) -> Iterator[tuple[list[str | int], Any]]:
             if part.get("default") is not None and not checker.compiled.fits(part, part["default"]):
                 yield path, part["default"]
         if fresh:
+            # A default that a $ref brings must also meet what stands beside the $ref.
+            always = checker.tree.at(path)
+            default = tree.keyword(always, "default")
+            if default is not None and not all(checker.compiled.fits(part, default) for part in always):
+                yield path, default
             waiting += [[*path, name] for name in tree.names(parts)] + [[*path, 0]]

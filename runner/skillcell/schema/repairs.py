@@ -21,7 +21,9 @@ _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,100})?([eE][+-]?[0-9]{1,
 def repaired(schema: Tree, problem: Problem) -> Any:
     path, value = problem.path, problem.value
     if value is None and path and isinstance(path[-1], str):
-        return KEEP if path[-1] in tree.required(schema.at(path[:-1])) else DROP
+        # A key that the caller chose, as in a map of changes, is data even if its value is null.
+        declared = path[-1] in tree.names(schema.at(path[:-1], maybe=True))
+        return DROP if declared and path[-1] not in tree.required(schema.at(path[:-1])) else KEEP
     if not isinstance(value, str):
         return KEEP
     if problem.keyword == "type":

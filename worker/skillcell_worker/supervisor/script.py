@@ -69,4 +69,5 @@ def forget_shadowed(setup: Setup) -> None:
     """A skill's own `calendar.py` must win over a standard module that happens to be loaded."""
     for name in setup.shadows:
         if os.path.isfile(f"{sys.path[0]}/{name}.py") or os.path.isfile(f"{sys.path[0]}/{name}/__init__.py"):
-            sys.modules.pop(name, None)
+            for loaded in [one for one in sys.modules if one.partition(".")[0] == name]:
+                del sys.modules[loaded]
