@@ -8,7 +8,7 @@ import tempfile
 
 from tests.support.stack import Stack
 
-PARTS = ("calls", "files", "publishing", "arguments")
+PARTS = ("calls", "fairness", "files", "publishing", "arguments")
 
 with tempfile.TemporaryDirectory() as home, Stack(home).running() as stack:
     engine = stack.engine.version()["Version"]

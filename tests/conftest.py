@@ -22,7 +22,7 @@ def stack(tmp_path_factory):
 def tight(tmp_path_factory):
     """A stack whose bounds are quickly reached."""
     small = {"POOL_MEMORY_MB": 200, "CELL_IDLE_S": 2, "CELL_AGE_S": 6, "IMAGE_IDLE_S": 4}
-    small |= {"FILE_QUOTA_MB": 1, "FILE_RETENTION_S": 3}
+    small |= {"FILE_QUOTA_MB": 1, "FILE_RETENTION_S": 3, "RESULT_HOT_S": 1, "RESULT_RETENTION_S": 5}
     environment = {f"SKILLCELL_{name}": value for name, value in small.items()}
     with Stack(tmp_path_factory.mktemp("tight"), **environment).running() as running:
         yield running

@@ -20,6 +20,8 @@ class ServiceSettings(BaseSettings):
     installation: str
     redis_url: SecretStr
     redis_password: SecretStr | None = None
+    # How many replicas must confirm a write. Absent: one, with Sentinel or once one has been seen.
+    redis_replicas: int | None = Field(None, ge=0)
     # Encrypts and authenticates jobs, payloads and audit events in Redis.
     data_key: SecretStr
     root_public_key: str
@@ -68,10 +70,14 @@ class DispatcherSettings(ServiceSettings):
     operator_public_key: str
     queue_deadline_s: int = Field(3600, ge=1)
     result_retention_s: int = Field(86400, ge=1)
+    # How much of that time a result also stays in Redis.
+    result_hot_s: int = Field(300, ge=1)
 
 
 class WorkerSettings(ServiceSettings):
     registry_token_url: str
+    # When the backup was made that this home was restored from.
+    restored_ms: int = 0
     slots: int = Field(8, ge=1, le=512)
     # The sum of the memory limits of all cells. Absent: half of the engine's memory.
     pool_memory_mb: int | None = Field(None, ge=32)

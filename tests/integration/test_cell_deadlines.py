@@ -173,7 +173,7 @@ def test_c1_the_sweep_finds_only_its_own_abandoned_containers(engine, published,
     try:
         serving = Cell(engine, *published)
         assert engine.strays({held}) == []
-        monkeypatch.setattr(engine_module, "time", SimpleNamespace(time=lambda: time.time() + 3600))
+        monkeypatch.setattr(engine_module, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 3600))
         assert engine.strays({held}) == [abandoned]
         serving.interrupt()
         until(lambda: serving.id not in containers(engine))

@@ -6,6 +6,7 @@ Stock RQ imports functions and opens webhooks that it finds named in Redis. Here
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Self
 
 import redis
@@ -16,7 +17,7 @@ from rq.job import Job
 from rq.serializers import JSONSerializer
 from rq.worker_registration import clean_worker_registry, register
 
-from skillcell.calls.scripts import QUEUE
+from skillcell.calls import scripts
 
 _BLOCK_S, _REGISTERED_S = 1, 15
 
@@ -32,9 +33,12 @@ class CallId(Job):
 
 
 class Slot(SimpleWorker):
-    def __init__(self, connection: redis.Redis, execute: Callable[[str], None], stop: threading.Event) -> None:
-        self._execute, self._stop = execute, stop
-        super().__init__([QUEUE], connection=connection, job_class=CallId, serializer=JSONSerializer)
+    def __init__(
+        self, connection: redis.Redis, execute: Callable[[str], None], able: threading.Event, stop: threading.Event
+    ) -> None:
+        self._execute, self._able, self._stop = execute, able, stop
+        self._deliver = connection.register_script(scripts.source("deliver"))
+        super().__init__([scripts.QUEUE], connection=connection, job_class=CallId, serializer=JSONSerializer)
         self._beat = 0.0
 
     @property
@@ -49,11 +53,18 @@ class Slot(SimpleWorker):
         self, timeout: int | None, max_idle_time: int | None = None
     ) -> tuple[Job, Queue] | None:
         while not self._stop.is_set():
+            if not self._able.wait(_BLOCK_S):
+                continue
             try:
                 self.heartbeat()
                 return self.queue_class.dequeue_any(self.queues, timeout, self.connection, CallId, JSONSerializer)
             except DequeueTimeout:
                 continue
+            except redis.OutOfMemoryError:
+                with suppress(redis.RedisError):
+                    if call_id := self._deliver():
+                        return CallId.fetch(call_id.decode(errors="replace"), self.connection), self.queues[0]
+                self._stop.wait(0.05)
             except (redis.RedisError, UnicodeDecodeError) as error:
                 log.warning("cannot take a job", reason=str(error))
                 self._stop.wait(0.5)
@@ -70,10 +81,15 @@ class Slot(SimpleWorker):
         """Every few seconds rather than three times a job."""
         if time.monotonic() - self._beat > _REGISTERED_S / 3:
             self._beat = time.monotonic()
-            with self.connection.pipeline() as batch:
+            # Being listed is for the operator's eyes. It must not stand in a call's way.
+            with suppress(redis.RedisError), self.connection.pipeline() as batch:
                 super().heartbeat(_REGISTERED_S, batch)
                 register(self, batch)
                 batch.execute()
+
+    def register_birth(self) -> None:
+        with suppress(redis.OutOfMemoryError, redis.exceptions.ExecAbortError):
+            super().register_birth()  # type: ignore[no-untyped-call]
 
     def serve(self) -> None:
         """RQ's loop gives up on an error from Redis; a slot does not."""
@@ -90,4 +106,6 @@ class Slot(SimpleWorker):
         pass
 
     # Commands over pub/sub could stop a worker, and maintenance would load job callbacks.
-    subscribe = unsubscribe = check_for_suspension = run_maintenance_tasks = _install_signal_handlers = _nothing
+    subscribe = unsubscribe = set_state = check_for_suspension = run_maintenance_tasks = _install_signal_handlers = (
+        _nothing
+    )

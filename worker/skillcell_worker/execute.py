@@ -1,9 +1,5 @@
-"""The one job function: claim a call, check it again, run it in a cell, write its envelope."""
+"""The one job function: claim a call, check it again, run it in a cell, then end it or have it tried again."""
 
-import threading
-import time
-from collections import OrderedDict
-from dataclasses import dataclass
 from functools import partial
 
 import redis
@@ -11,167 +7,130 @@ import structlog
 from pydantic_core import to_json
 
 from skillcell import limits
+from skillcell.calls import failures
 from skillcell.calls.job import Job
-from skillcell.calls.records import Claim, Lease, Records
-from skillcell.catalog.ledger import Ledger, rolled_back
-from skillcell.catalog.releases import VerifiedRelease, check_not_revoked
-from skillcell.contract import Envelope, SkillcellError
-from skillcell.contract.manifest import Manifest
+from skillcell.calls.records import Claim, Records
+from skillcell.contract import SkillcellError
 from skillcell.files.store import Files
-from skillcell.policy import rules
-from skillcell_worker.cells.cell import Cell, Run
+from skillcell.store.connection import unavailable
+from skillcell_worker.cells.cell import LOST, Cell, Run
 from skillcell_worker.cells.outputs import Outputs
 from skillcell_worker.cells.pool import Pool
+from skillcell_worker.checks import Checks
+from skillcell_worker.holding import Held, Holding, ReplayedError
 from skillcell_worker.images import Images
-from skillcell_worker.outcome import envelope as outcome
+from skillcell_worker.outcome import envelope as outcomes
+from skillcell_worker.outcome.envelope import Outcome
 from skillcell_worker.supervisor import wire
 
 log = structlog.get_logger()
 
 
-@dataclass(slots=True)
-class _Held:
-    lease: Lease
-    cell: Cell | None = None
-
-
-class LeaseLostError(Exception):
-    pass
-
-
 class Executor:
-    def __init__(self, records: Records, ledger: Ledger, images: Images, pool: Pool, files: Files) -> None:
-        self._records, self._ledger, self._images, self._pool = records, ledger, images, pool
-        self._files = files
-        self._held: dict[str, _Held] = {}
-        # Calls that must not start here again. Someone who can write to Redis could put them back in the queue.
-        self._spent: OrderedDict[str, None] = OrderedDict()
-        self._lock = threading.Lock()
+    def __init__(
+        self, records: Records, holding: Holding, checks: Checks, images: Images, pool: Pool, files: Files
+    ) -> None:
+        self._records, self._holding, self._checks = records, holding, checks
+        self._images, self._pool, self._files = images, pool, files
 
     def execute(self, call_id: str) -> None:
-        claim = self._records.claim(call_id)
-        if claim is None:
-            return
-        lease = claim.lease
-        if call_id in self._spent:
-            self._records.discard(call_id, lease.fence)
-            return
-        held = self._held[lease.fence] = _Held(lease)
-        try:
-            self._finish(lease, *self._attempt(claim, held))
-        except LeaseLostError:
-            log.warning("lease lost", call_id=call_id)
-        finally:
-            del self._held[lease.fence]
+        if claim := self._records.claim(call_id):
+            try:
+                with self._holding.hold(claim.lease) as held:
+                    self._settle(claim, held, self._attempt(claim, held))
+            except ReplayedError:
+                self._records.discard(call_id, claim.lease.fence, claim.lease.job)
 
-    def _attempt(self, claim: Claim, held: _Held) -> tuple[Envelope, dict[str, str] | None]:
+    def _attempt(self, claim: Claim, held: Held) -> Outcome:
         job = claim.lease.job
         try:
-            if claim.now_ms > job.deadline_ms:
-                raise SkillcellError("timeout", f"{job.skill} did not run: it waited too long.", kind="retryable")
-            if claim.ledger_length != self._ledger.cursor:
-                self._ledger.sync()
+            self._checks.fresh(claim)
             if job.kind == "instructions":
-                release, bundles = self._check(job), self._images.bundles
-                return outcome.instructions(job, bundles.instructions(release), list(bundles.sizes(release))), None
-            manifest, run, outputs = self._run(claim, held)
-            return outcome.build(job, manifest, run, outputs)[0], outcome.printed(manifest, run)
+                release, bundles = self._checks.release(job), self._images.bundles
+                return outcomes.instructions(job, bundles.instructions(release), list(bundles.sizes(release)))
+            return self._run(claim, held)
         except SkillcellError as error:
-            return job.failure(error.error), None
-        except (LeaseLostError, redis.RedisError):
+            failure = error
+        except redis.RedisError as error:
+            failure = unavailable(error)
+        except ReplayedError:
             raise
         except Exception:
             log.exception("the worker failed", call_id=job.call_id)
-            failed = SkillcellError("internal_error", "The worker failed.", "Its log has the cause.")
-            return job.failure(failed.error), None
-
-    def _check(self, job: Job) -> VerifiedRelease:
-        """The worker's own verdict, on trust data at least as new as the dispatcher's."""
-        catalog = self._ledger.catalog
-        if self._ledger.version < job.trust:
-            raise rolled_back(job.trust)
-        release = self._images.verified(job.ref)
-        if release.manifest.candidate != bool(job.trial):
-            raise SkillcellError("untrusted_image", "A candidate runs only for its publisher.", rule="identity")
-        if not job.trial:
-            known = catalog.release(job.tenant, job.skill, job.version)
-            if known is None or known.digest != job.digest:
-                raise SkillcellError("untrusted_image", "That image was never released.", rule="identity")
-            check_not_revoked(known)
-            rules.authorise(catalog.policy(job.tenant), job.agent, release.manifest)
-        return release
-
-    def _run(self, claim: Claim, held: _Held) -> tuple[Manifest, Run, Outputs]:
-        job = claim.lease.job
-        key = (job.tenant, job.agent, job.digest)
-        caller = to_json({"call_id": job.call_id, "tenant": job.tenant, "agent": job.agent})
-        describe = to_json(job.trial == "describe")
-        files = to_json(
-            [{"path": path, "size": one.size, "executable": one.executable} for path, one in job.files.items()]
+            failure = SkillcellError("internal_error", "The worker failed.", "Its log has the cause.")
+        code = failure.error.code
+        return Outcome(
+            job.failure(failure.error),
+            passing=code == "unavailable" and failure.error.kind == "retryable",
+            health="crashed" if code == "skill_failed" else "",
         )
-        request = b'{"describe":%b,"caller":%b,"files":%b,"input":%b}' % (describe, caller, files, claim.input)
-        again = False
+
+    def _settle(self, claim: Claim, held: Held, outcome: Outcome) -> None:
+        lease, envelope = claim.lease, outcome.envelope
+        safe = lease.job.idempotent or outcome.no_effect or not held.received
+        delay_s = failures.retry_delay_s(lease.attempts, outage=not held.received)
+        # A publisher wants to see how its candidate failed, not to wait.
+        if outcome.passing and safe and delay_s is not None and not (lease.job.trial and held.received):
+            self._holding.forget(lease.job)
+            if self._records.retry(lease, delay_s):
+                return
+            envelope = lease.job.failure(failures.cancelled(lease.job.skill, started=False).error)
+        if self._records.finish(lease, envelope, outcome.printed, outcome.health, claim.now_ms):
+            self._holding.remember(lease.job)
+
+    def _run(self, claim: Claim, held: Held) -> Outcome:
+        job, lease = claim.lease.job, claim.lease
+        key = (job.tenant, job.agent, job.digest)
         while True:
             cell = self._pool.take(key)
-            cold = cell is None
             if cell is None:
                 # If this worker dies during the wait, another may safely run the call.
-                self._mark(claim.lease, started=False)
-                cell = self._pool.acquire(key, self._check(job))
+                self._mark(held, started=False)
+                cell = self._pool.acquire(key, self._checks.release(job))
             try:
-                if cold:
-                    self._ledger.sync()
-                release = self._check(job)
-                if not claim.lease.started:
-                    self._mark(claim.lease, started=True)
-                if not job.idempotent and not again:
-                    self._spend(job.call_id, lease=claim.lease)
-                held.cell, again = cell, True
+                if not lease.started:
+                    self._checks.sync()
+                manifest = self._checks.release(job).manifest
+                if not lease.started or (self._records.replication.needed and not job.idempotent):
+                    self._mark(held, started=True)
                 outputs = Outputs(
-                    partial(self._files.upload, job.tenant, job.agent), release.manifest.limits.scratch * limits.MB
+                    partial(self._files.upload, job.tenant, job.agent), manifest.limits.scratch * limits.MB
                 )
-                content = (piece for file in job.files.values() for piece in self._files.read(file))
-                run = cell.call(request, content, outputs.feed)
+                run = self._call(cell, claim, held, outputs)
             finally:
-                with self._lock:
-                    held.cell = None
                 self._pool.give_back(key, cell)
+            if held.stopped and run.ending == LOST:
+                outputs.close()
+                raise held.stopped
             # A used cell may have given up before it read the input. A new one would only fail again.
-            if not (run.flags & wire.UNSTARTED and cell.calls > 1):
-                return release.manifest, run, outputs
+            if held.received or cell.calls == 1:
+                return outcomes.build(job, manifest, run, outputs)
 
-    def _mark(self, lease: Lease, started: bool) -> None:
-        if not self._records.mark(lease, started):
-            raise LeaseLostError
-
-    def _finish(self, lease: Lease, envelope: Envelope, printed: dict[str, str] | None) -> None:
-        deadline = time.monotonic() + limits.WAIT_S
-        while True:
+    def _call(self, cell: Cell, claim: Claim, held: Held, outputs: Outputs) -> Run:
+        job = claim.lease.job
+        content = (piece for file in job.files.values() for piece in self._files.read(file))
+        with self._holding.running(held, cell):
             try:
-                written = self._records.finish(lease, envelope, printed)
-                break
-            except redis.RedisError:
-                # The result exists only here, so it outwaits an outage.
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(0.2)
-        if written:
-            self._spend(lease.job.call_id)
+                run = cell.call(_request(job, claim.input), content, outputs.feed)
+            except SkillcellError:
+                # An input file could not be read, and the skill does not start without all of them.
+                self._holding.take_back(held)
+                raise
+        if run.flags & wire.UNSTARTED:
+            self._holding.take_back(held)
+        return run
 
-    def _spend(self, call_id: str, lease: Lease | None = None) -> None:
-        """With a lease, this is the call's start, and a second one is refused."""
-        with self._lock:
-            repeated = call_id in self._spent
-            self._spent[call_id] = None
-            if len(self._spent) > limits.REMEMBERED_CALLS:
-                self._spent.popitem(last=False)
-        if repeated and lease:
-            self._records.discard(call_id, lease.fence)
-            raise LeaseLostError
+    def _mark(self, held: Held, started: bool) -> None:
+        if not self._records.mark(held.lease, started):
+            # If the lease is lost, the fence keeps this ending from being written.
+            raise failures.cancelled(held.lease.job.skill, started=False)
 
-    def renew_leases(self) -> None:
-        for fence in self._records.renew([held.lease for held in list(self._held.values())]):
-            # Under the lock, the cell cannot have gone on to another call.
-            with self._lock:
-                if (held := self._held.get(fence)) and held.cell:
-                    held.cell.interrupt()
+
+def _request(job: Job, input: bytes) -> bytes:
+    head = {
+        "describe": job.trial == "describe",
+        "caller": {"call_id": job.call_id, "tenant": job.tenant, "agent": job.agent},
+        "files": [{"path": path, "size": one.size, "executable": one.executable} for path, one in job.files.items()],
+    }
+    # The input may be megabytes, and is passed on without being parsed.
+    return b'%b,"input":%b}' % (to_json(head)[:-1], input)

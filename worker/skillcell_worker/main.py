@@ -4,11 +4,12 @@ import gc
 import signal
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 import redis
 import structlog
 
-from skillcell import logs
+from skillcell import limits, logs
 from skillcell.calls.records import Records
 from skillcell.catalog.ledger import Ledger
 from skillcell.catalog.releases import VerifiedRelease
@@ -17,14 +18,19 @@ from skillcell.files.store import Files
 from skillcell.settings import WorkerSettings
 from skillcell.signing.box import Box
 from skillcell.store import connection
+from skillcell.store.health import Health
+from skillcell.store.replication import Replication
 from skillcell_worker.cells.cell import Cell
 from skillcell_worker.cells.engine import Engine, MissingImageError, engine_errors
 from skillcell_worker.cells.pool import Pool
+from skillcell_worker.checks import Checks
 from skillcell_worker.consume import Slot
 from skillcell_worker.execute import Executor
+from skillcell_worker.holding import Holding
 from skillcell_worker.images import Images
 
-_RENEW_EVERY_S, _TEND_EVERY_S, _SWEEP_EVERY_S = 1, 1, 60
+_RENEW_EVERY_S, _TEND_EVERY_S, _SWEEP_EVERY_S = 0.25, 1, 10
+_CHECK_EVERY_S = 5
 
 log = structlog.get_logger()
 
@@ -34,7 +40,9 @@ class Worker:
         self._settings = settings
         self._engine = Engine(settings.installation)
         self._redis = connection.connect(settings)
-        connection.check_durable(self._redis)
+        replication = Replication(self._redis, settings)
+        self._health = Health(self._redis, replication)
+        self._health.check()
         box = Box(settings.data_key.get_secret_value())
         self._ledger = Ledger(self._redis, settings, box)
         with connection.redis_errors():
@@ -42,16 +50,31 @@ class Worker:
         self._images = Images(settings, self._ledger, self._engine.api)
         self._pool = Pool(settings, settings.pool_memory_mb or self._engine.memory_mb // 2, self._start_cell)
         files = Files(self._redis, box, settings)
-        self._executor = Executor(Records(self._redis, box), self._ledger, self._images, self._pool, files)
+        self._holding = Holding(Records(self._redis, box, replication))
+        self._checks = Checks(self._ledger, self._images, settings.restored_ms)
+        records = Records(self._redis, box, replication, patience_s=limits.OUTAGE_S)
+        self._executor = Executor(records, self._holding, self._checks, self._images, self._pool, files)
+        # While the engine is away, calls stay in the queue for other workers, or for later.
+        self._able = threading.Event()
+        self._able.set()
 
     def _start_cell(self, release: VerifiedRelease) -> Cell:
         image = self._images.name(release)
         try:
-            return Cell(self._engine, release, image)
-        except MissingImageError:
+            with suppress(MissingImageError):
+                return Cell(self._engine, release, image)
             with engine_errors("pull an image"):
                 self._images.pull(release)
             return Cell(self._engine, release, image)
+        except SkillcellError as error:
+            if error.error.code == "unavailable":
+                self._able.clear()
+            raise
+
+    def _watch_engine(self) -> None:
+        if not self._able.is_set():
+            self._engine.check()
+            self._able.set()
 
     def _withdrawn(self, release: VerifiedRelease) -> bool:
         ref, catalog = release.ref, self._ledger.catalog
@@ -59,8 +82,8 @@ class Worker:
         return bool(known and known.revoked and not release.manifest.candidate)
 
     def _tend(self) -> None:
-        self._ledger.sync()
         self._pool.expire(self._withdrawn)
+        self._ledger.sync()
 
     def _sweep(self) -> None:
         for container in self._engine.strays(self._pool.container_ids()):
@@ -74,13 +97,15 @@ class Worker:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: stop.set())
         chores = {
-            self._executor.renew_leases: _RENEW_EVERY_S,
+            self._holding.renew: _RENEW_EVERY_S,
+            self._watch_engine: _RENEW_EVERY_S,
+            self._health.check: _CHECK_EVERY_S,
             self._tend: _TEND_EVERY_S,
             self._sweep: min(_SWEEP_EVERY_S, self._settings.image_idle_s),
         }
         for work, seconds in chores.items():
             threading.Thread(target=_repeat, args=(work, seconds, done), daemon=True).start()
-        slots = [Slot(self._redis, self._executor.execute, stop) for _ in range(self._settings.slots)]
+        slots = [Slot(self._redis, self._executor.execute, self._able, stop) for _ in range(self._settings.slots)]
         threads = [threading.Thread(target=slot.serve) for slot in slots]
         gc.freeze()
         for thread in threads:

@@ -11,6 +11,7 @@ from pydantic_core import to_json
 from skillcell.audit import merkle
 from skillcell.audit.checkpoint import Checkpoint, Signer, broken
 from skillcell.audit.tables import checkpoints, entries, meta, open_database, payloads
+from skillcell.contract.names import ID
 from skillcell.settings import DispatcherSettings
 
 _PAGE = 2000
@@ -45,7 +46,9 @@ class AuditLog:
         for event, _ in pending:
             seq = frontier.size
             leaf = to_json({"seq": seq, **event})
-            row = {"tenant": tenant, "seq": seq, "id": event["id"], "call_id": event.get("call_id")}
+            # A forged id can hold what a database refuses as text.
+            call_id = event["call_id"] if ID.match(event.get("call_id", "")) else None
+            row = {"tenant": tenant, "seq": seq, "id": event["id"], "call_id": call_id}
             rows.append({**row, "leaf": leaf.decode(), "nodes": frontier.append(leaf)})
         connection.execute(entries.insert(), rows)
         if sealed := [{"id": event["id"], "sealed": payload} for event, payload in pending if payload]:
@@ -68,6 +71,12 @@ class AuditLog:
         if frontier.root() != signed.root:
             raise broken(f"the stored tree of {tenant} differs from its last checkpoint")
         return frontier
+
+    def payloads(self, tenant: str, call_id: str) -> list[bytes]:
+        """The sealed events of one call, of those that have a payload."""
+        query = sql.select(payloads.c.sealed).join(entries, entries.c.id == payloads.c.id)
+        with self.engine.connect() as connection:
+            return list(connection.scalars(query.where(entries.c.tenant == tenant, entries.c.call_id == call_id)))
 
     def leaves(self, tenant: str, call_id: str | None = None) -> Iterator[list[tuple[int, str]]]:
         """Pages of (seq, leaf) in order, as far as the log went when the reading began."""

@@ -14,6 +14,7 @@ from skillcell.contract import SkillcellError
 from skillcell.contract.names import SYSTEM
 from skillcell.signing.box import Box, ForgedError
 from skillcell.store import events
+from skillcell.store.replication import Replication
 
 _READ, _BATCH, _BATCH_BYTES = 100, 1000, 16 * limits.MB
 
@@ -21,7 +22,8 @@ log = structlog.get_logger()
 
 
 class Sealer:
-    def __init__(self, connection: redis.Redis, box: Box, audit: AuditLog) -> None:
+    def __init__(self, connection: redis.Redis, box: Box, audit: AuditLog, replication: Replication) -> None:
+        self._replication = replication
         self._redis, self._box, self._audit = connection, box, audit
         self._lock = threading.Lock()
         self._stuck: set[str] = set()
@@ -34,6 +36,8 @@ class Sealer:
             start = b"-"
             while newest and (batch := self._read(start, newest[0][0])):
                 start = b"(" + next(reversed(batch))
+                # The log must not hold an end that a failover could take back.
+                self._replication.barrier()
                 self._store(batch)
             if tenant in self._stuck:
                 raise broken("its stored tree is damaged, so new events cannot be added")

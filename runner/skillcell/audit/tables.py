@@ -8,6 +8,7 @@ import sqlalchemy as sql
 from skillcell.contract import SkillcellError
 
 FORMAT = 1
+_LOCK = 0x536B436C
 
 metadata = sql.MetaData()
 
@@ -50,17 +51,30 @@ checkpoints = sql.Table(
 def open_database(url: str | None, state: Path) -> sql.Engine:
     if url is None:
         (state / "audit.db").touch(0o600)
-    engine = sql.create_engine(url or sql.URL.create("sqlite", database=str(state / "audit.db")), hide_parameters=True)
-    if engine.dialect.name == "sqlite":
-        sql.event.listen(engine, "connect", _durable)
+    try:
+        target = url or sql.URL.create("sqlite", database=str(state / "audit.db"))
+        engine = sql.create_engine(target, hide_parameters=True, pool_pre_ping=bool(url))
+        if engine.dialect.name == "sqlite":
+            sql.event.listen(engine, "connect", _durable)
+        found = _prepare(engine)
+    except (sql.exc.SQLAlchemyError, ImportError) as error:
+        message = f"The audit database cannot be opened: {str(getattr(error, 'orig', error)).splitlines()[0]}"
+        raise SkillcellError("unavailable", message, "Check SKILLCELL_AUDIT_URL, and that the server runs.") from error
+    if found != FORMAT:
+        raise SkillcellError("unavailable", "A newer Skillcell wrote the audit log.", "Upgrade this dispatcher.")
+    return engine
+
+
+def _prepare(engine: sql.Engine) -> int:
     with engine.begin() as connection:
+        if engine.dialect.name == "postgresql":
+            # Dispatchers may start together.
+            connection.execute(sql.select(sql.func.pg_advisory_xact_lock(_LOCK)))
         metadata.create_all(connection)
-        found = connection.scalar(sql.select(meta.c.format))
+        found: int | None = connection.scalar(sql.select(meta.c.format))
         if found is None:
             connection.execute(meta.insert().values(id=1, format=FORMAT))
-        elif found != FORMAT:
-            raise SkillcellError("unavailable", "A newer Skillcell wrote the audit log.", "Upgrade this dispatcher.")
-    return engine
+        return found or FORMAT
 
 
 def _durable(connection: sqlite3.Connection, _: object) -> None:

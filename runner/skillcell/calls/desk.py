@@ -12,10 +12,14 @@ from pydantic_core import to_json
 
 from skillcell.calls import scripts
 from skillcell.calls.job import Job
+from skillcell.contract import Envelope
 from skillcell.contract.names import new_id
 from skillcell.signing.box import Box, ForgedError
+from skillcell.store.replication import Replication
 
 _ID_BYTES = 32
+_CONNECTIONS = 32
+_SILENCE_S = 5
 
 log = structlog.get_logger()
 
@@ -24,30 +28,35 @@ Waiter = asyncio.Future[bytes]
 
 
 class Desk:
-    def __init__(self, connection: redis.asyncio.Redis, box: Box) -> None:
-        self._redis, self._box = connection, box
+    def __init__(self, connection: redis.asyncio.Redis, box: Box, replication: Replication) -> None:
+        self._redis, self._box, self._replication = connection, box, replication
         self._scripts = {name: connection.register_script(scripts.source(name)) for name in ("admit", "note", "fetch")}
         self._channel = f"sc:done:{new_id()}"
+        self._heard = 0.0
         self._waiters: dict[str, list[Waiter]] = {}
-        self._clock_offset = 0.0
+        # A thousand callers at once share a few connections.
+        self._turns = asyncio.Semaphore(_CONNECTIONS)
 
     async def _run(self, name: str, *args: Any) -> Any:
-        return await self._scripts[name](args=args)
+        async with self._turns:
+            return await self._scripts[name](args=args)
 
-    def now_ms(self) -> int:
-        """Redis's time, which is the only wall clock that deadlines use."""
-        return int((time.monotonic() + self._clock_offset) * 1000)
+    async def admit(
+        self, cursor: int, job: Job, input: bytes, event: bytes, terms: dict[str, Any], hit: Envelope | None
+    ) -> list[Any]:
+        """The script's verdict, and what goes with it. A hit in the cache is accepted and ended in one write."""
+        box, ended = self._box, (b"", b"")
+        if hit:
+            body = to_json(hit)
+            ended = job.seal_envelope(box, body), job.last_event(box, hit, body)
+        sealed = job.seal(box), box.seal(input, f"input {job.call_id}")
+        args = (cursor, job.call_id, *sealed, event, self._channel, *ended, to_json(terms))
+        async with self._turns:
+            return list(await self._replication.run_async(self._scripts["admit"], args))
 
-    async def set_clock(self) -> None:
-        seconds, microseconds = await self._redis.time()
-        self._clock_offset = seconds + microseconds / 1e6 - time.monotonic()
-
-    async def admit(self, cursor: int, job: Job, input: bytes, event: bytes) -> bool:
-        """False if the catalog has changed since `cursor`, and nothing was written."""
-        sealed = self._box.seal(input, f"input {job.call_id}")
-        return bool(
-            await self._run("admit", cursor, job.call_id, job.tenant, job.seal(self._box), sealed, event, self._channel)
-        )
+    async def cached(self, key: str) -> Any:
+        async with self._turns:
+            return await self._redis.get(key)
 
     async def note(self, cursor: int, event: bytes) -> bool:
         """Audits a decision that queues nothing, on the same condition."""
@@ -93,13 +102,25 @@ class Desk:
         return pending(job), False
 
     async def listen(self) -> None:
+        """A subscriber only listens, so it would never notice a server that is gone. `poll` keeps it talking."""
+        while True:
+            self._heard = time.monotonic()
+            listening = asyncio.create_task(self._listen())
+            try:
+                while time.monotonic() - self._heard < _SILENCE_S and not listening.done():
+                    await asyncio.wait([listening], timeout=1)
+            finally:
+                listening.cancel()
+
+    async def _listen(self) -> None:
         while True:
             try:
                 async with self._redis.pubsub(ignore_subscribe_messages=True) as subscription:
                     await subscription.subscribe(self._channel)
+                    self._heard = time.monotonic()
                     while True:
                         if message := await subscription.get_message(timeout=None):
-                            data = message["data"]
+                            data, self._heard = message["data"], time.monotonic()
                             for waiter in self._waiters.get(data[:_ID_BYTES].decode(errors="replace"), ()):
                                 _wake(waiter, data[_ID_BYTES:])
             except redis.RedisError as error:
@@ -111,11 +132,11 @@ class Desk:
         while True:
             await asyncio.sleep(1)
             with suppress(redis.RedisError):
-                await self.set_clock()
                 call_ids, pipeline = list(self._waiters), self._redis.pipeline(transaction=False)
                 for call_id in call_ids:
                     pipeline.hget(scripts.record_key(call_id), "state")
-                for call_id, state in zip(call_ids, await pipeline.execute(), strict=True):
+                pipeline.publish(self._channel, b"")
+                for call_id, state in zip(call_ids, await pipeline.execute(), strict=False):
                     for waiter in self._waiters.get(call_id, ()) if state == b"done" else ():
                         _wake(waiter, b"")
 

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
+from pydantic_core import to_json
 
 from skillcell.contract import Envelope, Error, Status
 from skillcell.contract.admin import ImageRef
@@ -28,8 +29,14 @@ class Job(BaseModel):
     # The version of the trust data that authorised it.
     trust: int
     # By Redis's clock. A job that is replayed later is refused.
+    accepted_ms: int
     deadline_ms: int
-    retention_s: int
+    hot_s: int
+    # With an idempotency key: the fingerprint of the request.
+    request: str | None = None
+    # For a skill with a cache: the Redis key of its result, and for how long.
+    cache: str = ""
+    cache_ms: int = 0
     # Set for a candidate: what its publisher wants done.
     trial: Literal["describe", "run"] | None = None
     files: dict[str, Stored] = Field(default_factory=dict)
@@ -38,6 +45,14 @@ class Job(BaseModel):
     @property
     def ref(self) -> ImageRef:
         return ImageRef(tenant=self.tenant, name=self.skill, version=self.version, digest=self.digest)
+
+    @property
+    def breaker(self) -> str:
+        """One for each agent, so that whatever one caller sends pauses the skill for nobody else."""
+        return f"sc:breaker:{self.tenant}/{self.agent}/{self.digest}"
+
+    def seal_envelope(self, box: Box, body: bytes) -> bytes:
+        return box.seal(body, f"envelope {self.call_id}")
 
     def seal(self, box: Box) -> bytes:
         return box.seal(self.model_dump_json().encode(), f"job {self.call_id}")
@@ -76,4 +91,17 @@ class Job(BaseModel):
             domain=self.domain,
             trial=self.trial,
             **facts,
+        )
+
+    def last_event(self, box: Box, envelope: Envelope, body: bytes, printed: dict[str, str] | None = None) -> bytes:
+        return self.event(
+            box,
+            "call.finished",
+            b'{"envelope":%b,"printed":%b}' % (body, to_json(printed)),
+            outcome=envelope.error.code if envelope.error else "success",
+            rule=envelope.error and envelope.error.rule,
+            attempts=envelope.attempts,
+            execution_time_ms=envelope.execution_time_ms,
+            cached=envelope.cached or None,
+            request_hash=self.request,
         )

@@ -1,37 +1,54 @@
-"""Settles the calls of workers that are gone. It runs in every dispatcher, so it needs no live worker."""
+"""Settles calls that nobody else will. It runs in every dispatcher, so it needs no live worker."""
 
-from skillcell import limits
-from skillcell.calls.records import Records
+import time
+
+import redis
+
+from skillcell.calls import failures
+from skillcell.calls.records import Lease, Records
 from skillcell.contract import SkillcellError
+
+_UNCLAIMED_S = 2
+# After Redis was away, workers get this long to renew their leases.
+_GRACE_S = 3
 
 
 class Reaper:
     def __init__(self, records: Records) -> None:
         self._records = records
-        self._delivered: set[bytes] = set()
-        self._unclaimed: set[bytes] = set()
+        self._delivered: dict[bytes, float] = {}
+        self._steady_since = self._last_tick = time.monotonic()
 
     def tick(self) -> None:
-        expired, delivered = self._records.reap(self._unclaimed)
+        now = time.monotonic()
+        if now - self._last_tick > _GRACE_S:
+            self._steady_since = now
+        self._last_tick = now
         # A worker claims within milliseconds. Delivering twice is harmless: only one claim wins.
-        self._unclaimed = (self._delivered - self._unclaimed) & set(delivered)
-        self._delivered = set(delivered)
-        for lease in expired:
-            job = lease.job
-            safe = job.idempotent or not lease.started
-            if safe and lease.attempts < limits.ATTEMPTS:
-                self._records.requeue(lease)
-                continue
-            if safe:
-                error = SkillcellError("unavailable", f"Every worker that took {job.skill} was lost.", "Try again.")
-            else:
-                error = outcome_unknown(job.skill, "Its worker was lost")
-            self._records.finish(lease, job.failure(error.error))
+        unclaimed = [call_id for call_id, since in self._delivered.items() if now - since > _UNCLAIMED_S]
+        try:
+            taken, delivered = self._records.reap(unclaimed, leases=now - self._steady_since > _GRACE_S)
+        except redis.RedisError:
+            self._steady_since = time.monotonic()
+            raise
+        self._delivered = {one: now if one in unclaimed else self._delivered.get(one, now) for one in delivered}
+        for lease in taken:
+            settle(self._records, lease)
 
 
-def outcome_unknown(skill: str, cause: str) -> SkillcellError:
-    return SkillcellError(
-        "outcome_unknown",
-        f"It is not known whether {skill} took effect. {cause} while it ran.",
-        "Check what it would have changed before you call it again.",
-    )
+def settle(records: Records, lease: Lease) -> None:
+    """Ends a call that was taken from the queue or from its worker, or queues it again if that is safe."""
+    job = lease.job
+    if lease.cancelled:
+        error = failures.cancelled(job.skill, lease.started)
+    elif lease.started and not job.idempotent:
+        error = failures.outcome_unknown(job.skill, "Its worker was lost")
+    elif lease.overdue:
+        error = failures.queue_timeout(job.skill)
+    elif (delay_s := failures.retry_delay_s(lease.attempts)) is None:
+        error = SkillcellError("unavailable", f"Every worker that took {job.skill} was lost.", "Try again.")
+    elif records.retry(lease, delay_s):
+        return
+    else:
+        error = failures.cancelled(job.skill, lease.started)
+    records.finish(lease, job.failure(error.error))

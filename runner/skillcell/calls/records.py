@@ -1,25 +1,31 @@
-"""A call record from the side of whoever holds its lease: a worker, or the reaper."""
+"""A call record from the side of whoever holds its lease: a worker, the reaper, or a dispatcher that cancels."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import redis
 import structlog
 from pydantic_core import to_json
 
 from skillcell import limits
-from skillcell.calls import scripts
+from skillcell.calls import failures, scripts
 from skillcell.calls.job import Job
 from skillcell.contract import Envelope
 from skillcell.contract.errors import shorten
 from skillcell.contract.names import SYSTEM, new_id
 from skillcell.signing.box import Box, ForgedError
 from skillcell.store import events
+from skillcell.store.replication import Replication
 
 _LEASE_MS = limits.LEASE_S * 1000
+_NAMES = ("claim", "mark", "renew", "finish", "retry", "cancel", "reap")
 
 log = structlog.get_logger()
+
+# What a call tells its breaker.
+Health = Literal["sound", "crashed", ""]
 
 
 @dataclass(slots=True)
@@ -28,6 +34,8 @@ class Lease:
     fence: str
     attempts: int
     started: bool = True
+    cancelled: bool = False
+    overdue: bool = False
 
 
 @dataclass(slots=True)
@@ -39,13 +47,22 @@ class Claim:
 
 
 class Records:
-    def __init__(self, connection: redis.Redis, box: Box) -> None:
-        self._redis, self._box = connection, box
-        names = ("claim", "mark", "renew", "finish", "requeue", "reap")
-        self._scripts = {name: connection.register_script(scripts.source(name)) for name in names}
+    def __init__(self, connection: redis.Redis, box: Box, replication: Replication, patience_s: float = 0) -> None:
+        """A worker is patient: what it knows of a call exists nowhere else, so it outwaits an outage."""
+        self._redis, self._box, self._patience_s = connection, box, patience_s
+        self.replication = replication
+        self._scripts = {name: connection.register_script(scripts.source(name)) for name in _NAMES}
 
-    def _run(self, name: str, *args: Any) -> Any:
-        return self._scripts[name](args=args)
+    def _run(self, name: str, *args: Any, replicated: bool = False) -> Any:
+        deadline = time.monotonic() + self._patience_s
+        while True:
+            try:
+                script = self._scripts[name]
+                return self.replication.run(script, args) if replicated else script(args=args)
+            except redis.RedisError:
+                if time.monotonic() >= deadline:
+                    raise
+                time.sleep(0.2)
 
     def claim(self, call_id: str) -> Claim | None:
         fence = new_id()
@@ -62,48 +79,72 @@ class Records:
             self.discard(call_id, fence)
             return None
 
-    def discard(self, call_id: str, fence: str) -> None:
-        """Ends a job that no dispatcher sent."""
+    def discard(self, call_id: str, fence: str, replayed: Job | None = None) -> None:
+        """Ends a job that no dispatcher sent, or that has run before."""
         log.warning("forged job refused", call_id=shorten(call_id))
-        event = events.seal(self._box, SYSTEM, "security.forged_job", call_id=shorten(call_id))
-        if not self._run("finish", call_id, fence, b"", event, 60):
+        event, sealed = events.seal(self._box, SYSTEM, "security.forged_job", call_id=shorten(call_id)), b""
+        if replayed:
+            unknown = failures.outcome_unknown(replayed.skill, "Its record was changed")
+            sealed = replayed.seal_envelope(self._box, to_json(replayed.failure(unknown.error)))
+        if not self._run("finish", call_id, fence, sealed, event, 60, "", "", 0, 0, "", "", 0):
             events.record(self._redis, event)
 
     def mark(self, lease: Lease, started: bool) -> bool:
-        """Records whether the skill may have its input. False if the lease is lost."""
+        """Records whether the skill may have its input. False if the call is cancelled, or no longer ours."""
         lease.started = started
-        return bool(self._run("mark", lease.job.call_id, lease.fence, int(started)))
+        return bool(self._run("mark", lease.job.call_id, lease.fence, int(started), replicated=started))
 
     def renew(self, leases: Iterable[Lease]) -> list[str]:
-        """Returns the fences that are lost."""
+        """Returns the fences whose calls are cancelled, or no longer ours."""
         pairs = [part for lease in leases for part in (lease.job.call_id, lease.fence)]
         return [fence.decode() for fence in self._run("renew", _LEASE_MS, *pairs)] if pairs else []
 
-    def finish(self, lease: Lease, envelope: Envelope, printed: dict[str, str] | None = None) -> bool:
-        job, error = lease.job, envelope.error
+    def finish(
+        self,
+        lease: Lease,
+        envelope: Envelope,
+        printed: dict[str, str] | None = None,
+        health: Health = "",
+        now_ms: int = 0,
+    ) -> bool:
+        job = lease.job
         envelope.attempts = lease.attempts
         body = to_json(envelope)
-        payload = b'{"envelope":%b,"printed":%b}' % (body, to_json(printed))
-        outcome = error.code if error else "success"
-        facts = {"outcome": outcome, "attempts": lease.attempts, "execution_time_ms": envelope.execution_time_ms}
-        event = job.event(self._box, "call.finished", payload, rule=error and error.rule, **facts)
-        sealed = self._box.seal(body, f"envelope {job.call_id}")
-        written = bool(self._run("finish", job.call_id, lease.fence, sealed, event, job.retention_s))
+        cache: tuple[Any, ...] = ("", "", 0)
+        if job.cache and envelope.status == "success" and not envelope.files and len(body) <= limits.CACHED_BYTES:
+            # Its end is sealed with it, so that Redis cannot keep it alive.
+            until = b"%d\n" % (now_ms + job.cache_ms)
+            cache = (job.cache, self._box.seal(until + body, job.cache), job.cache_ms)
+        sealed, event = job.seal_envelope(self._box, body), job.last_event(self._box, envelope, body, printed)
+        breaker = (job.breaker, "" if job.trial else health, limits.BREAKER_CRASHES, limits.BREAKER_PAUSE_S * 1000)
+        written = self._run(
+            "finish", job.call_id, lease.fence, sealed, event, job.hot_s, *breaker, *cache, replicated=True
+        )
+        facts = {"outcome": envelope.error.code if envelope.error else "success", "attempts": lease.attempts}
         log.info("call finished" if written else "lease lost", call_id=job.call_id, skill=job.skill, **facts)
-        return written
+        return bool(written)
 
-    def requeue(self, lease: Lease) -> None:
-        log.info("call queued again", call_id=lease.job.call_id, attempts=lease.attempts)
-        self._run("requeue", lease.job.call_id, lease.fence)
+    def retry(self, lease: Lease, delay_s: float) -> bool:
+        """False if the call was cancelled, and so is still to be ended."""
+        log.info("call to be tried again", call_id=lease.job.call_id, attempts=lease.attempts, delay_s=delay_s)
+        return bool(self._run("retry", lease.job.call_id, lease.fence, int(delay_s * 1000)))
 
-    def reap(self, unclaimed: Iterable[bytes]) -> tuple[list[Lease], list[bytes]]:
-        """Queues `unclaimed` again. Returns expired leases, now ours, and the ids that RQ has in delivery."""
-        fence, leases = new_id(), []
-        taken, delivered = self._run("reap", fence, _LEASE_MS, *unclaimed)
-        for raw_id, job, attempts, started in taken:
+    def cancel(self, call_id: str, event: bytes) -> list[Lease]:
+        fence = new_id()
+        return self._leases(self._run("cancel", call_id, fence, _LEASE_MS, event), fence)
+
+    def reap(self, unclaimed: Iterable[bytes], leases: bool) -> tuple[list[Lease], list[bytes]]:
+        """Returns the calls whose time is up, now ours, and the ids that RQ has in delivery."""
+        fence = new_id()
+        taken, delivered = self._run("reap", fence, _LEASE_MS, int(leases), *unclaimed)
+        return self._leases(taken, fence), delivered
+
+    def _leases(self, taken: list[Any], fence: str) -> list[Lease]:
+        leases = []
+        for raw_id, job, attempts, *flags in taken:
             call_id = raw_id.decode(errors="replace")
             try:
-                leases.append(Lease(Job.unseal(self._box, call_id, job), fence, int(attempts), started != b"0"))
+                leases.append(Lease(Job.unseal(self._box, call_id, job), fence, attempts, *map(bool, flags)))
             except ForgedError:
                 self.discard(call_id, fence)
-        return leases, delivered
+        return leases

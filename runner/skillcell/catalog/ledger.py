@@ -24,13 +24,14 @@ from skillcell.home import write_private
 from skillcell.settings import ServiceSettings
 from skillcell.signing.box import Box
 from skillcell.store import events
+from skillcell.store.replication import Replication
 
 KEY = "sc:ledger"
 
 _FORMAT = 1
 _PAGE = 500
 _SIGNATURE = 64
-_APPEND = f"""
+_APPEND = f"""#!lua flags=allow-oom
 if redis.call('LINDEX', '{KEY}', ARGV[1]) == ARGV[2] then return 1 end
 if redis.call('LLEN', '{KEY}') ~= tonumber(ARGV[1]) then return 0 end
 redis.call('RPUSH', '{KEY}', ARGV[2])
@@ -134,7 +135,7 @@ class Ledger:
                 write_private(self._floor_file, json.dumps(floor))
         self._floor = self.version, self._head
 
-    def commit(self, root: Ed25519PrivateKey, decide: Callable[[Catalog], Commit]) -> None:
+    def commit(self, root: Ed25519PrivateKey, decide: Callable[[Catalog], Commit], replication: Replication) -> None:
         """Appends what `decide` makes of the current catalog, with its audit events, in one atomic write."""
         with self._lock:
             while True:
@@ -148,7 +149,9 @@ class Ledger:
                 for change in from_json(body)["changes"]:
                     trial.apply(Change(**change))
                 item = root.sign(body) + body
-                if self._append(args=[self.cursor, item, *sealed]):
+                # Asked first, because an entry that a failover loses would stop whoever has read it.
+                replication.barrier()
+                if replication.run(self._append, [self.cursor, item, *sealed]):
                     # Applied from memory, so that taking it out of Redis at once undoes nothing.
                     self.cursor = -1
                     self._absorb(item)

@@ -38,6 +38,14 @@ def check_not_revoked(release: Release) -> None:
         raise _untrusted(release.manifest.label, "the release was revoked", "revoked-release", "Call another version.")
 
 
+def check_signer(release: Release, keys: Mapping[str, PublisherKey]) -> None:
+    """What the catalog alone can tell. A worker verifies the signature itself."""
+    key = keys.get(release.signer)
+    if key is None or not (key.domains is None or release.manifest.domain in key.domains):
+        hint = "Publish it again with a trusted key."
+        raise _untrusted(release.manifest.label, "its signer is no longer trusted for it", "signature", hint)
+
+
 def verify(ref: ImageRef, evidence: images.Evidence, keys: Mapping[str, PublisherKey]) -> VerifiedRelease:
     label = f"{ref.name}@{ref.version}"
 

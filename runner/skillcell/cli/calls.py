@@ -83,6 +83,7 @@ def call(
     ] = None,
     out: Out = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the call and run nothing.")] = False,
+    idempotency_key: Annotated[str | None, typer.Option(help="A repeat returns the first call's result.")] = None,
     wait_s: Wait = 300,
     agent: Agent = None,
     as_json: Json = False,
@@ -92,7 +93,16 @@ def call(
     client = _client(agent)
     pairs = [(one, None) if Path(one).exists() or "=" not in one else one.rsplit("=", 1) for one in file or ()]
     files = [attached for local, path in pairs for attached in client.attach(Path(str(local)), path)]
-    envelope = client.call(name, arguments, version=version, context=facts, files=files, dry_run=dry_run, wait_s=wait_s)
+    envelope = client.call(
+        name,
+        arguments,
+        version=version,
+        context=facts,
+        files=files,
+        dry_run=dry_run,
+        idempotency_key=idempotency_key,
+        wait_s=wait_s,
+    )
     _report(as_json, client, envelope, out)
 
 
@@ -101,6 +111,13 @@ def result(call_id: str, out: Out = None, wait_s: Wait = 300, agent: Agent = Non
     """Fetch the envelope of an earlier call."""
     client = _client(agent)
     _report(as_json, client, client.wait(call_id, wait_s), out)
+
+
+@app.command()
+def cancel(call_id: str, agent: Agent = None, as_json: Json = False) -> None:
+    """End a call that waits or runs."""
+    envelope = _client(agent).cancel(call_id)
+    show(as_json, envelope.model_dump(), envelope.result_summary)
 
 
 @app.command()

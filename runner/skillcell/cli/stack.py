@@ -1,6 +1,7 @@
 """Commands for the local stack."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -76,6 +77,25 @@ def doctor(as_json: Json = False) -> None:
     healthy = all(one.ok for one in found)
     show(as_json, {"ok": healthy, "checks": [asdict(one) for one in found]}, table(rows, ""))
     raise typer.Exit(0 if healthy else 1)
+
+
+@app.command()
+def backup(out: Annotated[Path, typer.Argument(metavar="FILE")], as_json: Json = False) -> None:
+    """Write the whole home, keys included, to one archive. The stack may run meanwhile."""
+    from skillcell.local.backup import backup
+
+    backup(Home(), out)
+    show(as_json, {"file": str(out)}, f"Wrote {out}. It holds every key, so keep it as you would those.")
+
+
+@app.command()
+def restore(archive: Annotated[Path, typer.Argument(metavar="FILE")], as_json: Json = False) -> None:
+    """Fill an empty home from a backup."""
+    from skillcell.local.backup import restore
+
+    home = Home()
+    restore(home, archive)
+    show(as_json, {"home": str(home.path)}, f"Restored into {home.path}. Start it with `skillcell up`.")
 
 
 @app.command()

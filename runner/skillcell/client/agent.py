@@ -40,17 +40,28 @@ class Client(Connection):
         context: dict[str, Any] | None = None,
         files: Iterable[Attachment] = (),
         dry_run: bool = False,
+        idempotency_key: str | None = None,
+        queue_timeout_s: float | None = None,
         wait_s: float = 30,
     ) -> Envelope:
         """Waits up to `wait_s`. After that the envelope's status is `queued` or `running`."""
         attached = [
             one for file in files for one in (self.attach(Path(file)) if isinstance(file, Path | str) else [file])
         ]
-        body = {"skill": skill, "args": {} if args is None else args, "version": version, "context": context or {}}
+        body: dict[str, Any] = {
+            "skill": skill,
+            "args": {} if args is None else args,
+            "version": version,
+            "context": context or {},
+        }
+        body |= {"idempotency_key": idempotency_key, "queue_timeout_s": queue_timeout_s}
         return self._envelope("POST", "/v1/calls", {**body, "files": attached, "dry_run": dry_run, "wait_s": wait_s})
 
     def wait(self, call_id: str, wait_s: float = 30) -> Envelope:
         return self._envelope("GET", f"/v1/calls/{_segment(call_id)}", wait_s=wait_s)
+
+    def cancel(self, call_id: str) -> Envelope:
+        return self._envelope("POST", f"/v1/calls/{_segment(call_id)}/cancel")
 
     def skills(self) -> list[dict[str, Any]]:
         """The skills that this agent may call."""

@@ -20,6 +20,10 @@ class CallRequest(Strict):
     context: dict[str, Any] = Field(default_factory=dict, description="Facts of the conversation, for the skill.")
     files: tuple[InputFile, ...] = Field((), max_length=limits.CALL_FILES, description="Put in its working folder.")
     dry_run: bool = Field(False, description="Check the call and run nothing.")
+    idempotency_key: str | None = Field(
+        None, min_length=1, max_length=255, description="Or the Idempotency-Key header."
+    )
+    queue_timeout_s: float | None = Field(None, gt=0, description="Give up if no worker has taken it by then.")
     wait_s: float = Field(30, ge=0, le=limits.WAIT_S, description="How long to wait. 0 only enqueues.")
 
     @field_validator("args", "context")
@@ -55,6 +59,7 @@ class Envelope(BaseModel):
     warnings: list[str] = Field(default_factory=list)
     error: Error | None = None
     dry_run: bool = False
+    cached: bool = False
 
     @property
     def final(self) -> bool:

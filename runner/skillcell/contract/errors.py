@@ -25,6 +25,7 @@ CODES: dict[str, tuple[int, Kind]] = {
     "invalid_skill": (422, "correctable"),
     "invalid_policy": (422, "correctable"),
     "rate_limited": (429, "retryable"),
+    "circuit_open": (429, "retryable"),
     "quota_exceeded": (429, "retryable"),
     "internal_error": (500, "fatal"),
     "audit_broken": (500, "fatal"),
@@ -37,6 +38,7 @@ CODES: dict[str, tuple[int, Kind]] = {
     "process_limit": (200, "fatal"),
     "scratch_full": (200, "fatal"),
     "output_too_large": (200, "correctable"),
+    "queue_timeout": (200, "retryable"),
     "cancelled": (200, "fatal"),
     "outcome_unknown": (200, "fatal"),
 }
@@ -61,6 +63,7 @@ class Error(BaseModel):
     hint: str = ""
     issues: list[Issue] = []
     rule: str | None = None
+    retry_after_s: int | None = None
 
 
 class SkillcellError(Exception):
@@ -75,14 +78,23 @@ class SkillcellError(Exception):
         issues: Sequence[Issue] = (),
         rule: str | None = None,
         kind: Kind | None = None,
+        retry_after_s: int | None = None,
     ) -> None:
         super().__init__(f"{message} {hint}".strip())
         self.status, usual = CODES.get(code, CODES["internal_error"])
-        self.error = Error(code=code, kind=kind or usual, message=message, hint=hint, issues=list(issues), rule=rule)
+        self.error = Error(
+            code=code,
+            kind=kind or usual,
+            message=message,
+            hint=hint,
+            issues=list(issues),
+            rule=rule,
+            retry_after_s=retry_after_s,
+        )
 
     @classmethod
     def of(cls, error: Error) -> "SkillcellError":
-        return cls(error.code, error.message, error.hint, issues=error.issues, rule=error.rule, kind=error.kind)
+        return cls(**dict(error))
 
 
 def shorten(text: str, most: int = limits.QUOTED_CHARS) -> str:

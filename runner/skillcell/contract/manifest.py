@@ -87,6 +87,14 @@ class Settings(Strict):
     # Names in a call's context, and in its result.
     requires: Annotated[tuple[FactName, ...], Listed] = ()
     provides: Annotated[tuple[FactName, ...], Listed] = ()
+    max_concurrency: int | None = Field(None, ge=1, le=100_000, strict=True)
+    cache_ttl_s: float = Field(0, ge=0, le=3600, strict=True)
+
+    @model_validator(mode="after")
+    def _cache_is_safe(self) -> Self:
+        if self.cache_ttl_s and not self.idempotent:
+            raise ValueError("`idempotent: true` beside cache_ttl_s, which is only for skills that change nothing")
+        return self
 
 
 class Manifest(Settings):

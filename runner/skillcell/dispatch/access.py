@@ -12,7 +12,7 @@ from skillcell.contract.admin import KeyRequest, TokenRequest
 from skillcell.contract.errors import did_you_mean, quote
 from skillcell.contract.names import SYSTEM, new_id
 from skillcell.dispatch.acts import Act, Acts
-from skillcell.policy.model import Policy
+from skillcell.policy.model import Policy, TenantQuotas
 from skillcell.settings import DispatcherSettings
 from skillcell.signing import keys
 
@@ -49,7 +49,7 @@ def apply_policies(acts: Acts, by: Token, policies: Sequence[Policy]) -> list[st
         for policy in policies:
             tenant = policy.tenant
             if by.tenant is not None:
-                catalog.tenant_for(by, tenant)
+                policy = _with_operators_part(policy, catalog.policy(catalog.tenant_for(by, tenant)))
             if tenant in seen:
                 raise SkillcellError("invalid_policy", f"Tenant {tenant} has two policies.", "Merge them into one.")
             seen.add(tenant)
@@ -57,6 +57,14 @@ def apply_policies(acts: Acts, by: Token, policies: Sequence[Policy]) -> list[st
                 yield Act(tenant, "policy.applied", [Change("policy", tenant, tenant, policy)], {}, to_json(policy))
 
     return [act.tenant for act in acts.commit(by, decide)]
+
+
+def _with_operators_part(policy: Policy, current: Policy) -> Policy:
+    """A tenant's admin may leave the tenant's own quotas out, or repeat them."""
+    if policy.quotas not in (current.quotas, TenantQuotas()):
+        message = "Only the operator changes a tenant's `quotas` (rule role)."
+        raise SkillcellError("forbidden", message, "Leave them out, or set quotas on agents.", rule="role")
+    return policy.model_copy(update={"quotas": current.quotas})
 
 
 def create_token(acts: Acts, by: Token, request: TokenRequest) -> tuple[str, Token]:

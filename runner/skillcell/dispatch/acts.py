@@ -11,6 +11,7 @@ from skillcell.catalog.state import Catalog
 from skillcell.contract import SkillcellError
 from skillcell.signing.box import Box
 from skillcell.store import events
+from skillcell.store.replication import Replication
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,8 @@ class Act:
 
 
 class Acts:
-    def __init__(self, ledger: Ledger, box: Box, root_key_hex: str) -> None:
-        self._ledger, self._box = ledger, box
+    def __init__(self, ledger: Ledger, box: Box, root_key_hex: str, replication: Replication) -> None:
+        self._ledger, self._box, self._replication = ledger, box, replication
         self._root = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(root_key_hex))
         self.catalog = ledger.catalog
 
@@ -40,7 +41,7 @@ class Acts:
                 [events.seal(self._box, act.tenant, act.type, act.payload, **common, **act.facts) for act in acts],
             )
 
-        self._ledger.commit(self._root, sealed)
+        self._ledger.commit(self._root, sealed, self._replication)
         return acts
 
 

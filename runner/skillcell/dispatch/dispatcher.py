@@ -3,8 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 import redis
 import structlog
@@ -12,20 +10,20 @@ from pydantic_core import to_json
 
 from skillcell import limits
 from skillcell.calls.desk import Desk
-from skillcell.calls.job import Job
 from skillcell.catalog.entries import Release, Token
 from skillcell.catalog.ledger import Ledger
 from skillcell.catalog.releases import VerifiedRelease
 from skillcell.catalog.state import SpentTokenError
 from skillcell.contract import CallRequest, Envelope, SkillcellError
 from skillcell.contract.manifest import Example
-from skillcell.contract.names import ID, SYSTEM, new_id
-from skillcell.dispatch import dry_run, inputs
+from skillcell.contract.names import SYSTEM, new_id
+from skillcell.dispatch import dry_run
+from skillcell.dispatch.admission import Admission
 from skillcell.dispatch.gate import Caller, Credentials, Gate, Permit
-from skillcell.files.store import Files
+from skillcell.dispatch.results import Reply
+from skillcell.dispatch.tickets import Tickets
 from skillcell.schema.arguments import Arguments
 from skillcell.schema.contracts import arguments_of
-from skillcell.settings import DispatcherSettings
 from skillcell.signing.box import Box
 from skillcell.store import events
 from skillcell.store.connection import unavailable
@@ -33,19 +31,12 @@ from skillcell.store.connection import unavailable
 log = structlog.get_logger()
 
 
-@dataclass(frozen=True, slots=True)
-class Reply:
-    """An envelope as JSON, which is passed on without being parsed, and its HTTP status."""
-
-    body: bytes
-    status: int
-
-
 class Dispatcher:
-    def __init__(self, settings: DispatcherSettings, box: Box, ledger: Ledger, desk: Desk, files: Files) -> None:
-        self.gate = Gate(ledger)
-        self._settings, self._box, self._ledger, self._desk = settings, box, ledger, desk
-        self._files = files
+    def __init__(
+        self, box: Box, ledger: Ledger, gate: Gate, tickets: Tickets, admission: Admission, desk: Desk
+    ) -> None:
+        self.gate = gate
+        self._box, self._ledger, self._tickets, self._admission, self._desk = box, ledger, tickets, admission, desk
         self._anonymous = (0, 0)
 
     async def sync(self) -> None:
@@ -78,66 +69,13 @@ class Dispatcher:
 
     async def _accept(self, cursor: int, call_id: str, caller: Caller, request: CallRequest) -> Reply | None:
         permit = self.gate.permit(caller, request.skill, request.version)
-        manifest = permit.release.manifest
-        job, args = await self._prepare(call_id, caller, permit, request)
+        ticket, args = await self._tickets.issue(call_id, caller, permit, request)
         facts = {"rule": permit.rule, "signer": permit.release.signer}
         if request.dry_run:
-            event = job.event(self._box, "call.dry_run", to_json({"args": args, "context": request.context}), **facts)
-            noted = await self._desk.note(cursor, event)
-            return Reply(to_json(dry_run.envelope(job, manifest, args)), 200) if noted else None
-        return await self._admit(cursor, job, args, request, **facts)
-
-    async def _prepare(
-        self, call_id: str, caller: Caller, permit: Permit, request: CallRequest
-    ) -> tuple[Job, dict[str, Any]]:
-        manifest, settings = permit.release.manifest, self._settings
-        given = inputs.name_script(manifest, request.args) if manifest.scripts else request.args
-        args, warnings = permit.arguments.clean(given), list[str]()
-        if args is None:
-            # Repairing and explaining take Python's time, which other callers must not wait for.
-            args, warnings = await asyncio.to_thread(permit.arguments.check, given)
-        if manifest.requires and not manifest.candidate:
-            inputs.check_context(manifest, request.context, lambda: self.gate.callable(caller.tenant, caller.agent))
-        files = {}
-        if request.files:
-            keep_s = None if request.dry_run else settings.queue_deadline_s + limits.PULL_S + limits.START_S
-            files = await asyncio.to_thread(inputs.attach, self._files, caller, manifest, request.files, keep_s)
-        job = Job(
-            call_id=call_id,
-            tenant=caller.tenant,
-            agent=caller.agent,
-            actor=caller.actor,
-            skill=manifest.name,
-            version=manifest.version,
-            digest=permit.release.digest,
-            domain=manifest.domain,
-            kind=manifest.kind,
-            idempotent=manifest.idempotent,
-            trust=self._ledger.version,
-            deadline_ms=self._desk.now_ms() + settings.queue_deadline_s * 1000,
-            retention_s=settings.result_retention_s,
-            files=files,
-            warnings=warnings,
-        )
-        return job, args
-
-    async def _admit(
-        self, cursor: int, job: Job, args: dict[str, Any], request: CallRequest, **facts: object
-    ) -> Reply | None:
-        hashes = {path: file.sha256 for path, file in job.files.items()}
-        input = to_json({"args": args, "context": request.context, "files": hashes})
-        event = job.event(self._box, "call.accepted", input, trust=job.trust, **facts)
-        with self._desk.waiter(job.call_id) as waiter:
-            try:
-                if not await self._desk.admit(cursor, job, input, event):
-                    return None
-            except (redis.ConnectionError, redis.TimeoutError):
-                message = "It is not known whether the call was accepted: Redis stopped answering."
-                unknown = SkillcellError("outcome_unknown", message, "Fetch it by its call_id before you call again.")
-                return Reply(to_json(job.failure(unknown.error)), 503)
-            log.info("call accepted", call_id=job.call_id, tenant=job.tenant, agent=job.agent, skill=job.skill)
-            body, final = await self._desk.wait(job, waiter, request.wait_s)
-        return Reply(body, 200 if final else 202)
+            noted = await self._desk.note(cursor, ticket.job.event(self._box, "call.dry_run", ticket.input, **facts))
+            return Reply(to_json(dry_run.envelope(ticket.job, permit.release.manifest, args)), 200) if noted else None
+        policy = self._ledger.catalog.policy(caller.tenant)
+        return await self._admission.admit(cursor, ticket, policy, request.wait_s, **facts)
 
     async def _refuse(
         self,
@@ -181,22 +119,13 @@ class Dispatcher:
         permit = Permit(Release(manifest=manifest, digest=release.ref.digest, signer=release.signer), "role", arguments)
         given = case.model_dump(include={"args", "context", "files"}) if case else {}
         request = CallRequest(skill=manifest.name, wait_s=limits.WAIT_S, **given)
-        job, args = await self._prepare(new_id(), caller, permit, request)
-        job.trial = "run" if case else "describe"
-        while not (reply := await self._admit(self._ledger.cursor, job, args, request, signer=release.signer)):
+        ticket, _ = await self._tickets.issue(new_id(), caller, permit, request)
+        ticket.job.trial = "run" if case else "describe"
+        while True:
+            cursor, policy = self._ledger.cursor, self._ledger.catalog.policy(caller.tenant)
+            if reply := await self._admission.admit(cursor, ticket, policy, request.wait_s, signer=release.signer):
+                return reply
             await self.sync()
-        return reply
-
-    async def fetch(self, caller: Caller, call_id: str, wait_s: float) -> Reply:
-        with self._desk.waiter(call_id) as waiter:
-            found = await self._desk.fetch(call_id, watch=wait_s > 0) if ID.match(call_id) else None
-            if found is None or (found[0].tenant, found[0].agent) != (caller.tenant, caller.agent):
-                hint = "A call is visible to the agent that made it, until its result expires."
-                raise SkillcellError("not_found", "There is no such call.", hint)
-            job, body, final = found
-            if not final and wait_s > 0:
-                body, final = await self._desk.wait(job, waiter, wait_s)
-        return Reply(body, 200 if final else 202)
 
 
 def _refusal(call_id: str, request: CallRequest | None, error: SkillcellError) -> Reply:
@@ -207,4 +136,4 @@ def _refusal(call_id: str, request: CallRequest | None, error: SkillcellError) -
         result_summary=error.error.message,
         error=error.error,
     )
-    return Reply(to_json(envelope), error.status)
+    return Reply(to_json(envelope), error.status, error.error.retry_after_s)

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from skillcell.catalog.entries import Release, Token
 from skillcell.catalog.ledger import Ledger
-from skillcell.catalog.releases import check_not_revoked
+from skillcell.catalog.releases import check_not_revoked, check_signer
 from skillcell.contract import SkillcellError
 from skillcell.contract.errors import did_you_mean, quote
 from skillcell.policy import rules
@@ -73,6 +73,7 @@ class Gate:
             wanted = f"version {quote(version)}" if version else "stable version"
             raise SkillcellError("not_found", f"{name} has no {wanted}.", f"Its newest versions: {versions or 'none'}.")
         check_not_revoked(release)
+        check_signer(release, self._catalog.trusted_keys(tenant))
         return Permit(release, rule, self._arguments(tenant, name, release.manifest.version))
 
     def _compile(self, tenant: str, name: str, version: str) -> Arguments:

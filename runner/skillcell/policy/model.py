@@ -10,8 +10,24 @@ from skillcell.contract.names import Blank, Listed, Name
 from skillcell.contract.strict import Strict
 
 
+class Quotas(Strict):
+    """The defaults stop only a runaway."""
+
+    rate_per_s: float = Field(5000, ge=0.0001, le=1e6)
+    concurrency: int | None = Field(None, ge=1, le=100_000)
+    backlog: int = Field(20_000, ge=1, le=10_000_000)
+
+
+class TenantQuotas(Quotas):
+    rate_per_s: float = Field(10_000, ge=0.0001, le=1e6)
+    backlog: int = Field(100_000, ge=1, le=10_000_000)
+    backlog_mb: int = Field(512, ge=8, le=1_000_000)
+    weight: float = Field(1, ge=0.01, le=1000)
+
+
 class Agent(Strict):
     domains: Annotated[tuple[Name, ...], Listed] = ()
+    quotas: Annotated[Quotas, Blank] = Quotas()
 
 
 class Grant(Strict):
@@ -35,6 +51,8 @@ class Domain(Strict):
 class Policy(Strict):
     format: Literal[1] = 1
     tenant: Name
+    # Only the operator changes these.
+    quotas: Annotated[TenantQuotas, Blank] = TenantQuotas()
     agents: Annotated[dict[Name, Annotated[Agent, Blank]], Blank] = Field(default_factory=dict)
     domains: Annotated[dict[Name, Annotated[Domain, Blank]], Blank] = Field(default_factory=dict)
 

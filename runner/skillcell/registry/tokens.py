@@ -3,7 +3,7 @@
 import base64
 import datetime
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import httpx2
 import jwt
@@ -39,13 +39,14 @@ def parse_scopes(scopes: Iterable[str]) -> list[tuple[str, list[str]]]:
 
 
 class Issuer:
-    def __init__(self, private_pem: str, certificate_pem: str) -> None:
+    def __init__(self, private_pem: str, certificate_pem: str, now: Callable[[], float]) -> None:
+        self._now = now
         self._key = keys.private_key(private_pem)
         der = x509.load_pem_x509_certificate(certificate_pem.encode()).public_bytes(serialization.Encoding.DER)
         self._headers = {"x5c": [base64.b64encode(der).decode()]}
 
     def issue(self, subject: str, access: Iterable[tuple[str, list[str]]]) -> str:
-        now = int(time.time())
+        now = int(self._now())
         claims = {
             "iss": ISSUER,
             "aud": SERVICE,

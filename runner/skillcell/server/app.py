@@ -24,6 +24,7 @@ async def alive() -> dict[str, str]:
 @health.get("/readyz")
 def ready(parts: Wired) -> dict[str, Any]:
     """Whether a call could run now: Redis answers, the trust data is sound and a worker is registered."""
+    parts.health.check()
     parts.ledger.sync()
     queue = Queue(QUEUE, connection=parts.redis)
     if not Worker.count(queue=queue):

@@ -8,7 +8,7 @@ from pydantic_core import from_json
 
 from skillcell import documents, limits
 from skillcell.contract import CallRequest, Envelope, SkillcellError
-from skillcell.dispatch.dispatcher import Reply
+from skillcell.dispatch.results import Reply
 from skillcell.server.auth import Agent, Wired, credentials
 from skillcell.server.body import TooLargeError
 from skillcell.server.parts import Parts
@@ -20,14 +20,19 @@ _ENVELOPES: dict[int | str, dict[str, Any]] = {status: {"model": Envelope} for s
 
 def respond(reply: Reply) -> Response:
     headers = {"WWW-Authenticate": "Bearer"} if reply.status == 401 else None
+    if reply.status in (429, 503):
+        headers = {"Retry-After": str(reply.retry_after_s or 1)}
     return Response(reply.body, reply.status, headers, "application/json")
 
 
-def _parse(body: bytes | SkillcellError) -> CallRequest:
+def _parse(body: bytes | SkillcellError, key: str | None) -> CallRequest:
     if isinstance(body, SkillcellError):
         raise body
     try:
-        return CallRequest.model_validate(from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False))
+        fields = from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+        if key is not None and isinstance(fields, dict):
+            fields["idempotency_key"] = key
+        return CallRequest.model_validate(fields)
     except ValidationError as error:
         raise documents.explain(error.errors(), "The request", "invalid_request", CallRequest) from error
     except ValueError as error:
@@ -51,7 +56,11 @@ async def call(request: Request) -> Response:
         body = await request.body()
     except TooLargeError as error:
         body = error.refusal
-    return respond(await parts.dispatcher.dispatch(credentials(request), lambda: _parse(body)))
+    return respond(
+        await parts.dispatcher.dispatch(
+            credentials(request), lambda: _parse(body, request.headers.get("idempotency-key"))
+        )
+    )
 
 
 @router.get("/calls/{call_id}", responses=_ENVELOPES)
@@ -59,4 +68,10 @@ async def fetch(
     parts: Wired, caller: Agent, call_id: str, wait_s: Annotated[float, Query(ge=0, le=limits.WAIT_S)] = 0
 ) -> Response:
     """A call's envelope as it stands, after waiting up to `wait_s` for its end."""
-    return respond(await parts.dispatcher.fetch(caller, call_id, wait_s))
+    return respond(await parts.results.fetch(caller.tenant, caller.agent, call_id, wait_s))
+
+
+@router.post("/calls/{call_id}/cancel", responses=_ENVELOPES)
+async def cancel(parts: Wired, caller: Agent, call_id: str) -> Response:
+    """Ends a call that waits or runs. One that has ended keeps its envelope."""
+    return respond(await parts.results.cancel(caller, call_id))

@@ -8,6 +8,7 @@ import structlog
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic_core import to_json
+from sqlalchemy.exc import SQLAlchemyError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -16,7 +17,9 @@ from skillcell.catalog.state import SpentTokenError
 from skillcell.contract import SkillcellError
 from skillcell.contract.errors import shorten
 from skillcell.contract.names import SYSTEM
+from skillcell.dispatch.results import Reply
 from skillcell.server.body import TooLargeError
+from skillcell.server.calls import respond
 from skillcell.server.parts import Parts
 from skillcell.store import connection, events
 
@@ -26,7 +29,15 @@ log = structlog.get_logger()
 
 
 def install(app: FastAPI) -> None:
-    for kind in (SkillcellError, RequestValidationError, HTTPException, redis.RedisError, ClientDisconnect, Exception):
+    for kind in (
+        SkillcellError,
+        RequestValidationError,
+        HTTPException,
+        redis.RedisError,
+        SQLAlchemyError,
+        ClientDisconnect,
+        Exception,
+    ):
         app.add_exception_handler(kind, _handle)
 
 
@@ -45,6 +56,8 @@ def _refusal(error: Exception) -> SkillcellError:
             return refusal
         case redis.RedisError():
             return connection.unavailable(error)
+        case SQLAlchemyError():
+            return SkillcellError("unavailable", "The audit database does not answer.", "Try again shortly.")
         case ClientDisconnect():
             return SkillcellError("invalid_request", "The request ended early.")
     return SkillcellError("internal_error", "The dispatcher failed.", "Its log has the cause.")
@@ -55,9 +68,8 @@ async def _handle(request: Request, error: Exception) -> Response:
     if refusal.status < 500:
         with suppress(redis.RedisError):
             await _audit(parts, request, refusal)
-    headers = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else None
     body = {"status": "error", "result_summary": refusal.error.message, "error": refusal.error}
-    return Response(to_json(body), refusal.status, headers, "application/json")
+    return respond(Reply(to_json(body), refusal.status, refusal.error.retry_after_s))
 
 
 async def _audit(parts: Parts, request: Request, refusal: SkillcellError) -> None:

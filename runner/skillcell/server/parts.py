@@ -15,19 +15,26 @@ from skillcell.calls.records import Records
 from skillcell.catalog.bundles import Bundles
 from skillcell.catalog.ledger import Ledger
 from skillcell.catalog.verifier import Verifier
+from skillcell.contract import SkillcellError
 from skillcell.dispatch import access
 from skillcell.dispatch.acts import Acts
+from skillcell.dispatch.admission import Admission
 from skillcell.dispatch.dispatcher import Dispatcher
-from skillcell.dispatch.gate import Caller
+from skillcell.dispatch.gate import Caller, Gate
 from skillcell.dispatch.releasing import Releasing
+from skillcell.dispatch.results import Results
+from skillcell.dispatch.tickets import Tickets
 from skillcell.files.store import Files
 from skillcell.registry.client import Registry
 from skillcell.registry.tokens import Issuer
 from skillcell.settings import DispatcherSettings
 from skillcell.signing.box import Box
 from skillcell.store import connection, events
+from skillcell.store.health import Health
+from skillcell.store.replication import Replication
 
-_SEAL_EVERY_S, _REAP_EVERY_S, _SWEEP_EVERY_S = 0.5, 1, 30
+_SEAL_EVERY_S, _REAP_EVERY_S, _SWEEP_EVERY_S = 0.5, 0.25, 30
+_CHECK_EVERY_S = 2
 
 log = structlog.get_logger()
 
@@ -36,21 +43,30 @@ class Parts:
     def __init__(self, settings: DispatcherSettings) -> None:
         self.settings = settings
         self.redis = connection.connect(settings)
-        connection.check_durable(self.redis)
-        self.box = Box(settings.data_key.get_secret_value())
-        self.ledger = Ledger(self.redis, settings, self.box)
-        self.acts = Acts(self.ledger, self.box, settings.root_key.get_secret_value())
-        self.desk = Desk(connection.connect_async(settings), self.box)
-        self.files = Files(self.redis, self.box, settings)
-        self.dispatcher = Dispatcher(settings, self.box, self.ledger, self.desk, self.files)
-        self.issuer = Issuer(settings.registry_token_key.get_secret_value(), settings.registry_token_certificate)
+        replication = Replication(self.redis, settings)
+        self.health = health = Health(self.redis, replication)
+        health.check()
+        self.box = box = Box(settings.data_key.get_secret_value())
+        self.ledger = Ledger(self.redis, settings, box)
+        self.acts = Acts(self.ledger, box, settings.root_key.get_secret_value(), replication)
+        self.audit = AuditLog(settings)
+        self.sealer = Sealer(self.redis, box, self.audit, replication)
+        self.files = Files(self.redis, box, settings)
+
+        records, gate = Records(self.redis, box, replication), Gate(self.ledger)
+        self.reaper = Reaper(records)
+        self.desk = Desk(connection.connect_async(settings), box, replication)
+        self.results = Results(box, self.desk, records, health, self.audit, self.sealer, settings.result_retention_s)
+        tickets = Tickets(settings, self.ledger, gate, self.files, health.now)
+        admission = Admission(box, self.desk, health, self.results)
+        self.dispatcher = Dispatcher(box, self.ledger, gate, tickets, admission, self.desk)
+
+        token_key = settings.registry_token_key.get_secret_value()
+        self.issuer = Issuer(token_key, settings.registry_token_certificate, health.now)
         self.registry = Registry(settings.registry_url, self.issuer)
         self.verifier = Verifier(self.ledger, self.registry)
         self.bundles = Bundles(self.registry)
         self.releasing = Releasing(self.acts, self.registry, self.verifier)
-        self.audit = AuditLog(settings)
-        self.sealer = Sealer(self.redis, self.box, self.audit)
-        self.reaper = Reaper(Records(self.redis, self.box))
         with connection.redis_errors():
             access.found(self.acts, settings)
 
@@ -61,10 +77,10 @@ class Parts:
 
     @asynccontextmanager
     async def running(self, _app: object) -> AsyncIterator[None]:
-        await self.desk.set_clock()
         work = [
             self.desk.listen(),
             self.desk.poll(),
+            _repeat(self.health.check, _CHECK_EVERY_S),
             _repeat(self.sealer.seal, _SEAL_EVERY_S),
             _repeat(self.reaper.tick, _REAP_EVERY_S),
             _repeat(self.files.sweep, min(_SWEEP_EVERY_S, self.settings.file_retention_s)),
@@ -80,8 +96,8 @@ async def _repeat(work: Callable[[], None], seconds: float) -> None:
     while True:
         try:
             await asyncio.to_thread(work)
-        except redis.RedisError as error:
-            log.warning("Redis is not available", work=work.__qualname__, reason=str(error))
+        except (redis.RedisError, SkillcellError) as error:
+            log.warning("background work put off", work=work.__qualname__, reason=str(error))
         except Exception:
             log.exception("background work failed", work=work.__qualname__)
         await asyncio.sleep(seconds)

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import urlsplit
 
 import redis
 import redis.asyncio
 from redis.asyncio.retry import Retry as AsyncRetry
-from redis.backoff import ExponentialWithJitterBackoff
+from redis.backoff import ExponentialWithJitterBackoff, NoBackoff
+from redis.connection import parse_url
 from redis.retry import Retry
 
 from skillcell.contract import SkillcellError
@@ -16,27 +18,59 @@ from skillcell.settings import ServiceSettings
 _BACKOFF = ExponentialWithJitterBackoff(base=0.05, cap=1)
 _RETRIES = 4
 _REQUIRED = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
+_SENTINEL = "+sentinel"
 
 
 def _options(settings: ServiceSettings) -> dict[str, Any]:
-    password = settings.redis_password and settings.redis_password.get_secret_value()
-    return {"password": password, "protocol": 2, "socket_timeout": 10, "socket_connect_timeout": 3}
+    password = settings.redis_password.get_secret_value() if settings.redis_password else None
+    return {"password": password, "protocol": 2, "socket_timeout": 5, "socket_connect_timeout": 2}
+
+
+def _through_sentinel(module: Any, settings: ServiceSettings, retry: Any, no_retry: Any) -> Any:
+    """`redis+sentinel://user:password@host:port,host:port/service`. The same login serves the Sentinels."""
+    url = urlsplit(settings.redis_url.get_secret_value())
+    login, _, hosts = url.netloc.rpartition("@")
+    scheme = url.scheme.removesuffix(_SENTINEL)
+    parsed = [parse_url(f"{scheme}://{login}@{host}?{url.query}") for host in hosts.split(",")]
+    addresses = [(one.pop("host"), one.pop("port", 26379)) for one in parsed]
+    options = {**_options(settings), **parsed[0], "ssl": scheme == "rediss"}
+    options.pop("connection_class", None)
+    # A Sentinel that does not answer is passed over at once.
+    asking = {**options, "socket_timeout": 1, "socket_connect_timeout": 1, "retry": no_retry}
+    sentinel = module.Sentinel(addresses, sentinel_kwargs=asking, **options)
+    return sentinel.master_for(url.path.strip("/"), retry=retry, max_connections=4096)
+
+
+@contextmanager
+def _url_errors() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, TypeError):
+        hint = "Use redis://, rediss://, redis+sentinel://HOST:PORT,HOST:PORT/SERVICE or rediss+sentinel://."
+        raise SkillcellError("invalid_request", "The Redis URL cannot be read.", hint) from None
 
 
 def connect(settings: ServiceSettings) -> redis.Redis:
     """Commands are sent again after a lost connection, so every script is safe to repeat."""
-    url = settings.redis_url.get_secret_value()
-    return redis.Redis.from_url(url, retry=Retry(_BACKOFF, _RETRIES), max_connections=4096, **_options(settings))
+    url, retry = settings.redis_url.get_secret_value(), Retry(_BACKOFF, _RETRIES)
+    with _url_errors():
+        if urlsplit(url).scheme.endswith(_SENTINEL):
+            client: redis.Redis = _through_sentinel(redis, settings, retry, Retry(NoBackoff(), 0))
+            return client
+        return redis.Redis.from_url(url, retry=retry, max_connections=4096, **_options(settings))
 
 
 def connect_async(settings: ServiceSettings) -> redis.asyncio.Redis:
     url, retry = settings.redis_url.get_secret_value(), AsyncRetry(_BACKOFF, _RETRIES)
-    pool = redis.asyncio.BlockingConnectionPool.from_url(url, retry=retry, max_connections=32, **_options(settings))
-    return redis.asyncio.Redis(connection_pool=pool)
+    if urlsplit(url).scheme.endswith(_SENTINEL):
+        client: redis.asyncio.Redis = _through_sentinel(redis.asyncio, settings, retry, AsyncRetry(NoBackoff(), 0))
+        return client
+    return redis.asyncio.Redis.from_url(url, retry=retry, max_connections=4096, **_options(settings))
 
 
 def unavailable(error: redis.RedisError) -> SkillcellError:
-    return SkillcellError("unavailable", f"Redis is not available: {error}", "Try again shortly.")
+    problem = "Redis is full." if isinstance(error, redis.OutOfMemoryError) else f"Redis is not available: {error}"
+    return SkillcellError("unavailable", problem, "Try again shortly.", retry_after_s=1)
 
 
 @contextmanager

@@ -51,11 +51,17 @@ class Engine:
             self.api = docker.from_env(timeout=limits.ENGINE_S, max_pool_size=32).api
             # docker-py attaches through this method, and gives it no timeout.
             self.api.post = partial(self.api.post, timeout=limits.ENGINE_S)  # type: ignore[method-assign]
-            info = self.api.info()
-        if missing := missing_limits(info):
-            raise _unsafe("it enforces no " + " and no ".join(missing))
+        info = self.check()
         self.cpus: int = info["NCPU"]
         self.memory_mb: int = info["MemTotal"] // limits.MB
+        self._idle_since: dict[str, float] = {}
+
+    def check(self) -> dict[str, Any]:
+        with engine_errors("be reached"):
+            info: dict[str, Any] = self.api.info()
+        if missing := missing_limits(info):
+            raise _unsafe("it enforces no " + " and no ".join(missing))
+        return info
 
     def start(self, spec: dict[str, Any]) -> tuple[str, socket.socket, object]:
         """Returns the container's id, its attach stream, and what must be kept for the stream to stay open."""
@@ -101,10 +107,8 @@ class Engine:
         """This installation's containers that no stream holds: made, but never started or never removed."""
         with engine_errors("list cells"):
             found = self.api.containers(all=True, filters={"label": f"{OWNER_LABEL}={self.owner}"})
-        return [
-            container["Id"]
-            for container in found
-            if container["Id"] not in known
-            and container["State"] != "running"
-            and time.time() - container["Created"] > 2 * limits.ENGINE_S
-        ]
+        now = time.monotonic()
+        idle = (one["Id"] for one in found if one["Id"] not in known and one["State"] != "running")
+        # Another worker may be about to start one.
+        self._idle_since = {container: self._idle_since.get(container, now) for container in idle}
+        return [container for container, since in self._idle_since.items() if now - since > limits.ENGINE_S]

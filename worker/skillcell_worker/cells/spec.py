@@ -22,10 +22,11 @@ _MODULES = (
 )
 
 _BOOT = """
-import json, os, sys
+import json, os, select, sys
 def read(count):
     data = b""
     while len(data) < count:
+        select.select([0], [], [], 60)[0] or sys.exit()
         data += os.read(0, count - len(data)) or sys.exit()
     return data
 boot = json.loads(read(int.from_bytes(read(4), "big")))

@@ -5,7 +5,7 @@ import os
 import socket
 
 from skillcell import limits
-from skillcell.calls.reaper import outcome_unknown
+from skillcell.calls.failures import outcome_unknown
 from skillcell.contract import SkillcellError
 from skillcell.contract.manifest import Manifest
 from skillcell_worker.cells.cell import LOST, SILENT, Run

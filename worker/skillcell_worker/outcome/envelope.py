@@ -1,12 +1,16 @@
 """A call's envelope, from its run and its files."""
 
+import errno
+from dataclasses import dataclass
+
 from skillcell import limits
 from skillcell.calls.job import Job
-from skillcell.contract import Envelope, Issue, OutputFile, SkillcellError
+from skillcell.calls.records import Health
+from skillcell.contract import Envelope, Error, Issue, OutputFile, SkillcellError
 from skillcell.contract.admin import Trial
 from skillcell.contract.errors import shorten
 from skillcell.contract.manifest import Manifest, lacking
-from skillcell_worker.cells.cell import Run
+from skillcell_worker.cells.cell import LOST, Run
 from skillcell_worker.cells.outputs import Outputs
 from skillcell_worker.cells.spec import printed_bytes
 from skillcell_worker.outcome import endings, function, script
@@ -14,9 +18,25 @@ from skillcell_worker.outcome.answer import Answer, Failure, Reading
 from skillcell_worker.supervisor import wire
 
 _TRIAL_PRINTED_CHARS = 2000
+# A connection that failed, as the system and the usual HTTP clients call it.
+_PASSING = {
+    *(errno.ECONNRESET, errno.ECONNREFUSED, errno.ECONNABORTED, errno.ETIMEDOUT),
+    *("TimeoutError", "ConnectionResetError", "RemoteDisconnected", "ReadTimeout", "ConnectTimeout"),
+}
 
 
-def build(job: Job, manifest: Manifest, run: Run, outputs: Outputs) -> tuple[Envelope, Failure | None]:
+@dataclass(slots=True)
+class Outcome:
+    envelope: Envelope
+    # For the audit log.
+    printed: dict[str, str] | None = None
+    # Whether trying again could help, and whether the skill says that it changed nothing.
+    passing: bool = False
+    no_effect: bool = False
+    health: Health = ""
+
+
+def build(job: Job, manifest: Manifest, run: Run, outputs: Outputs) -> Outcome:
     reading = Reading(warnings=outputs.close())
     if run.flags & wire.TRUNCATED:
         reading.warnings.append(f"What the skill printed was cut at {printed_bytes(manifest) / limits.MB:g} MB.")
@@ -42,7 +62,30 @@ def build(job: Job, manifest: Manifest, run: Run, outputs: Outputs) -> tuple[Env
         envelope = job.failure(error.error, data=reading.data, warnings=reading.warnings, **fields)
     if job.trial:
         envelope.data = _trial(envelope, run, reading.answer or Answer())
-    return envelope, reading.answer.failure if reading.answer else None
+    outcome = Outcome(envelope, _printed(manifest, run), health="sound")
+    if envelope.error:
+        _classify(outcome, envelope.error, job, run, reading.answer.failure if reading.answer else None)
+    return outcome
+
+
+def _classify(outcome: Outcome, error: Error, job: Job, run: Run, failure: Failure | None) -> None:
+    declared = failure is not None and failure.kind is not None
+    outcome.no_effect = bool(failure and (failure.no_effect or failure.stage == "import"))
+    outage = failure is not None and not declared and (failure.errno in _PASSING or failure.type in _PASSING)
+    lost = run.ending == LOST and error.code == "outcome_unknown"
+    outcome.passing = error.kind == "retryable" or outage or lost
+    if job.idempotent and lost:
+        error.code, error.message, error.hint = "unavailable", f"The cell of {job.skill} was lost.", "Try again."
+        outcome.envelope.result_summary = error.message
+    if job.idempotent and outcome.passing:
+        error.kind = "retryable"
+    elif error.kind == "retryable" and declared and not outcome.no_effect:
+        error.hint = f"{error.hint} It may have had an effect: check before you call it again.".strip()
+    # A limit depends on what the caller sent, and a correctable failure is the caller's to correct.
+    if error.code in ("skill_failed", "invalid_result") and error.kind != "correctable" and not declared:
+        outcome.health = "crashed"
+    elif not declared:
+        outcome.health = ""
 
 
 def _check_provides(manifest: Manifest, answer: Answer, files: list[OutputFile]) -> None:
@@ -70,15 +113,15 @@ def _trial(envelope: Envelope, run: Run, answer: Answer) -> Trial:
     )
 
 
-def printed(manifest: Manifest, run: Run) -> dict[str, str] | None:
-    """For the audit log. A script's is in its data already."""
+def _printed(manifest: Manifest, run: Run) -> dict[str, str] | None:
+    """A script's is in its data already."""
     if manifest.kind == "script" or not (run.stdout or run.stderr):
         return None
     return {"stdout": run.stdout.decode(errors="replace"), "stderr": run.stderr.decode(errors="replace")}
 
 
-def instructions(job: Job, text: str, paths: list[str]) -> Envelope:
+def instructions(job: Job, text: str, paths: list[str]) -> Outcome:
     others = [path for path in paths if path.lower() != "skill.md"]
     steps = [f"It has {len(others)} more files, which GET /v1/skills/{job.skill} lists."] * bool(others)
     summary = f"{job.skill} gave its instructions. They are to be followed; nothing was run."
-    return job.envelope("success", summary, data=text, next_steps=steps)
+    return Outcome(job.envelope("success", summary, data=text, next_steps=steps))

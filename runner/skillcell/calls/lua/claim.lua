@@ -1,16 +1,16 @@
 #!lua flags=allow-oom
 -- The call counts as started from here, which spares a warm call a second write.
 local id, fence, lease_ms = unpack(ARGV)
-local key, now = 'sc:call:' .. id, now_ms()
+local call = read(id)
 redis.call('LREM', DELIVERED, 1, id)
-local record = redis.call('HMGET', key, 'state', 'fence', 'job', 'input', 'attempts')
-local attempts = tonumber(record[5]) or 0
 feed()
-if record[1] == 'fed' then
-  attempts = attempts + 1
-  redis.call('HSET', key, 'state', 'running', 'fence', fence, 'started', 1, 'attempts', attempts, 'since', now)
+if call.state == 'fed' then
+  call.attempts = call.attempts + 1
+  redis.call('HSET', call.key, 'state', 'running', 'fence', fence, 'started', 1, 'attempts', call.attempts, 'since', now)
   redis.call('ZADD', LEASES, now + lease_ms, id)
-elseif record[1] ~= 'running' or record[2] ~= fence then
-  return record[1] and 0 or -1
+  redis.call('ZREM', DEADLINES, id)
+elseif call.state ~= 'running' or call.fence ~= fence then
+  return call.state and 0 or -1
 end
-return {record[3], record[4], attempts, redis.call('LLEN', LEDGER), now}
+local sealed = redis.call('HMGET', call.key, 'job', 'input')
+return {sealed[1], sealed[2], call.attempts, redis.call('LLEN', LEDGER), now}

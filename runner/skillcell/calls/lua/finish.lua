@@ -1,17 +1,35 @@
 #!lua flags=allow-oom
 -- Only the holder of the fence can end a call, and only once.
-local id, fence, envelope, event, retention_s = unpack(ARGV)
-local key = 'sc:call:' .. id
-local record = redis.call('HMGET', key, 'fence', 'tenant', 'since', 'watchers')
-if record[1] ~= fence then return 0 end
-redis.call('HSET', key, 'state', 'done', 'envelope', envelope)
-redis.call('HDEL', key, 'input', 'fence', 'watchers')
-redis.call('EXPIRE', key, retention_s)
-redis.call('ZREM', LEASES, id)
+local id, fence, envelope, event, hot_s, breaker, health, trip, pause_ms, cache, cached, cache_ms = unpack(ARGV)
+local call = read(id)
+if call.fence ~= fence then
+  if redis.call('HGET', call.key, 'ended_by') ~= fence then return 0 end
+  -- The command was sent twice. WAIT counts only what this connection wrote.
+  redis.call('HSET', call.key, 'ended_by', fence)
+  return 1
+end
+local watchers, job = unpack(redis.call('HMGET', call.key, 'watchers', 'job'))
+release(call)
+redis.call('HINCRBY', call.load, 'open', -1)
+redis.call('HINCRBY', call.load, 'open' .. call.agent, -1)
+redis.call('HINCRBY', call.load, 'bytes', 0 - call.size)
+redis.call('DEL', call.key)
+redis.call('HSET', call.key, 'state', 'done', 'job', job or '', 'envelope', envelope, 'ended_by', fence)
+redis.call('EXPIRE', call.key, hot_s)
 audit(event)
-if record[2] then charge(record[2], now_ms() - record[3]) end
+
+if health == 'sound' then
+  redis.call('DEL', breaker)
+elseif health == 'crashed' then
+  if redis.call('HINCRBY', breaker, 'crashes', 1) >= tonumber(trip) then
+    redis.call('HSET', breaker, 'until', now + pause_ms)
+  end
+  redis.call('EXPIRE', breaker, 600)
+end
+if cache ~= '' then redis.call('SET', cache, cached, 'PX', cache_ms) end
+
 -- A large envelope is fetched instead, so that it cannot fill a subscriber's buffer.
 local message = #envelope <= 65536 and id .. envelope or id
-for watcher in string.gmatch(record[4] or '', '%S+') do redis.call('PUBLISH', watcher, message) end
+for watcher in string.gmatch(watchers or '', '%S+') do redis.call('PUBLISH', watcher, message) end
 feed()
 return 1

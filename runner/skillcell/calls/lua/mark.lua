@@ -1,5 +1,6 @@
 #!lua flags=allow-oom
 local id, fence, started = unpack(ARGV)
-if redis.call('HGET', 'sc:call:' .. id, 'fence') ~= fence then return 0 end
-redis.call('HSET', 'sc:call:' .. id, 'started', started)
+local call = read(id)
+if call.fence ~= fence or call.cancel then return 0 end
+redis.call('HSET', call.key, 'started', started)
 return 1

@@ -1,11 +1,9 @@
 #!lua flags=allow-oom
--- ARGV: the lease, then pairs of id and fence. Returns the fences that no longer hold.
-local lost, until_ms = {}, now_ms() + ARGV[1]
+-- ARGV: the lease, then pairs of id and fence. Returns the fences whose calls must stop.
+local stop = {}
 for i = 2, #ARGV, 2 do
-  if redis.call('HGET', 'sc:call:' .. ARGV[i], 'fence') == ARGV[i + 1] then
-    redis.call('ZADD', LEASES, until_ms, ARGV[i])
-  else
-    lost[#lost + 1] = ARGV[i + 1]
-  end
+  local fence, cancel = unpack(redis.call('HMGET', 'sc:call:' .. ARGV[i], 'fence', 'cancel'))
+  if fence == ARGV[i + 1] then redis.call('ZADD', LEASES, now + ARGV[1], ARGV[i]) end
+  if fence ~= ARGV[i + 1] or cancel then stop[#stop + 1] = ARGV[i + 1] end
 end
-return lost
+return stop

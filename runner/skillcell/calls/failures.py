@@ -1,0 +1,37 @@
+"""The ends of a call that the queue itself decides, and when a failed call is tried again."""
+
+import random
+
+from skillcell import limits
+from skillcell.contract import SkillcellError
+
+_FIRST_DELAY_S = 0.5
+# An engine or a registry takes longer to come back than a skill's API does.
+_OUTAGE_FACTOR = 3
+
+
+def outcome_unknown(skill: str, cause: str) -> SkillcellError:
+    return SkillcellError(
+        "outcome_unknown",
+        f"It is not known whether {skill} took effect. {cause} while it ran.",
+        "Check what it would have changed before you call it again.",
+    )
+
+
+def cancelled(skill: str, started: bool) -> SkillcellError:
+    if started:
+        return SkillcellError(
+            "cancelled", f"{skill} was cancelled while it ran.", "It may have done a part of its work."
+        )
+    return SkillcellError("cancelled", f"{skill} was cancelled while it waited.", "Call it again if you need it.")
+
+
+def queue_timeout(skill: str) -> SkillcellError:
+    return SkillcellError("queue_timeout", f"No worker took {skill} before its deadline.", "Try again later.")
+
+
+def retry_delay_s(attempts: int, outage: bool = False) -> float | None:
+    """Doubling, and jittered so that calls that failed together do not return together. None after the last try."""
+    if attempts >= limits.ATTEMPTS:
+        return None
+    return _FIRST_DELAY_S * 2.0 ** (attempts - 1) * random.uniform(0.8, 1.2) * (_OUTAGE_FACTOR if outage else 1)

@@ -1,0 +1,123 @@
+"""Puts an authorised job in the queue, unless a quota, its breaker, its idempotency key or the cache answers first."""
+
+import asyncio
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import redis
+import structlog
+from pydantic_core import to_json
+
+from skillcell import limits
+from skillcell.calls.desk import Desk
+from skillcell.calls.job import Job
+from skillcell.contract import Envelope, SkillcellError
+from skillcell.dispatch.results import Reply, Results
+from skillcell.policy.model import Policy
+from skillcell.signing.box import Box, ForgedError
+from skillcell.store.connection import unavailable
+from skillcell.store.health import Health
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True)
+class Ticket:
+    """A call that has passed every check that needs no state."""
+
+    job: Job
+    input: bytes
+    max_concurrency: int | None
+    # The Redis key of its idempotency key, and how long that is kept.
+    once: str = ""
+    once_s: int = 0
+
+
+class Admission:
+    def __init__(self, box: Box, desk: Desk, health: Health, results: Results) -> None:
+        self._box, self._desk, self._health, self._results = box, desk, health, results
+
+    async def admit(self, cursor: int, ticket: Ticket, policy: Policy, wait_s: float, **facts: object) -> Reply | None:
+        """None if the catalog has changed since `cursor`, and nothing was written."""
+        job = ticket.job
+        if not self._health.sound:
+            await asyncio.to_thread(self._health.check)
+        hit = await self._cached(job) if job.cache else None
+        event = job.event(self._box, "call.accepted", ticket.input, trust=job.trust, **facts)
+        with self._desk.waiter(job.call_id) as waiter:
+            try:
+                verdict, *detail = await self._desk.admit(cursor, job, ticket.input, event, _terms(ticket, policy), hit)
+            except redis.OutOfMemoryError as error:
+                raise unavailable(error) from error
+            except (redis.ConnectionError, redis.TimeoutError):
+                self._health.sound = False
+                message = "It is not known whether the call was accepted: Redis stopped answering."
+                hint = "Send it again with the same Idempotency-Key, or fetch it by its call_id first."
+                return Reply(to_json(job.failure(SkillcellError("outcome_unknown", message, hint).error)), 503)
+            if verdict == b"accepted":
+                log.info("call accepted", call_id=job.call_id, tenant=job.tenant, agent=job.agent, skill=job.skill)
+                return Reply.of(to_json(hit), True) if hit else Reply.of(*await self._desk.wait(job, waiter, wait_s))
+        if verdict == b"repeat":
+            return await self._repeat(cursor, job, detail[0].decode(errors="replace"), wait_s)
+        if verdict == b"stale":
+            return None
+        raise _refusal(job, verdict.decode(), math.ceil(detail[0] / 1000))
+
+    async def _repeat(self, cursor: int, job: Job, first_id: str, wait_s: float) -> Reply | None:
+        first = await self._results.find(job.tenant, job.agent, first_id)
+        if first is None or first.request != job.request:
+            problem = "a call whose result has expired" if first is None else "another call"
+            raise SkillcellError("conflict", f"This Idempotency-Key was used for {problem}.", "Use a new key.")
+        job.call_id = first_id
+        if not await self._desk.note(cursor, job.event(self._box, "call.repeated")):
+            return None
+        return await self._results.fetch(job.tenant, job.agent, first_id, wait_s)
+
+    async def _cached(self, job: Job) -> Envelope | None:
+        with suppress(ForgedError):
+            until, _, body = self._box.open(await self._desk.cached(job.cache), job.cache).partition(b"\n")
+            if int(until) > self._health.now() * 1000:
+                old = Envelope.model_validate_json(body)
+                kept = {"data": old.data, "next_steps": old.next_steps, "cached": True}
+                # Its own repairs are reported, and what the first call's run was warned of.
+                warnings = [warning for warning in old.warnings if warning not in job.warnings]
+                return job.envelope("success", old.result_summary, warnings=warnings, **kept)
+        return None
+
+
+def _terms(ticket: Ticket, policy: Policy) -> dict[str, Any]:
+    job, shared = ticket.job, policy.quotas
+    own = policy.agents[job.agent].quotas if job.agent in policy.agents else shared
+    return {
+        "tenant": job.tenant,
+        "agent": job.agent,
+        "skill": job.skill,
+        "deadline_ms": str(job.deadline_ms),
+        "hot_s": job.hot_s,
+        "once": ticket.once,
+        "once_s": ticket.once_s,
+        "breaker": job.breaker,
+        "probe_ms": limits.BREAKER_PAUSE_S * 1000,
+        "weight": shared.weight,
+        "backlog_bytes": shared.backlog_mb * limits.MB,
+        "skill_cap": ticket.max_concurrency or 0,
+        "quotas": [
+            {"rate_per_s": one.rate_per_s, "backlog": one.backlog, "concurrency": one.concurrency or 0}
+            for one in (shared, own)
+        ],
+    }
+
+
+def _refusal(job: Job, rule: str, seconds: int) -> SkillcellError:
+    if rule == "breaker":
+        message = f"{job.skill} is paused: its last {limits.BREAKER_CRASHES} calls from {job.agent} crashed."
+        hint = f"It is tried again in {seconds} s. Tell its author."
+        return SkillcellError("circuit_open", message, hint, rule=rule, retry_after_s=seconds)
+    scope, _, quota = rule.partition("-")
+    who = f"Tenant {job.tenant}" if scope == "tenant" else f"Agent {job.agent}"
+    what = "calls faster than its quota allows" if quota == "rate" else "has as much waiting as its quota allows"
+    return SkillcellError(
+        "rate_limited", f"{who} {what} (rule {rule}).", f"Try again in {seconds} s.", rule=rule, retry_after_s=seconds
+    )

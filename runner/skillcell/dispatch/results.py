@@ -1,0 +1,103 @@
+"""A call after it was accepted: fetched, waited for or cancelled, by the agent that made it."""
+
+import asyncio
+from dataclasses import dataclass
+from datetime import datetime
+
+from pydantic_core import from_json, to_json
+
+from skillcell.audit.log import AuditLog
+from skillcell.audit.sealer import Sealer
+from skillcell.calls.desk import Desk
+from skillcell.calls.job import Job
+from skillcell.calls.reaper import settle
+from skillcell.calls.records import Records
+from skillcell.contract import SkillcellError
+from skillcell.contract.names import ID
+from skillcell.dispatch.gate import Caller
+from skillcell.signing.box import Box, ForgedError
+from skillcell.store import events
+from skillcell.store.health import Health
+
+_CANCEL_WAIT_S = 15
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """An envelope as JSON, which is passed on without being parsed, and its HTTP status."""
+
+    body: bytes
+    status: int
+    retry_after_s: int | None = None
+
+    @classmethod
+    def of(cls, body: bytes, final: bool) -> "Reply":
+        return cls(body, 200 if final else 202)
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    body: bytes
+    # The fingerprint of the request, if it had an idempotency key.
+    request: str | None
+    # Only while it is unfinished.
+    job: Job | None = None
+
+
+class Results:
+    def __init__(
+        self, box: Box, desk: Desk, records: Records, health: Health, audit: AuditLog, sealer: Sealer, retention_s: int
+    ) -> None:
+        self._box, self._desk, self._records, self._health = box, desk, records, health
+        self._audit, self._sealer, self._retention_s = audit, sealer, retention_s
+
+    async def find(self, tenant: str, agent: str, call_id: str, watch: bool = False) -> Found | None:
+        if not ID.match(call_id):
+            return None
+        if stored := await self._desk.fetch(call_id, watch):
+            job, body, final = stored
+            if (job.tenant, job.agent) == (tenant, agent):
+                return Found(body, job.request, None if final else job)
+        return await asyncio.to_thread(self._archived, tenant, agent, call_id)
+
+    def _archived(self, tenant: str, agent: str, call_id: str) -> Found | None:
+        """Redis keeps a result for minutes. The copy beside the audit log serves for the rest of its retention."""
+        for attempt in range(2):
+            for sealed in self._audit.payloads(tenant, call_id):
+                try:
+                    event, payload = events.unseal(self._box, sealed)
+                except ForgedError:
+                    continue
+                if (event["type"], event["tenant"], event.get("agent"), event["call_id"]) == (
+                    "call.finished",
+                    tenant,
+                    agent,
+                    call_id,
+                ):
+                    fresh = self._health.now() - datetime.fromisoformat(event["time"]).timestamp() < self._retention_s
+                    return Found(to_json(from_json(payload)["envelope"]), event.get("request_hash")) if fresh else None
+            if not attempt:
+                self._sealer.seal()
+        return None
+
+    async def fetch(self, tenant: str, agent: str, call_id: str, wait_s: float) -> Reply:
+        with self._desk.waiter(call_id) as waiter:
+            found = await self.find(tenant, agent, call_id, watch=wait_s > 0)
+            if found is None:
+                hint = "A call is visible to the agent that made it, until its result expires."
+                raise SkillcellError("not_found", "There is no such call.", hint)
+            if found.job and wait_s > 0:
+                return Reply.of(*await self._desk.wait(found.job, waiter, wait_s))
+        return Reply.of(found.body, found.job is None)
+
+    async def cancel(self, caller: Caller, call_id: str) -> Reply:
+        """A call that has ended keeps its envelope."""
+        found = await self.find(caller.tenant, caller.agent, call_id)
+        if found and found.job:
+            event = found.job.model_copy(update={"actor": caller.actor}).event(self._box, "call.cancel_requested")
+            await asyncio.to_thread(self._cancel, call_id, event)
+        return await self.fetch(caller.tenant, caller.agent, call_id, _CANCEL_WAIT_S)
+
+    def _cancel(self, call_id: str, event: bytes) -> None:
+        for lease in self._records.cancel(call_id, event):
+            settle(self._records, lease)

@@ -1,0 +1,83 @@
+"""From a permitted request to a ticket: arguments, context and files are checked, and the job is made."""
+
+import asyncio
+import hmac
+import json
+from collections.abc import Callable
+from typing import Any
+
+from pydantic_core import to_json
+
+from skillcell import limits
+from skillcell.calls.job import Job
+from skillcell.catalog.ledger import Ledger
+from skillcell.contract import CallRequest
+from skillcell.dispatch import inputs
+from skillcell.dispatch.admission import Ticket
+from skillcell.dispatch.gate import Caller, Gate, Permit
+from skillcell.files.store import Files
+from skillcell.settings import DispatcherSettings
+
+# A key that a client made up for its own retries is of no use a little later.
+_AUTOMATIC_KEY, _AUTOMATIC_KEY_S = "auto:", 900
+
+
+class Tickets:
+    def __init__(
+        self, settings: DispatcherSettings, ledger: Ledger, gate: Gate, files: Files, now: Callable[[], float]
+    ) -> None:
+        self._settings, self._ledger, self._gate, self._files, self._now = settings, ledger, gate, files, now
+        self._key = hmac.digest(bytes.fromhex(settings.data_key.get_secret_value()), b"fingerprint", "sha256")
+
+    def _fingerprint(self, *parts: object) -> str:
+        """Keyed, so that Redis and the log learn nothing from it."""
+        return hmac.digest(self._key, json.dumps(parts, sort_keys=True).encode(), "sha256").hex()[:40]
+
+    async def issue(self, call_id: str, caller: Caller, permit: Permit, request: CallRequest) -> tuple[Ticket, Any]:
+        """The ticket, and the arguments as the skill gets them."""
+        manifest, settings = permit.release.manifest, self._settings
+        given = inputs.name_script(manifest, request.args) if manifest.scripts else request.args
+        args, warnings = permit.arguments.clean(given), list[str]()
+        if args is None:
+            # Repairing and explaining take Python's time, which other callers must not wait for.
+            args, warnings = await asyncio.to_thread(permit.arguments.check, given)
+        if manifest.requires and not manifest.candidate:
+            inputs.check_context(manifest, request.context, lambda: self._gate.callable(caller.tenant, caller.agent))
+        queue_s = min(request.queue_timeout_s or settings.queue_deadline_s, settings.queue_deadline_s)
+        files = {}
+        if request.files:
+            keep_s = None if request.dry_run else int(queue_s) + limits.PULL_S + limits.START_S
+            files = await asyncio.to_thread(inputs.attach, self._files, caller, manifest, request.files, keep_s)
+        now_ms = int(self._now() * 1000)
+        job = Job(
+            call_id=call_id,
+            tenant=caller.tenant,
+            agent=caller.agent,
+            actor=caller.actor,
+            skill=manifest.name,
+            version=manifest.version,
+            digest=permit.release.digest,
+            domain=manifest.domain,
+            kind=manifest.kind,
+            idempotent=manifest.idempotent,
+            trust=self._ledger.version,
+            accepted_ms=now_ms,
+            deadline_ms=now_ms + int(queue_s * 1000),
+            hot_s=min(settings.result_retention_s, settings.result_hot_s),
+            files=files,
+            warnings=warnings,
+        )
+        hashes = {path: file.sha256 for path, file in files.items()}
+        who = (caller.tenant, caller.agent)
+        if manifest.cache_ttl_s and not (files or manifest.candidate):
+            job.cache = "sc:cache:" + self._fingerprint(*who, job.digest, args, request.context)
+            job.cache_ms = max(int(manifest.cache_ttl_s * 1000), 1)
+        once, once_s = "", 0
+        if key := request.idempotency_key:
+            job.request = self._fingerprint(*who, request.skill, request.version, request.args, request.context, hashes)
+            once = "sc:once:" + self._fingerprint(*who, key)
+            # It must outlast the call, however long that waits and runs.
+            longest_s = int(queue_s + manifest.limits.timeout_s) + 1
+            once_s = _AUTOMATIC_KEY_S if key.startswith(_AUTOMATIC_KEY) else max(settings.result_retention_s, longest_s)
+        input = to_json({"args": args, "context": request.context, "files": hashes})
+        return Ticket(job, input, manifest.max_concurrency, once, once_s), args

@@ -1,0 +1,121 @@
+"""A home as one archive, made while its stack runs or not, and back again."""
+
+import json
+import shutil
+import sqlite3
+import tarfile
+import tempfile
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import redis
+
+from skillcell import settings
+from skillcell.contract import SkillcellError
+from skillcell.home import Home, write_private
+from skillcell.local import state
+from skillcell.store.connection import redis_errors
+
+_LABEL = "skillcell-backup.json"
+_BASE = "appendonly.aof.1.base.rdb"
+_SAVE_S = 600
+# Nothing here changes in place, so it can be copied after the snapshot.
+# The operator's token comes last, and so marks a whole archive.
+_STEADY = (
+    *("dispatcher/settings.json", "worker/settings.json", "redis/redis.conf", "registry", "files"),
+    *("operator/publisher.pem", "operator/token"),
+)
+
+
+def backup(home: Home, out: Path) -> None:
+    if not home.token.exists():
+        raise SkillcellError("not_found", f"{home.path} holds no installation.", "Set SKILLCELL_HOME.")
+    if out.exists():
+        raise SkillcellError("conflict", f"{out} exists.", "Choose a new name.")
+    with tempfile.TemporaryDirectory(dir=out.resolve().parent) as scratch:
+        staged = Path(scratch, "home")
+        (staged / "dispatcher").mkdir(parents=True)
+        taken_ms = _snapshot(home, staged)
+        (staged / _LABEL).write_text(json.dumps({"format": 1, "taken_ms": taken_ms}))
+        archive = Path(scratch, "archive")
+        archive.touch(0o600)
+        with tarfile.open(archive, "w") as tar:
+            for root, names in ((staged, (_LABEL, "dispatcher", "redis")), (home.path, _STEADY)):
+                for name in names:
+                    _add(tar, root, root / name)
+        archive.replace(out)
+
+
+def _add(tar: tarfile.TarFile, root: Path, path: Path) -> None:
+    for file in path.rglob("*") if path.is_dir() else [path]:
+        # An upload or a file may expire meanwhile.
+        with suppress(FileNotFoundError):
+            if file.is_file() and "_uploads" not in file.parts:
+                with file.open("rb") as content:
+                    tar.addfile(tar.gettarinfo(arcname=str(file.relative_to(root)), fileobj=content), content)
+
+
+def _snapshot(home: Home, staged: Path) -> int:
+    """The audit log first and Redis second would lose what is sealed between. So the sealer waits for both."""
+    database, queue = home.dispatcher / "audit.db", staged / "redis/appendonlydir"
+    if not database.exists():
+        hint = "Start it once. With PostgreSQL, follow docs/operations.md."
+        raise SkillcellError("not_found", f"{home.path} holds no audit database.", hint)
+    with closing(sqlite3.connect(database, 60, isolation_level=None)) as reader:
+        with closing(sqlite3.connect(database, 60, isolation_level=None)) as writer:
+            writer.execute("BEGIN IMMEDIATE")
+            reader.executescript("BEGIN; SELECT * FROM meta;")
+            if state.current(home):
+                with redis_errors():
+                    _save_redis(home, queue)
+            else:
+                shutil.copytree(home.redis / "appendonlydir", queue)
+        with closing(sqlite3.connect(staged / "dispatcher/audit.db")) as copy:
+            reader.backup(copy)
+    return time.time_ns() // 1_000_000
+
+
+def _save_redis(home: Home, folder: Path) -> None:
+    port = json.loads((home.path / "ports.json").read_bytes())["redis"]
+    password = json.loads((home.dispatcher / settings.FILE).read_bytes())["redis_password"]
+    dump, deadline = home.redis / "dump.rdb", time.monotonic() + _SAVE_S
+    dump.unlink(missing_ok=True)
+    with redis.Redis("127.0.0.1", port, password=password) as connection:
+        connection.bgsave()
+        while not dump.exists():
+            status: Any = connection.info("persistence")
+            if time.monotonic() > deadline or status["rdb_last_bgsave_status"] != "ok":
+                raise SkillcellError("unavailable", "Redis could not save its data.", "Check the disk.")
+            time.sleep(0.05)
+    # With an append-only file configured, Redis loads a snapshot only as that file's base.
+    folder.mkdir(parents=True)
+    shutil.move(dump, folder / _BASE)
+    (folder / "appendonly.aof.manifest").write_text(f"file {_BASE} seq 1 type b\n")
+
+
+def restore(home: Home, archive: Path) -> None:
+    if home.path.exists() and any(home.path.iterdir()):
+        raise SkillcellError("conflict", f"{home.path} is not empty.", "Set SKILLCELL_HOME to a new folder.")
+    home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=home.path) as scratch:
+        staged = Home(Path(scratch))
+        try:
+            with tarfile.open(archive) as tar:
+                tar.extractall(
+                    scratch, filter=lambda member, path: tarfile.data_filter(member, path).replace(mode=0o600)
+                )
+            label = json.loads((staged.path / _LABEL).read_bytes())
+            if label["format"] != 1 or not staged.token.exists():
+                raise ValueError("it is of another format, or cut short")
+        except (tarfile.TarError, FileNotFoundError, ValueError, KeyError) as error:
+            message = f"{archive} is not a whole Skillcell backup: {error}."
+            raise SkillcellError("invalid_request", message, "Use a file that `skillcell backup` wrote.") from error
+        # A call that was open at the snapshot may have run since, and must not run again.
+        path = staged.worker / settings.FILE
+        write_private(path, json.dumps(json.loads(path.read_bytes()) | {"restored_ms": label["taken_ms"]}, indent=2))
+        (staged.path / _LABEL).unlink()
+        for entry in staged.path.iterdir():
+            entry.chmod(0o700)
+            entry.rename(home.path / entry.name)

@@ -1,0 +1,43 @@
+"""The worker's own verdict on a job, on trust data at least as new as the dispatcher's."""
+
+from skillcell.calls import failures
+from skillcell.calls.job import Job
+from skillcell.calls.records import Claim
+from skillcell.catalog.ledger import Ledger, rolled_back
+from skillcell.catalog.releases import VerifiedRelease, check_not_revoked
+from skillcell.contract import SkillcellError
+from skillcell.policy import rules
+from skillcell_worker.images import Images
+
+
+class Checks:
+    def __init__(self, ledger: Ledger, images: Images, restored_ms: int) -> None:
+        self._ledger, self._images, self._restored_ms = ledger, images, restored_ms
+        self.sync = ledger.sync
+
+    def fresh(self, claim: Claim) -> None:
+        job = claim.lease.job
+        if job.accepted_ms <= self._restored_ms and not job.idempotent:
+            message = f"It is not known whether {job.skill} took effect: it was still open when the backup was made."
+            raise SkillcellError(
+                "outcome_unknown", message, "Check what it would have changed before you call it again."
+            )
+        if claim.now_ms > job.deadline_ms:
+            raise failures.queue_timeout(job.skill)
+        if claim.ledger_length != self._ledger.cursor:
+            self._ledger.sync()
+
+    def release(self, job: Job) -> VerifiedRelease:
+        catalog = self._ledger.catalog
+        if self._ledger.version < job.trust:
+            raise rolled_back(job.trust)
+        release = self._images.verified(job.ref)
+        if release.manifest.candidate != bool(job.trial):
+            raise SkillcellError("untrusted_image", "A candidate runs only for its publisher.", rule="identity")
+        if not job.trial:
+            known = catalog.release(job.tenant, job.skill, job.version)
+            if known is None or known.digest != job.digest:
+                raise SkillcellError("untrusted_image", "That image was never released.", rule="identity")
+            check_not_revoked(known)
+            rules.authorise(catalog.policy(job.tenant), job.agent, release.manifest)
+        return release

@@ -1,0 +1,92 @@
+"""The calls that this worker holds: their leases, how they are stopped, and which must not start again."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from skillcell import limits
+from skillcell.calls import failures
+from skillcell.calls.job import Job
+from skillcell.calls.records import Lease, Records
+from skillcell.contract import SkillcellError
+from skillcell_worker.cells.cell import Cell
+
+
+class ReplayedError(Exception):
+    """Someone who can write to Redis could put a job back in the queue."""
+
+
+@dataclass(slots=True)
+class Held:
+    lease: Lease
+    cell: Cell | None = None
+    # Whether the skill may have had its input.
+    received: bool = False
+    stopped: SkillcellError | None = None
+
+
+class Holding:
+    def __init__(self, records: Records) -> None:
+        self._records = records
+        self._held: dict[str, Held] = {}
+        self._spent: OrderedDict[str, None] = OrderedDict()
+        self._lock = threading.RLock()
+
+    @contextmanager
+    def hold(self, lease: Lease) -> Iterator[Held]:
+        if lease.job.call_id in self._spent:
+            raise ReplayedError
+        held = self._held[lease.fence] = Held(lease)
+        try:
+            yield held
+        finally:
+            del self._held[lease.fence]
+
+    @contextmanager
+    def running(self, held: Held, cell: Cell) -> Iterator[None]:
+        job = held.lease.job
+        with self._lock:
+            if held.stopped:
+                raise held.stopped
+            if job.call_id in self._spent:
+                raise ReplayedError
+            if not job.idempotent:
+                self.remember(job)
+            held.cell, held.received = cell, True
+        try:
+            yield
+        finally:
+            # Under the lock, so that nobody interrupts the cell once it has gone on to another call.
+            with self._lock:
+                held.cell = None
+
+    def take_back(self, held: Held) -> None:
+        held.received = False
+        self.forget(held.lease.job)
+
+    def remember(self, job: Job) -> None:
+        with self._lock:
+            self._spent[job.call_id] = None
+            if len(self._spent) > limits.REMEMBERED_CALLS:
+                self._spent.popitem(last=False)
+
+    def forget(self, job: Job) -> None:
+        with self._lock:
+            self._spent.pop(job.call_id, None)
+
+    def all(self) -> list[Held]:
+        return list(self._held.values())
+
+    def stop(self, held: Held, why: SkillcellError) -> None:
+        with self._lock:
+            held.stopped = held.stopped or why
+            if held.cell:
+                held.cell.interrupt()
+
+    def renew(self) -> None:
+        for fence in self._records.renew([held.lease for held in self.all()]):
+            if held := self._held.get(fence):
+                # If it is the lease that is lost, the fence keeps this ending from being written.
+                self.stop(held, failures.cancelled(held.lease.job.skill, held.received))
