@@ -54,6 +54,13 @@ class Desk:
         async with self._turns:
             return list(await self._replication.run_async(self._scripts["admit"], args))
 
+    async def may_hold(self, call_id: str) -> bool:
+        """False only if Redis says that it has no such call."""
+        with suppress(redis.RedisError):
+            async with self._turns:
+                return bool(await self._redis.exists(scripts.record_key(call_id)))
+        return True
+
     async def cached(self, key: str) -> Any:
         async with self._turns:
             return await self._redis.get(key)

@@ -50,12 +50,13 @@ class Admission:
             try:
                 verdict, *detail = await self._desk.admit(cursor, job, ticket.input, event, _terms(ticket, policy), hit)
             except redis.OutOfMemoryError as error:
-                raise unavailable(error) from error
+                if not await self._desk.may_hold(job.call_id):
+                    raise unavailable(error) from error
+                # The command was sent twice, and only the repeat was refused.
+                return _in_doubt(job, "Redis became full")
             except (redis.ConnectionError, redis.TimeoutError):
                 self._health.sound = False
-                message = "It is not known whether the call was accepted: Redis stopped answering."
-                hint = "Send it again with the same Idempotency-Key, or fetch it by its call_id first."
-                return Reply(to_json(job.failure(SkillcellError("outcome_unknown", message, hint).error)), 503)
+                return _in_doubt(job, "Redis stopped answering")
             if verdict == b"accepted":
                 log.info("call accepted", call_id=job.call_id, tenant=job.tenant, agent=job.agent, skill=job.skill)
                 return Reply.of(to_json(hit), True) if hit else Reply.of(*await self._desk.wait(job, waiter, wait_s))
@@ -85,6 +86,12 @@ class Admission:
                 warnings = [warning for warning in old.warnings if warning not in job.warnings]
                 return job.envelope("success", old.result_summary, warnings=warnings, **kept)
         return None
+
+
+def _in_doubt(job: Job, cause: str) -> Reply:
+    message = f"It is not known whether the call was accepted: {cause}."
+    hint = "Send it again with the same Idempotency-Key, or fetch it by its call_id first."
+    return Reply(to_json(job.failure(SkillcellError("outcome_unknown", message, hint).error)), 503)
 
 
 def _terms(ticket: Ticket, policy: Policy) -> dict[str, Any]:
