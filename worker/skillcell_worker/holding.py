@@ -1,6 +1,7 @@
 """The calls that this worker holds: their leases, how they are stopped, and which must not start again."""
 
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,6 +48,10 @@ class Holding:
     @contextmanager
     def running(self, held: Held, cell: Cell) -> Iterator[None]:
         job = held.lease.job
+        # After a stall the call may have been answered. Its caller would then look for the effect before it happens.
+        stalled = time.monotonic() - held.lease.renewed > limits.LEASE_S / 2
+        if stalled and not self._records.mark(held.lease, started=True):
+            raise failures.cancelled(job.skill, started=False)
         with self._lock:
             if held.stopped:
                 raise held.stopped

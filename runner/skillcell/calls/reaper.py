@@ -18,6 +18,7 @@ class Reaper:
         self._records = records
         self._delivered: dict[bytes, float] = {}
         self._steady_since = self._last_tick = time.monotonic()
+        self._seen_ms = 0
 
     def tick(self) -> None:
         now = time.monotonic()
@@ -26,8 +27,10 @@ class Reaper:
         self._last_tick = now
         # A worker claims within milliseconds. Delivering twice is harmless: only one claim wins.
         unclaimed = [call_id for call_id, since in self._delivered.items() if now - since > _UNCLAIMED_S]
+        # As of the tick before: this request may itself sit out a stall, in which no worker could renew.
+        expired_by_ms = self._seen_ms if now - self._steady_since > _GRACE_S else 0
         try:
-            taken, delivered = self._records.reap(unclaimed, leases=now - self._steady_since > _GRACE_S)
+            taken, delivered, self._seen_ms = self._records.reap(unclaimed, expired_by_ms)
         except redis.RedisError:
             self._steady_since = time.monotonic()
             raise

@@ -36,6 +36,9 @@ class Lease:
     started: bool = True
     cancelled: bool = False
     overdue: bool = False
+    # By the holder's monotonic clock: Redis granted or renewed it no earlier than this.
+    renewed: float = 0
+    marks: int = 0
 
 
 @dataclass(slots=True)
@@ -65,7 +68,7 @@ class Records:
                 time.sleep(0.2)
 
     def claim(self, call_id: str) -> Claim | None:
-        fence = new_id()
+        fence, asked = new_id(), time.monotonic()
         found = self._run("claim", call_id, fence, _LEASE_MS)
         if found == 0:
             return None
@@ -73,7 +76,7 @@ class Records:
             if found == -1:
                 raise ForgedError
             job, sealed_input, attempts, ledger_length, now_ms = found
-            lease = Lease(Job.unseal(self._box, call_id, job), fence, attempts)
+            lease = Lease(Job.unseal(self._box, call_id, job), fence, attempts, renewed=asked)
             return Claim(lease, self._box.open(sealed_input, f"input {call_id}"), ledger_length, now_ms)
         except ForgedError:
             self.discard(call_id, fence)
@@ -92,7 +95,11 @@ class Records:
     def mark(self, lease: Lease, started: bool) -> bool:
         """Records whether the skill may have its input. False if the call is cancelled, or no longer ours."""
         lease.started = started
-        return bool(self._run("mark", lease.job.call_id, lease.fence, int(started), replicated=started))
+        lease.marks += 1
+        args, asked = (lease.job.call_id, lease.fence, int(started), lease.marks, _LEASE_MS), time.monotonic()
+        if ours := bool(self._run("mark", *args, replicated=started)):
+            lease.renewed = asked
+        return ours
 
     def renew(self, leases: Iterable[Lease]) -> list[str]:
         """Returns the fences whose calls are cancelled, or no longer ours."""
@@ -133,11 +140,11 @@ class Records:
         fence = new_id()
         return self._leases(self._run("cancel", call_id, fence, _LEASE_MS, event), fence)
 
-    def reap(self, unclaimed: Iterable[bytes], leases: bool) -> tuple[list[Lease], list[bytes]]:
-        """Returns the calls whose time is up, now ours, and the ids that RQ has in delivery."""
+    def reap(self, unclaimed: Iterable[bytes], expired_by_ms: int) -> tuple[list[Lease], list[bytes], int]:
+        """Returns the calls whose time is up, now ours, the ids that RQ has in delivery, and Redis's time."""
         fence = new_id()
-        taken, delivered = self._run("reap", fence, _LEASE_MS, int(leases), *unclaimed)
-        return self._leases(taken, fence), delivered
+        taken, delivered, now_ms = self._run("reap", fence, _LEASE_MS, expired_by_ms, *unclaimed)
+        return self._leases(taken, fence), delivered, now_ms
 
     def _leases(self, taken: list[Any], fence: str) -> list[Lease]:
         leases = []

@@ -1,7 +1,8 @@
 #!lua flags=allow-oom
--- ARGV: the reaper's fence, its lease, whether leases may be taken, then ids that RQ delivered and nobody claimed.
-local function due(key)
-  return ipairs(redis.call('ZRANGEBYSCORE', key, 0, now, 'LIMIT', 0, 500))
+-- ARGV: the reaper's fence, its lease, the time by which a lease must have run out to be taken,
+-- then ids that RQ delivered and nobody claimed.
+local function due(key, by)
+  return ipairs(redis.call('ZRANGEBYSCORE', key, 0, by, 'LIMIT', 0, 500))
 end
 
 for i = 4, #ARGV do
@@ -9,7 +10,7 @@ for i = 4, #ARGV do
     redis.call('LPUSH', QUEUE, ARGV[i])
   end
 end
-for _, id in due(DELAYED) do
+for _, id in due(DELAYED, now) do
   redis.call('ZREM', DELAYED, id)
   local call = read(id)
   if call.state == 'delayed' then
@@ -18,8 +19,8 @@ for _, id in due(DELAYED) do
   end
 end
 local taken = {}
-for _, key in ipairs(ARGV[3] == '1' and {DEADLINES, LEASES} or {DEADLINES}) do
-  for _, id in due(key) do
+for _, key in ipairs({DEADLINES, LEASES}) do
+  for _, id in due(key, key == LEASES and math.min(tonumber(ARGV[3]), now) or now) do
     redis.call('ZREM', key, id)
     local call = read(id)
     if call.state and call.state ~= 'done' and (call.state == 'running') == (key == LEASES) then
@@ -28,4 +29,4 @@ for _, key in ipairs(ARGV[3] == '1' and {DEADLINES, LEASES} or {DEADLINES}) do
   end
 end
 feed()
-return {taken, redis.call('LRANGE', DELIVERED, 0, 999)}
+return {taken, redis.call('LRANGE', DELIVERED, 0, 999), now}

@@ -5,7 +5,7 @@ if call.fence ~= fence then return 1 end
 if call.cancel then return 0 end
 release(call)
 redis.call('HSET', call.key, 'state', 'delayed', 'started', 0)
-redis.call('HDEL', call.key, 'fence')
+redis.call('HDEL', call.key, 'fence', 'marks')
 redis.call('ZADD', DELAYED, now + delay_ms, id)
 redis.call('ZADD', DEADLINES, call.deadline, id)
 feed()
