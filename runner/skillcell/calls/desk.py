@@ -48,7 +48,7 @@ class Desk:
         box, ended = self._box, (b"", b"")
         if hit:
             body = to_json(hit)
-            ended = job.seal_envelope(box, body), job.last_event(box, hit, body)
+            ended = job.seal_envelope(box, body), job.last_event(box, hit, body, job.accepted_ms)
         sealed = job.seal(box), box.seal(input, f"input {job.call_id}")
         args = (cursor, job.call_id, *sealed, event, self._channel, *ended, to_json(terms))
         async with self._turns:

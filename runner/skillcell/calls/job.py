@@ -93,7 +93,9 @@ class Job(BaseModel):
             **facts,
         )
 
-    def last_event(self, box: Box, envelope: Envelope, body: bytes, printed: dict[str, str] | None = None) -> bytes:
+    def last_event(
+        self, box: Box, envelope: Envelope, body: bytes, ended_ms: int, printed: dict[str, str] | None = None
+    ) -> bytes:
         return self.event(
             box,
             "call.finished",
@@ -104,4 +106,6 @@ class Job(BaseModel):
             execution_time_ms=envelope.execution_time_ms,
             cached=envelope.cached or None,
             request_hash=self.request,
+            # By Redis's clock. The event's own time is by its writer's.
+            ended_ms=ended_ms,
         )

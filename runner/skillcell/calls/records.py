@@ -33,6 +33,8 @@ class Lease:
     job: Job
     fence: str
     attempts: int
+    # Redis's clock less the holder's monotonic one.
+    offset_ms: int
     started: bool = True
     cancelled: bool = False
     overdue: bool = False
@@ -47,6 +49,10 @@ class Claim:
     input: bytes
     ledger_length: int
     now_ms: int
+
+
+def _monotonic_ms() -> int:
+    return time.monotonic_ns() // 1_000_000
 
 
 class Records:
@@ -76,7 +82,7 @@ class Records:
             if found == -1:
                 raise ForgedError
             job, sealed_input, attempts, ledger_length, now_ms = found
-            lease = Lease(Job.unseal(self._box, call_id, job), fence, attempts, renewed=asked)
+            lease = Lease(Job.unseal(self._box, call_id, job), fence, attempts, now_ms - _monotonic_ms(), renewed=asked)
             return Claim(lease, self._box.open(sealed_input, f"input {call_id}"), ledger_length, now_ms)
         except ForgedError:
             self.discard(call_id, fence)
@@ -122,7 +128,8 @@ class Records:
             # Its end is sealed with it, so that Redis cannot keep it alive.
             until = b"%d\n" % (now_ms + job.cache_ms)
             cache = (job.cache, self._box.seal(until + body, job.cache), job.cache_ms)
-        sealed, event = job.seal_envelope(self._box, body), job.last_event(self._box, envelope, body, printed)
+        sealed = job.seal_envelope(self._box, body)
+        event = job.last_event(self._box, envelope, body, lease.offset_ms + _monotonic_ms(), printed)
         breaker = (job.breaker, "" if job.trial else health, limits.BREAKER_CRASHES, limits.BREAKER_PAUSE_S * 1000)
         written = self._run(
             "finish", job.call_id, lease.fence, sealed, event, job.hot_s, *breaker, *cache, replicated=True
@@ -148,10 +155,11 @@ class Records:
 
     def _leases(self, taken: list[Any], fence: str) -> list[Lease]:
         leases = []
-        for raw_id, job, attempts, *flags in taken:
+        for raw_id, job, attempts, now_ms, *flags in taken:
             call_id = raw_id.decode(errors="replace")
             try:
-                leases.append(Lease(Job.unseal(self._box, call_id, job), fence, attempts, *map(bool, flags)))
+                opened = Job.unseal(self._box, call_id, job)
+                leases.append(Lease(opened, fence, attempts, now_ms - _monotonic_ms(), *map(bool, flags)))
             except ForgedError:
                 self.discard(call_id, fence)
         return leases

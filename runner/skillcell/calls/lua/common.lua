@@ -127,6 +127,7 @@ local function take(call, fence, lease_ms)
   redis.call('HSET', call.key, 'state', 'running', 'fence', fence)
   redis.call('ZADD', LEASES, now + lease_ms, call.id)
   local job = redis.call('HGET', call.key, 'job')
-  return {call.id, job, call.attempts, call.started and 1 or 0, call.cancel and 1 or 0, call.deadline <= now and 1 or 0}
+  local overdue = call.deadline <= now
+  return {call.id, job, call.attempts, now, call.started and 1 or 0, call.cancel and 1 or 0, overdue and 1 or 0}
 end
 
