@@ -2,7 +2,6 @@
 
 import asyncio
 from dataclasses import dataclass
-from datetime import datetime
 
 from pydantic_core import from_json, to_json
 
@@ -74,7 +73,7 @@ class Results:
                     agent,
                     call_id,
                 ):
-                    fresh = self._health.now() - datetime.fromisoformat(event["time"]).timestamp() < self._retention_s
+                    fresh = self._health.now() - event["ended_ms"] / 1000 < self._retention_s
                     return Found(to_json(from_json(payload)["envelope"]), event.get("request_hash")) if fresh else None
             if not attempt:
                 self._sealer.seal()
