@@ -1,7 +1,7 @@
 BIN := .venv/bin
 PYTHON ?= python3
 
-.PHONY: setup demo test test-full test-system lint bench lock
+.PHONY: setup demo test test-full test-system chaos soak lint bench lock
 
 setup: .venv/installed
 	@$(BIN)/skillcell prepare >/dev/null || { scripts/apt-install mmdebstrap && $(BIN)/skillcell prepare >/dev/null; }
@@ -23,6 +23,13 @@ test-full: test lint test-system
 test-system: setup
 	scripts/install-test-tools
 	$(BIN)/pytest tests/system
+
+chaos: setup
+	scripts/install-test-tools
+	$(BIN)/python -m tests.chaos.run $(SEED)
+
+soak: setup
+	$(BIN)/python -m tests.chaos.soak
 
 lint: .venv/installed
 	$(BIN)/ruff check .
