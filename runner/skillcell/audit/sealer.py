@@ -10,6 +10,7 @@ import structlog
 from skillcell import limits
 from skillcell.audit.checkpoint import broken
 from skillcell.audit.log import AuditLog, Pending
+from skillcell.audit.tables import unavailable
 from skillcell.contract import SkillcellError
 from skillcell.contract.names import SYSTEM
 from skillcell.signing.box import Box, ForgedError
@@ -33,11 +34,13 @@ class Sealer:
         with self._lock:
             self._stuck.clear()
             newest: Any = self._redis.xrevrange(events.STREAM, count=1)
+            if newest:
+                # The log must not hold an end that a failover could take back. Asked after the reading,
+                # a new master would confirm events that only the old one had.
+                self._replication.barrier()
             start = b"-"
             while newest and (batch := self._read(start, newest[0][0])):
                 start = b"(" + next(reversed(batch))
-                # The log must not hold an end that a failover could take back.
-                self._replication.barrier()
                 self._store(batch)
             if tenant in self._stuck:
                 raise broken("its stored tree is damaged, so new events cannot be added")
@@ -76,4 +79,6 @@ class Sealer:
             for tenant in tenants:
                 self._store({key: pending for key, pending in batch.items() if pending[0]["tenant"] == tenant})
             return
+        except sql.exc.OperationalError as error:
+            raise unavailable(error) from error
         self._redis.xdel(events.STREAM, *batch)

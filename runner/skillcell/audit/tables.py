@@ -48,6 +48,12 @@ checkpoints = sql.Table(
 )
 
 
+def unavailable(error: Exception) -> SkillcellError:
+    reason = str(getattr(error, "orig", error)).partition("\n")[0]
+    hint = "Check SKILLCELL_AUDIT_URL, and that the server runs."
+    return SkillcellError("unavailable", f"The audit database is not available: {reason}", hint)
+
+
 def open_database(url: str | None, state: Path) -> sql.Engine:
     if url is None:
         (state / "audit.db").touch(0o600)
@@ -58,8 +64,7 @@ def open_database(url: str | None, state: Path) -> sql.Engine:
             sql.event.listen(engine, "connect", _durable)
         found = _prepare(engine)
     except (sql.exc.SQLAlchemyError, ImportError) as error:
-        message = f"The audit database cannot be opened: {str(getattr(error, 'orig', error)).splitlines()[0]}"
-        raise SkillcellError("unavailable", message, "Check SKILLCELL_AUDIT_URL, and that the server runs.") from error
+        raise unavailable(error) from error
     if found != FORMAT:
         raise SkillcellError("unavailable", "A newer Skillcell wrote the audit log.", "Upgrade this dispatcher.")
     return engine
