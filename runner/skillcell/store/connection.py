@@ -23,7 +23,8 @@ _SENTINEL = "+sentinel"
 
 def _options(settings: ServiceSettings) -> dict[str, Any]:
     password = settings.redis_password.get_secret_value() if settings.redis_password else None
-    return {"password": password, "protocol": 2, "socket_timeout": 5, "socket_connect_timeout": 2}
+    # Without `driver_info` no CLIENT SETINFO is sent, which an ACL cannot allow before Redis 7.2.
+    return {"password": password, "protocol": 2, "driver_info": None, "socket_timeout": 5, "socket_connect_timeout": 2}
 
 
 def _through_sentinel(module: Any, settings: ServiceSettings, retry: Any, no_retry: Any) -> Any:

@@ -35,9 +35,10 @@ class Replication:
     def run(self, script: Script, args: Sequence[Any]) -> Any:
         if not self.needed:
             return script(args=args)
-        # One pipeline, because WAIT speaks of its own connection's writes.
+        # WAIT speaks of its own connection's writes. A script that finds its work done makes none, so one is added.
         with self._redis.pipeline(transaction=False) as pipeline:
             script(args=args, client=pipeline)
+            self._touch(client=pipeline)
             pipeline.wait(self.needed, _WAIT_MS)
             return self._confirmed(*pipeline.execute())
 
@@ -47,6 +48,7 @@ class Replication:
         pipeline: Any = script.registered_client.pipeline(transaction=False)
         async with pipeline:
             await script(args=args, client=pipeline)
+            await script.registered_client.register_script(_TOUCH)(client=pipeline)
             return self._confirmed(*await pipeline.wait(self.needed, _WAIT_MS).execute())
 
     def barrier(self) -> None:
@@ -54,7 +56,7 @@ class Replication:
         if self.needed:
             self.run(self._touch, ())
 
-    def _confirmed(self, result: Any, replicas: int) -> Any:
+    def _confirmed(self, result: Any, _touched: int, replicas: int) -> Any:
         if replicas < self.needed:
             raise NotReplicatedError
         return result
