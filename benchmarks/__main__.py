@@ -5,12 +5,17 @@ import os
 import platform
 import sys
 import tempfile
+from pathlib import Path
 
+from tests.support import web
 from tests.support.stack import Stack
 
-PARTS = ("calls", "fairness", "files", "publishing", "arguments")
+PARTS = ("calls", "egress", "fairness", "files", "publishing", "arguments")
 
-with tempfile.TemporaryDirectory() as home, Stack(home).running() as stack:
+with (
+    tempfile.TemporaryDirectory() as scratch,
+    Stack(Path(scratch, "home"), SKILLCELL_EGRESS_CA_FILE=web.write_authority(Path(scratch))).running() as stack,
+):
     engine = stack.engine.version()["Version"]
     print(f"{os.cpu_count()} cores, Python {platform.python_version()}, Docker {engine}")
     for part in sys.argv[1:] or PARTS:

@@ -3,6 +3,7 @@ import itertools
 import pytest
 from hypothesis import settings
 
+from tests.support import web
 from tests.support.stack import Stack
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
@@ -14,7 +15,8 @@ _numbers = itertools.count()
 @pytest.fixture(scope="session")
 def stack(tmp_path_factory):
     """One stack for most tests. A test that stops or reconfigures a service starts its own."""
-    with Stack(tmp_path_factory.mktemp("home")).running() as running:
+    trusted = web.write_authority(tmp_path_factory.mktemp("authority"))
+    with Stack(tmp_path_factory.mktemp("home"), SKILLCELL_EGRESS_CA_FILE=trusted).running() as running:
         yield running
 
 

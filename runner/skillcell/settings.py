@@ -78,6 +78,8 @@ class WorkerSettings(ServiceSettings):
     registry_token_url: str
     # When the backup was made that this home was restored from.
     restored_ms: int = 0
+    # Authorities of internal hosts, beside the public ones.
+    egress_ca_file: Path | None = None
     slots: int = Field(8, ge=1, le=512)
     # The sum of the memory limits of all cells. Absent: half of the engine's memory.
     pool_memory_mb: int | None = Field(None, ge=32)

@@ -89,7 +89,8 @@ def test_c14_the_container_as_the_engine_and_the_kernel_see_it(tenant):
     assert not any([found["Mounts"], host["Binds"], host["Devices"], config["Volumes"], config["Cmd"]])
     assert config["Entrypoint"][:3] == ["python3", "-I", "-S"]
     assert (config["Healthcheck"]["Test"], config["WorkingDir"]) == (["NONE"], "/")
-    assert not [entry for entry in config["Env"] if entry.startswith("LD_") or "proxy" in entry.lower()]
+    steering = {entry for entry in config["Env"] if entry.startswith("LD_") or "proxy" in entry.lower()}
+    assert {entry.partition("=")[2] for entry in steering} == {"http://127.0.0.2:3128"}
 
 
 def test_c9_ordinary_code_works(tenant):
@@ -158,7 +159,8 @@ LEFT = {
         server.accept()[0].close()
         client.close()
         """,
-        "out = [line for kind in ('unix', 'tcp') for line in open(f'/proc/net/{kind}').readlines()[1:]]",
+        # All but the proxy's own port.
+        "out = [x for kind in ('unix', 'tcp') for x in open(f'/proc/net/{kind}').readlines()[1:] if ':0C38 ' not in x]",
     ),
     "descriptors": (
         "import fcntl; os.dup2(0, 99); os.set_blocking(0, False); fcntl.fcntl(0, fcntl.F_SETSIG, 42)",

@@ -3,11 +3,12 @@
 import json
 import os
 import socket
+import sqlite3
 import subprocess
 import sys
 import textwrap
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from skillcell.client.connection import Connection
 from skillcell.home import Home
 from skillcell.publish import source
 from skillcell.publish.publisher import Publisher, RegistryAccess
+from skillcell.signing.box import Box
 
 ROOT = Path(__file__).parent.parent.parent
 OPEN = {"type": "object", "additionalProperties": True}
@@ -141,6 +143,10 @@ class Tenant:
     def token(self, name="bot", role="agent", **more):
         return self.stack.admin("POST", "tokens", {"tenant": self.name, "role": role, "name": name, **more})
 
+    def secret(self, name, value, *hosts, domain="orders"):
+        request = {"domain": domain, "name": name, "value": value, "hosts": hosts}
+        self.stack.admin("POST", "secrets", request, tenant=self.name)
+
     def client(self, agent="bot"):
         if agent not in self._clients:
             self._clients[agent] = Client(self.stack.url, self.token(agent)["token"])
@@ -178,3 +184,13 @@ class Tenant:
 
     def events(self, **params):
         return self.stack.events(self.name, **params)
+
+    def payloads(self):
+        """What lies beside the tenant's log, decrypted."""
+        self.events()
+        box, query = (
+            Box(self.stack.settings["data_key"]),
+            "SELECT sealed FROM payloads JOIN entries USING (id) WHERE tenant = ?",
+        )
+        with closing(sqlite3.connect(self.stack.home.dispatcher / "audit.db", timeout=30)) as database:
+            return [box.open(sealed, "event") for (sealed,) in database.execute(query, [self.name])]

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skillcell.contract import SkillcellError
+from skillcell.contract import SkillcellError, hosts
 from skillcell.contract.manifest import Settings
 from skillcell.policy import files, rules
 from skillcell.policy.model import Policy
@@ -36,10 +36,10 @@ def test_only_membership_or_a_grant_allows(members, grants, asked):
     )
     domain, agent, name = asked
     if domain in members.get(agent, ()) or asked in grants:
-        assert rules.authorise(policy, agent, skill(name, domain)) in ("domain-member", "grant")
+        assert rules.authorise(policy, agent, skill(name, domain), 0) in ("domain-member", "grant")
     else:
         with pytest.raises(SkillcellError) as refusal:
-            rules.authorise(policy, agent, skill(name, domain))
+            rules.authorise(policy, agent, skill(name, domain), 0)
         assert refusal.value.error.rule in refusal.value.error.message
 
 
@@ -58,6 +58,8 @@ def test_e1_absent_null_and_empty_all_deny(tmp_path, domain, declared):
     ("pattern", "host", "covered"),
     [
         ("a.example", "a.example", True),
+        ("a.example", "A.example:443", True),
+        ("a.example:443", "a.example", False),
         ("a.example", "xa.example", False),
         ("a.example", "a.example:22", False),
         ("a.example", "*.a.example", False),
@@ -68,7 +70,7 @@ def test_e1_absent_null_and_empty_all_deny(tmp_path, domain, declared):
     ],
 )
 def test_a_cap_matches_whole_labels_and_the_port(pattern, host, covered):
-    assert rules.host_covers(pattern, host) is covered
+    assert hosts.pattern(pattern).covers(hosts.pattern(host)) is covered
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,9 @@
 """The worker's own verdict on a job, on trust data at least as new as the dispatcher's."""
 
+from collections.abc import Callable
+
+from pydantic_core import from_json
+
 from skillcell.calls import failures
 from skillcell.calls.job import Job
 from skillcell.calls.records import Claim
@@ -11,7 +15,8 @@ from skillcell_worker.images import Images
 
 
 class Checks:
-    def __init__(self, ledger: Ledger, images: Images, restored_ms: int) -> None:
+    def __init__(self, ledger: Ledger, images: Images, now: Callable[[], float], restored_ms: int) -> None:
+        self._now = now
         self._ledger, self._images, self._restored_ms = ledger, images, restored_ms
         self.sync = ledger.sync
 
@@ -27,6 +32,19 @@ class Checks:
         if claim.ledger_length != self._ledger.cursor:
             self._ledger.sync()
 
+    def conditions(self, claim: Claim, release: VerifiedRelease) -> None:
+        """The policy may have become stricter while the call waited."""
+        job = claim.lease.job
+        if job.trial or job.trust == self._ledger.version:
+            return
+        conditions = rules.conditions_on(self._ledger.catalog.policy(job.tenant), job.agent, release.manifest)
+        needed = conditions and rules.restriction(conditions, job.skill, from_json(claim.input)["args"])
+        if needed and not job.approval:
+            message = f"{job.skill} did not run: the policy has come to require an approval {needed[1]}."
+            raise SkillcellError(
+                "forbidden", message, "Call it again to ask for one.", rule=needed[0], kind="correctable"
+            )
+
     def release(self, job: Job) -> VerifiedRelease:
         catalog = self._ledger.catalog
         if self._ledger.version < job.trust:
@@ -39,5 +57,5 @@ class Checks:
             if known is None or known.digest != job.digest:
                 raise SkillcellError("untrusted_image", "That image was never released.", rule="identity")
             check_not_revoked(known)
-            rules.authorise(catalog.policy(job.tenant), job.agent, release.manifest)
+            rules.authorise(catalog.policy(job.tenant), job.agent, release.manifest, self._now())
         return release

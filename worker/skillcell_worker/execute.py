@@ -1,5 +1,6 @@
 """The one job function: claim a call, check it again, run it in a cell, then end it or have it tried again."""
 
+from contextlib import closing
 from functools import partial
 
 import redis
@@ -17,6 +18,9 @@ from skillcell_worker.cells.cell import LOST, Cell, Run
 from skillcell_worker.cells.outputs import Outputs
 from skillcell_worker.cells.pool import Pool
 from skillcell_worker.checks import Checks
+from skillcell_worker.egress.masking import Masker
+from skillcell_worker.egress.session import Session
+from skillcell_worker.grants import Grant, Grants
 from skillcell_worker.holding import Held, Holding, ReplayedError
 from skillcell_worker.images import Images
 from skillcell_worker.outcome import envelope as outcomes
@@ -28,10 +32,17 @@ log = structlog.get_logger()
 
 class Executor:
     def __init__(
-        self, records: Records, holding: Holding, checks: Checks, images: Images, pool: Pool, files: Files
+        self,
+        records: Records,
+        holding: Holding,
+        checks: Checks,
+        grants: Grants,
+        images: Images,
+        pool: Pool,
+        files: Files,
     ) -> None:
         self._records, self._holding, self._checks = records, holding, checks
-        self._images, self._pool, self._files = images, pool, files
+        self._grants, self._images, self._pool, self._files = grants, images, pool, files
 
     def execute(self, call_id: str) -> None:
         if claim := self._records.claim(call_id):
@@ -47,6 +58,7 @@ class Executor:
             self._checks.fresh(claim)
             if job.kind == "instructions":
                 release, bundles = self._checks.release(job), self._images.bundles
+                self._checks.conditions(claim, release)
                 return outcomes.instructions(job, bundles.instructions(release), list(bundles.sizes(release)))
             return self._run(claim, held)
         except SkillcellError as error:
@@ -90,13 +102,16 @@ class Executor:
             try:
                 if not lease.started:
                     self._checks.sync()
-                manifest = self._checks.release(job).manifest
+                release = self._checks.release(job)
+                self._checks.conditions(claim, release)
+                grant = self._grants.of(release)
+                if cell.equipment != grant.equipment:
+                    # It was started with another runtime, or with a secret that has changed.
+                    cell.interrupt()
+                    continue
                 if not lease.started or (self._records.replication.needed and not job.idempotent):
                     self._mark(held, started=True)
-                outputs = Outputs(
-                    partial(self._files.upload, job.tenant, job.agent), manifest.limits.scratch * limits.MB
-                )
-                run = self._call(cell, claim, held, outputs)
+                run, outputs, session = self._call(cell, claim, held, grant)
             finally:
                 self._pool.give_back(key, cell)
             if held.stopped and run.ending == LOST:
@@ -104,21 +119,30 @@ class Executor:
                 raise held.stopped
             # A used cell may have given up before it read the input. A new one would only fail again.
             if held.received or cell.calls == 1:
-                return outcomes.build(job, manifest, run, outputs)
+                return outcomes.build(job, release.manifest, run, outputs, session)
 
-    def _call(self, cell: Cell, claim: Claim, held: Held, outputs: Outputs) -> Run:
-        job = claim.lease.job
+    def _call(self, cell: Cell, claim: Claim, held: Held, grant: Grant) -> tuple[Run, Outputs, Session]:
+        job, manifest = claim.lease.job, cell.release.manifest
         content = (piece for file in job.files.values() for piece in self._files.read(file))
-        with self._holding.running(held, cell):
+        masker = Masker(grant.secrets.handed.values())
+        outputs = Outputs(
+            partial(self._files.upload, job.tenant, job.agent), manifest.limits.scratch * limits.MB, masker
+        )
+        session, connect = self._grants.session(job, manifest, grant)
+        with self._holding.running(held, cell), closing(session):
             try:
-                run = cell.call(_request(job, claim.input), content, outputs.feed)
+                run = cell.call(_request(job, claim.input), content, outputs.feed, connect)
             except SkillcellError:
                 # An input file could not be read, and the skill does not start without all of them.
                 self._holding.take_back(held)
                 raise
         if run.flags & wire.UNSTARTED:
             self._holding.take_back(held)
-        return run
+        if grant.secrets.handed:
+            printed = masker.cut if run.flags & wire.TRUNCATED else masker.whole
+            run.result = bytearray(masker.whole(bytes(run.result)))
+            run.stdout, run.stderr = (bytearray(printed(bytes(stream))) for stream in (run.stdout, run.stderr))
+        return run, outputs, session
 
     def _mark(self, held: Held, started: bool) -> None:
         if not self._records.mark(held.lease, started):

@@ -26,6 +26,7 @@ from skillcell_worker.cells.pool import Pool
 from skillcell_worker.checks import Checks
 from skillcell_worker.consume import Slot
 from skillcell_worker.execute import Executor
+from skillcell_worker.grants import Grants
 from skillcell_worker.holding import Holding
 from skillcell_worker.images import Images
 
@@ -51,21 +52,22 @@ class Worker:
         self._pool = Pool(settings, settings.pool_memory_mb or self._engine.memory_mb // 2, self._start_cell)
         files = Files(self._redis, box, settings)
         self._holding = Holding(Records(self._redis, box, replication))
-        self._checks = Checks(self._ledger, self._images, settings.restored_ms)
+        self._checks = Checks(self._ledger, self._images, self._health.now, settings.restored_ms)
+        self._grants = Grants(settings, self._ledger, box, self._redis, self._images.verified)
         records = Records(self._redis, box, replication, patience_s=limits.OUTAGE_S)
-        self._executor = Executor(records, self._holding, self._checks, self._images, self._pool, files)
+        self._executor = Executor(records, self._holding, self._checks, self._grants, self._images, self._pool, files)
         # While the engine is away, calls stay in the queue for other workers, or for later.
         self._able = threading.Event()
         self._able.set()
 
     def _start_cell(self, release: VerifiedRelease) -> Cell:
-        image = self._images.name(release)
+        image, equipment = self._images.name(release), self._grants.of(release).equipment
         try:
             with suppress(MissingImageError):
-                return Cell(self._engine, release, image)
+                return Cell(self._engine, release, image, equipment)
             with engine_errors("pull an image"):
                 self._images.pull(release)
-            return Cell(self._engine, release, image)
+            return Cell(self._engine, release, image, equipment)
         except SkillcellError as error:
             if error.error.code == "unavailable":
                 self._able.clear()
@@ -84,6 +86,13 @@ class Worker:
     def _tend(self) -> None:
         self._pool.expire(self._withdrawn)
         self._ledger.sync()
+        for held in self._holding.all():
+            try:
+                self._checks.release(held.lease.job)
+            except SkillcellError as error:
+                # A revoked key or release stops a call that is running, too.
+                if error.error.code == "untrusted_image":
+                    self._holding.stop(held, error)
 
     def _sweep(self) -> None:
         for container in self._engine.strays(self._pool.container_ids()):

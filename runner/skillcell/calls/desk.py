@@ -12,7 +12,7 @@ from pydantic_core import to_json
 
 from skillcell.calls import scripts
 from skillcell.calls.job import Job
-from skillcell.contract import Envelope
+from skillcell.contract import Envelope, Status
 from skillcell.contract.names import new_id
 from skillcell.signing.box import Box, ForgedError
 from skillcell.store.replication import Replication
@@ -90,7 +90,7 @@ class Desk:
                 return job, self._box.open(envelope, f"envelope {call_id}"), True
         except ForgedError:
             return None
-        return job, pending(job, state == b"running", int(attempts or 0)), False
+        return job, pending(job, state, int(attempts or 0)), False
 
     async def wait(self, job: Job, waiter: Waiter, seconds: float) -> tuple[bytes, bool]:
         """The envelope within `seconds`, and whether it is final."""
@@ -159,8 +159,12 @@ def _wake(waiter: Waiter, sealed: bytes) -> None:
         waiter.set_result(sealed)
 
 
-def pending(job: Job, running: bool = False, attempts: int = 0) -> bytes:
-    status: Any = "running" if running else "queued"
-    next_steps = [f"Fetch the result with GET /v1/calls/{job.call_id}?wait_s=30."]
+def pending(job: Job, state: bytes | None = None, attempts: int = 0) -> bytes:
+    """With no state, the envelope of a call that was just accepted."""
+    status: Status = "running" if state == b"running" else "queued"
     summary = f"The call to {job.skill} is {status}, with no result yet."
+    if job.approval and state in (None, b"approval"):
+        status = "awaiting_approval"
+        summary = f"The call to {job.skill} has not run: it needs a person's approval {job.approval.reason}."
+    next_steps = [f"Fetch the result with GET /v1/calls/{job.call_id}?wait_s=30."]
     return to_json(job.envelope(status, summary, attempts=attempts, next_steps=next_steps))

@@ -1,5 +1,6 @@
 """What the dispatcher authorised. It is sealed, so a worker can tell it from a forgery."""
 
+import hashlib
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -11,6 +12,15 @@ from skillcell.contract.manifest import SkillKind
 from skillcell.files.records import Stored
 from skillcell.signing.box import Box
 from skillcell.store import events
+
+
+class Hold(BaseModel):
+    """Why a call waits for an approver, until when, and how long it may queue once approved."""
+
+    rule: str
+    reason: str
+    until_ms: int
+    queue_ms: int
 
 
 class Job(BaseModel):
@@ -32,6 +42,7 @@ class Job(BaseModel):
     accepted_ms: int
     deadline_ms: int
     hot_s: int
+    approval: Hold | None = None
     # With an idempotency key: the fingerprint of the request.
     request: str | None = None
     # For a skill with a cache: the Redis key of its result, and for how long.
@@ -53,6 +64,16 @@ class Job(BaseModel):
 
     def seal_envelope(self, box: Box, body: bytes) -> bytes:
         return box.seal(body, f"envelope {self.call_id}")
+
+    def _approval_purpose(self, input: bytes) -> str:
+        # The input holds the arguments, the context and the files' hashes.
+        return f"approval {self.call_id} {self.digest} {hashlib.sha256(input).hexdigest()}"
+
+    def seal_approval(self, box: Box, input: bytes, until_ms: int) -> bytes:
+        return box.seal(b"%d" % until_ms, self._approval_purpose(input))
+
+    def approved_until_ms(self, box: Box, input: bytes, sealed: bytes | None) -> int:
+        return int(box.open(sealed, self._approval_purpose(input)))
 
     def seal(self, box: Box) -> bytes:
         return box.seal(self.model_dump_json().encode(), f"job {self.call_id}")

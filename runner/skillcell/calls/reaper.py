@@ -46,6 +46,9 @@ def settle(records: Records, lease: Lease) -> None:
         error = failures.cancelled(job.skill, lease.started)
     elif lease.started and not job.idempotent:
         error = failures.outcome_unknown(job.skill, "Its worker was lost")
+    elif job.approval and not lease.approved:
+        message = f"Nobody approved this call of {job.skill} in time."
+        error = SkillcellError("approval_expired", message, "Call it again to ask anew.", rule=job.approval.rule)
     elif lease.overdue:
         error = failures.queue_timeout(job.skill)
     elif (delay_s := failures.retry_delay_s(lease.attempts)) is None:

@@ -20,7 +20,7 @@ from skillcell.store import events
 from skillcell.store.replication import Replication
 
 _LEASE_MS = limits.LEASE_S * 1000
-_NAMES = ("claim", "mark", "renew", "finish", "retry", "cancel", "reap")
+_NAMES = ("claim", "mark", "renew", "finish", "retry", "cancel", "decide", "reap")
 
 log = structlog.get_logger()
 
@@ -38,6 +38,7 @@ class Lease:
     started: bool = True
     cancelled: bool = False
     overdue: bool = False
+    approved: bool = False
     # By the holder's monotonic clock: Redis granted or renewed it no earlier than this.
     renewed: float = 0
     marks: int = 0
@@ -81,9 +82,12 @@ class Records:
         try:
             if found == -1:
                 raise ForgedError
-            job, sealed_input, attempts, ledger_length, now_ms = found
+            job, sealed_input, attempts, ledger_length, now_ms, approval = found
             lease = Lease(Job.unseal(self._box, call_id, job), fence, attempts, now_ms - _monotonic_ms(), renewed=asked)
-            return Claim(lease, self._box.open(sealed_input, f"input {call_id}"), ledger_length, now_ms)
+            input = self._box.open(sealed_input, f"input {call_id}")
+            if lease.job.approval:
+                lease.job.deadline_ms = lease.job.approved_until_ms(self._box, input, approval)
+            return Claim(lease, input, ledger_length, now_ms)
         except ForgedError:
             self.discard(call_id, fence)
             return None
@@ -146,6 +150,13 @@ class Records:
     def cancel(self, call_id: str, event: bytes) -> list[Lease]:
         fence = new_id()
         return self._leases(self._run("cancel", call_id, fence, _LEASE_MS, event), fence)
+
+    def approve(self, job: Job, approval: bytes, deadline_ms: int, event: bytes) -> bool:
+        return bool(self._run("decide", job.call_id, "", 0, event, approval, deadline_ms, replicated=True))
+
+    def reject(self, job: Job, event: bytes) -> list[Lease]:
+        fence = new_id()
+        return self._leases(self._run("decide", job.call_id, fence, _LEASE_MS, event, "", 0) or [], fence)
 
     def reap(self, unclaimed: Iterable[bytes], expired_by_ms: int) -> tuple[list[Lease], list[bytes], int]:
         """Returns the calls whose time is up, now ours, the ids that RQ has in delivery, and Redis's time."""

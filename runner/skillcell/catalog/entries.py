@@ -9,8 +9,9 @@ from typing import Any, Literal
 from skillcell.contract.admin import ImageRef, Role
 from skillcell.contract.manifest import Manifest
 from skillcell.contract.strict import Strict
+from skillcell.signing.box import Box
 
-Table = Literal["policy", "token", "key", "base", "release", "current"]
+Table = Literal["policy", "token", "key", "base", "release", "current", "secret"]
 
 
 def new_secret() -> str:
@@ -45,6 +46,22 @@ class PublisherKey(Strict):
     pem: str
     domains: tuple[str, ...] | None = None
     revoked: bool = False
+
+
+class Secret(Strict):
+    domain: str
+    name: str
+    hosts: tuple[str, ...]
+    set_at: datetime
+    sealed: str
+
+    @classmethod
+    def of(cls, box: Box, tenant: str, domain: str, name: str, hosts: tuple[str, ...], value: str) -> "Secret":
+        sealed = box.seal(value.encode(), f"secret {tenant}/{domain}/{name}").hex()
+        return cls(domain=domain, name=name, hosts=hosts, set_at=datetime.now(UTC), sealed=sealed)
+
+    def value(self, box: Box, tenant: str) -> str:
+        return box.open(bytes.fromhex(self.sealed), f"secret {tenant}/{self.domain}/{self.name}").decode()
 
 
 class Release(Strict):

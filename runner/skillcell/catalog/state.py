@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from semantic_version import NpmSpec, Version
 
-from skillcell.catalog.entries import Change, Current, PublisherKey, Release, Token, token_hash
+from skillcell.catalog.entries import Change, Current, PublisherKey, Release, Secret, Token, token_hash
 from skillcell.contract import SkillcellError
 from skillcell.contract.admin import Base
 from skillcell.contract.errors import quote
@@ -52,6 +52,7 @@ class Catalog:
         self.policies: dict[str, Policy] = {}
         self.tokens: dict[str, Token] = {}
         self.keys: dict[str, dict[str, PublisherKey]] = {}
+        self.secrets: dict[str, dict[str, Secret]] = {}
         self.bases: dict[str, Base] = {}
         self.skills: dict[str, dict[str, Skill]] = {}
 
@@ -66,6 +67,10 @@ class Catalog:
                 self.keys.setdefault(tenant, {})[name] = PublisherKey.model_validate(value)
             case "base":
                 self.bases[name] = Base.model_validate(value)
+            case "secret" if value is None:
+                self.secrets.get(tenant, {}).pop(name, None)
+            case "secret":
+                self.secrets.setdefault(tenant, {})[name] = Secret.model_validate(value)
             case "release":
                 release = Release.model_validate(value)
                 self._skill(tenant, name).releases[release.manifest.version] = release
@@ -81,6 +86,9 @@ class Catalog:
     def release(self, tenant: str, name: str, version: str) -> Release | None:
         skill = self.skill(tenant, name)
         return skill.releases.get(version) if skill else None
+
+    def secret(self, tenant: str, domain: str, name: str) -> Secret | None:
+        return self.secrets.get(tenant, {}).get(f"{domain}/{name}")
 
     def policy(self, tenant: str) -> Policy:
         if policy := self.policies.get(tenant):

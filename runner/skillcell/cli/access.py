@@ -1,4 +1,4 @@
-"""Commands for policies, tokens and publisher keys."""
+"""Commands for tokens and publisher keys."""
 
 import re
 from pathlib import Path
@@ -8,31 +8,10 @@ import typer
 
 from skillcell.cli.common import Json, Tenant, admin, group, progress, show, table
 
-policy = group("Say who may call what.")
 token = group("Make and revoke bearer tokens.")
 key = group("Make, trust and revoke publisher keys.")
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-
-
-@policy.command("apply")
-def apply_policy(
-    path: Annotated[Path, typer.Argument(help="A file, or a folder of them.")], as_json: Json = False
-) -> None:
-    """Replace the policy of each tenant that the files name: all of them, or none."""
-    from skillcell.policy.files import load
-
-    result = admin("POST", ["policies"], load(path))
-    show(as_json, result, table(((tenant, what) for what, tenants in result.items() for tenant in tenants), ""))
-
-
-@policy.command("show")
-def show_policy(tenant: Tenant = None, as_json: Json = False) -> None:
-    """Print the policy in force, with its defaults."""
-    import json
-
-    found = admin("GET", ["policy"], tenant=tenant)
-    show(as_json, found, json.dumps(found, indent=2))
 
 
 def _duration(text: str) -> int:

@@ -32,7 +32,10 @@ def list_events(
         text = line.decode()
         if not as_json:
             event = json.loads(text)
-            facts = (event.get(name) for name in ("actor", "skill", "version", "request", "outcome", "rule", "call_id"))
+            facts = (
+                event.get(name)
+                for name in ("actor", "skill", "version", "request", "host", "outcome", "rule", "call_id")
+            )
             words = " ".join(" ".join(filter(None, facts)).split())
             text = f"{event['seq']:>6}  {event['time'][:19]}Z  {event['type']:<17}  {words}"
         print(inert(text))

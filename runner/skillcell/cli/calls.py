@@ -3,11 +3,11 @@
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from skillcell.cli.common import Json, progress, show, table
+from skillcell.cli.common import Json, json_object, progress, show, table
 
 if TYPE_CHECKING:
     from skillcell.client import Client
@@ -24,23 +24,6 @@ def _client(agent: str | None) -> "Client":
     from skillcell.client import Client
 
     return Client(agent=agent)
-
-
-def _object(text: str, option: str) -> dict[str, Any]:
-    from pydantic_core import from_json
-
-    from skillcell.contract import SkillcellError
-
-    try:
-        value = from_json(text.encode(), allow_inf_nan=False)
-        if isinstance(value, dict):
-            return value
-        problem = "it is another kind of value"
-    except ValueError as error:
-        problem = str(error)
-    raise SkillcellError(
-        "invalid_request", f"{option} is not a JSON object: {problem}.", "Write it as '{\"name\": 1}'."
-    )
 
 
 def _report(as_json: bool, client: "Client", envelope: "Envelope", out: Path | None) -> None:
@@ -89,7 +72,7 @@ def call(
     as_json: Json = False,
 ) -> None:
     """Call a skill."""
-    arguments, facts = _object(args, "--args"), _object(context, "--context")
+    arguments, facts = json_object(args, "--args"), json_object(context, "--context")
     client = _client(agent)
     pairs = [(one, None) if Path(one).exists() or "=" not in one else one.rsplit("=", 1) for one in file or ()]
     files = [attached for local, path in pairs for attached in client.attach(Path(str(local)), path)]

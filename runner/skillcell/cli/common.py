@@ -49,6 +49,23 @@ def table(rows: Iterable[Sequence[object]], empty: str) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells) or empty
 
 
+def json_object(text: str, option: str) -> dict[str, Any]:
+    from pydantic_core import from_json
+
+    from skillcell.contract import SkillcellError
+
+    try:
+        value = from_json(text.encode(), allow_inf_nan=False)
+        if isinstance(value, dict):
+            return value
+        problem = "it is another kind of value"
+    except ValueError as error:
+        problem = str(error)
+    raise SkillcellError(
+        "invalid_request", f"{option} is not a JSON object: {problem}.", "Write it as '{\"name\": 1}'."
+    )
+
+
 def connect() -> "Connection":
     from skillcell.client.connection import Connection
 

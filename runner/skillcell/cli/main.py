@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import typer
 
-from skillcell.cli import access, audit, authoring, calls, releases, stack
+from skillcell.cli import access, audit, authoring, calls, policy, releases, stack
 from skillcell.cli.common import progress, say
 
 app = typer.Typer(
@@ -20,7 +20,9 @@ app = typer.Typer(
 for commands in (stack.app, authoring.app, releases.app, calls.app):
     app.add_typer(commands)
 for name, commands in (
-    ("policy", access.policy),
+    ("policy", policy.policy),
+    ("secret", policy.secret),
+    ("approval", policy.approval),
     ("token", access.token),
     ("key", access.key),
     ("base", releases.base),

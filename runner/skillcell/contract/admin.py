@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Field, SecretStr, StrictBool, StringConstraints, model_validator
 
-from skillcell.contract.manifest import Example
+from skillcell import limits
+from skillcell.contract.manifest import Example, Host, SecretName
 from skillcell.contract.names import Digest, Name, Version
 from skillcell.contract.strict import Strict
 
@@ -60,6 +61,32 @@ class Base(Strict):
     @property
     def repository(self) -> str:
         return f"bases/{self.name}"
+
+
+class SecretRequest(Strict):
+    domain: Name
+    name: SecretName
+    # A shorter value could not be masked without hiding much else.
+    value: SecretStr = Field(min_length=8, max_length=limits.SECRET_CHARS)
+    hosts: tuple[Host, ...] | None = Field(None, max_length=100)
+
+    @model_validator(mode="after")
+    def _fits_an_environment(self) -> Self:
+        if "\0" in self.value.get_secret_value():
+            raise ValueError("a value with no NUL")
+        return self
+
+
+class Question(Strict):
+    agent: Name
+    skill: Name
+    version: str | None = Field(None, max_length=128)
+    args: dict[str, Any] | None = None
+
+
+class Decision(Strict):
+    approve: StrictBool
+    reason: str = Field("", max_length=2000)
 
 
 class TrialRequest(Strict):

@@ -39,6 +39,7 @@ CODES: dict[str, tuple[int, Kind]] = {
     "scratch_full": (200, "fatal"),
     "output_too_large": (200, "correctable"),
     "queue_timeout": (200, "retryable"),
+    "approval_expired": (200, "fatal"),
     "cancelled": (200, "fatal"),
     "outcome_unknown": (200, "fatal"),
 }

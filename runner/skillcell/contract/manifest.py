@@ -1,10 +1,10 @@
 """A skill's settings, and the manifest that a signature covers."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
+from skillcell.contract import hosts
 from skillcell.contract.files import InputFile
 from skillcell.contract.names import Blank, Digest, Listed, Name, Version
 from skillcell.contract.strict import Strict
@@ -17,16 +17,8 @@ MANIFEST_LABEL = "dev.skillcell.manifest"
 SKILL_DIR = "/skill"
 PACKAGES_DIR = "/opt/packages"
 
-_HOST = re.compile(r"(\*\.)?([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\.)*[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?(:[0-9]{1,5})?\Z")
 
-
-def _host(value: str) -> str:
-    if len(value) > 260 or not value.isascii() or not _HOST.match(value.lower()):
-        raise ValueError("a host such as api.example.com, *.example.com or db.example.com:5432, not a URL")
-    return value.lower()
-
-
-Host = Annotated[str, AfterValidator(_host)]
+Host = Annotated[str, AfterValidator(lambda text: str(hosts.pattern(text)))]
 SecretName = Annotated[str, StringConstraints(pattern=r"^[A-Z][A-Z0-9_]{0,63}$")]
 FactName = Annotated[str, StringConstraints(pattern=r"^[\w-]+(\.[\w-]+)*$", max_length=128)]
 ModuleName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_.]{0,127}$")]
@@ -36,7 +28,9 @@ class Permissions(Strict):
     """Absent, null and empty all mean nothing."""
 
     network: Annotated[tuple[Host, ...], Listed] = ()
+    # The skill gets a placeholder for each of `secrets`, and the value itself of each of `secret_values`.
     secrets: Annotated[tuple[SecretName, ...], Listed] = ()
+    secret_values: Annotated[tuple[SecretName, ...], Listed] = ()
 
 
 class Limits(Strict):
@@ -47,6 +41,8 @@ class Limits(Strict):
     processes: int = Field(64, ge=4, le=4096, strict=True)
     scratch_mb: int | None = Field(None, ge=1, strict=True)
     output_mb: float = Field(4, gt=0, le=32, strict=True)
+    egress_mb: float = Field(100, gt=0, le=100_000, strict=True)
+    connections: int = Field(100, ge=1, le=10_000, strict=True)
 
     @property
     def scratch(self) -> int:

@@ -7,7 +7,7 @@ from pydantic_core import to_json
 
 from skillcell.catalog.entries import Change, PublisherKey, Token, new_secret, token_hash
 from skillcell.catalog.state import Catalog
-from skillcell.contract import SkillcellError
+from skillcell.contract import SkillcellError, hosts
 from skillcell.contract.admin import KeyRequest, TokenRequest
 from skillcell.contract.errors import did_you_mean, quote
 from skillcell.contract.names import SYSTEM, new_id
@@ -45,26 +45,38 @@ def apply_policies(acts: Acts, by: Token, policies: Sequence[Policy]) -> list[st
     """Returns the tenants whose policy changed."""
 
     def decide(catalog: Catalog) -> Iterator[Act]:
-        seen = set()
-        for policy in policies:
-            tenant = policy.tenant
-            if by.tenant is not None:
-                policy = _with_operators_part(policy, catalog.policy(catalog.tenant_for(by, tenant)))
-            if tenant in seen:
-                raise SkillcellError("invalid_policy", f"Tenant {tenant} has two policies.", "Merge them into one.")
-            seen.add(tenant)
-            if catalog.policies.get(tenant) != policy:
+        for policy in as_applied(catalog, by, policies):
+            if catalog.policies.get(tenant := policy.tenant) != policy:
                 yield Act(tenant, "policy.applied", [Change("policy", tenant, tenant, policy)], {}, to_json(policy))
 
     return [act.tenant for act in acts.commit(by, decide)]
 
 
+def as_applied(catalog: Catalog, by: Token, policies: Sequence[Policy]) -> Iterator[Policy]:
+    seen = set()
+    for policy in policies:
+        if policy.tenant in seen:
+            raise SkillcellError("invalid_policy", f"Tenant {policy.tenant} has two policies.", "Merge them into one.")
+        seen.add(policy.tenant)
+        if by.tenant is None:
+            yield policy
+        else:
+            yield _with_operators_part(policy, catalog.policy(catalog.tenant_for(by, policy.tenant)))
+
+
 def _with_operators_part(policy: Policy, current: Policy) -> Policy:
-    """A tenant's admin may leave the tenant's own quotas out, or repeat them."""
-    if policy.quotas not in (current.quotas, TenantQuotas()):
-        message = "Only the operator changes a tenant's `quotas` (rule role)."
-        raise SkillcellError("forbidden", message, "Leave them out, or set quotas on agents.", rule="role")
-    return policy.model_copy(update={"quotas": current.quotas})
+    """A tenant's admin may leave out what is the operator's, or repeat it. The worker's network is the operator's."""
+    named = current.named_destinations
+    problems = {
+        "changes a tenant's `quotas`": policy.quotas not in (current.quotas, TenantQuotas()),
+        "names an address or an `internal` host": not all(
+            hosts.covered(named, hosts.pattern(one)) for one in policy.named_destinations
+        ),
+        "lowers a tenant's `runtime`": (current.runtime, policy.runtime) == ("runsc", "runc"),
+    }
+    for what in (what for what, found in problems.items() if found):
+        raise SkillcellError("forbidden", f"Only the operator {what} (rule role).", "Leave it as it is.", rule="role")
+    return policy.model_copy(update={"quotas": current.quotas, "internal": current.internal})
 
 
 def create_token(acts: Acts, by: Token, request: TokenRequest) -> tuple[str, Token]:

@@ -42,6 +42,8 @@ class Admission:
     async def admit(self, cursor: int, ticket: Ticket, policy: Policy, wait_s: float, **facts: object) -> Reply | None:
         """None if the catalog has changed since `cursor`, and nothing was written."""
         job = ticket.job
+        # A person takes longer than any caller waits.
+        wait_s = 0 if job.approval else wait_s
         if not self._health.sound:
             await asyncio.to_thread(self._health.check)
         hit = await self._cached(job) if job.cache else None
@@ -102,6 +104,7 @@ def _terms(ticket: Ticket, policy: Policy) -> dict[str, Any]:
         "agent": job.agent,
         "skill": job.skill,
         "deadline_ms": str(job.deadline_ms),
+        "held": job.approval is not None,
         "hot_s": job.hot_s,
         "once": ticket.once,
         "once_s": ticket.once_s,

@@ -18,5 +18,6 @@ def envelope(job: Job, manifest: Manifest, args: dict[str, Any]) -> Envelope:
         origin = "The data only shows the shape of a result."
     else:
         data, origin = None, "The skill has no example result."
+    origin += f" A real call would need an approval {job.approval.reason}." if job.approval else ""
     summary = f"Dry run: {manifest.name} would accept this call, and did not run. {origin}"
     return job.envelope("success", summary, data=data, dry_run=True, warnings=[f"This is a dry run. {origin}"])

@@ -1,5 +1,6 @@
 """Finds the release that a call means, and authorises it. Verdicts are cached until the catalog changes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -9,6 +10,7 @@ from skillcell.catalog.releases import check_not_revoked, check_signer
 from skillcell.contract import SkillcellError
 from skillcell.contract.errors import did_you_mean, quote
 from skillcell.policy import rules
+from skillcell.policy.conditions import Condition
 from skillcell.schema.arguments import Arguments
 from skillcell.schema.contracts import arguments_of
 
@@ -32,10 +34,15 @@ class Permit:
     release: Release
     rule: str
     arguments: Arguments
+    conditions: rules.Conditions = ()
+
+    def restriction(self, args: object) -> tuple[str, Condition] | None:
+        return rules.restriction(self.conditions, self.release.manifest.name, args) if self.conditions else None
 
 
 class Gate:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, now: Callable[[], float]) -> None:
+        self._now = now
         self._ledger, self._catalog = ledger, ledger.catalog
         self._permits = lru_cache(4096)(self._permit)
         self._arguments = lru_cache(4096)(self._compile)
@@ -57,7 +64,11 @@ class Gate:
         )
 
     def permit(self, caller: Caller, skill: str, version: str | None) -> Permit:
-        return self._permits(self._ledger.version, caller.tenant, caller.agent, skill, version)
+        permit = self._permits(self._ledger.version, caller.tenant, caller.agent, skill, version)
+        if permit.rule == "grant":
+            # A grant can expire while the catalog stands still.
+            rules.authorise(self._catalog.policy(caller.tenant), caller.agent, permit.release.manifest, self._now())
+        return permit
 
     def _permit(self, _catalog_version: int, tenant: str, agent: str, name: str, version: str | None) -> Permit:
         skill = self._catalog.skill(tenant, name)
@@ -67,14 +78,16 @@ class Gate:
             raise SkillcellError("not_found", f"There is no skill {quote(name)}.", hint)
         release = skill.resolve(version)
         # Authorised first, so that a stranger to the domain learns nothing of its versions.
-        rule = rules.authorise(self._catalog.policy(tenant), agent, (release or skill.newest_first()[0]).manifest)
+        policy = self._catalog.policy(tenant)
+        rule = rules.authorise(policy, agent, (release or skill.newest_first()[0]).manifest, self._now())
         if release is None:
             versions = ", ".join([one.manifest.version for one in skill.newest_first() if not one.revoked][:10])
             wanted = f"version {quote(version)}" if version else "stable version"
             raise SkillcellError("not_found", f"{name} has no {wanted}.", f"Its newest versions: {versions or 'none'}.")
         check_not_revoked(release)
         check_signer(release, self._catalog.trusted_keys(tenant))
-        return Permit(release, rule, self._arguments(tenant, name, release.manifest.version))
+        arguments = self._arguments(tenant, name, release.manifest.version)
+        return Permit(release, rule, arguments, rules.conditions_on(policy, agent, release.manifest))
 
     def _compile(self, tenant: str, name: str, version: str) -> Arguments:
         return arguments_of(self._catalog.skills[tenant][name].releases[version].manifest)
@@ -85,7 +98,7 @@ class Gate:
         for _, skill in sorted(self._catalog.skills.get(tenant, {}).items()):
             if (release := skill.resolve(None)) and not release.revoked:
                 try:
-                    rules.authorise(policy, agent, release.manifest)
+                    rules.authorise(policy, agent, release.manifest, self._now())
                 except SkillcellError:
                     continue
                 found.append(release)

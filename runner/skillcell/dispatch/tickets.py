@@ -9,7 +9,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from skillcell import limits
-from skillcell.calls.job import Job
+from skillcell.calls.job import Hold, Job
 from skillcell.catalog.ledger import Ledger
 from skillcell.contract import CallRequest
 from skillcell.dispatch import inputs
@@ -44,11 +44,17 @@ class Tickets:
         if manifest.requires and not manifest.candidate:
             inputs.check_context(manifest, request.context, lambda: self._gate.callable(caller.tenant, caller.agent))
         queue_s = min(request.queue_timeout_s or settings.queue_deadline_s, settings.queue_deadline_s)
+        now_ms, hold = int(self._now() * 1000), None
+        if restriction := permit.restriction(args):
+            rule, condition = restriction
+            until_ms = now_ms + condition.approval_expires_in_s * 1000
+            hold = Hold(rule=rule, reason=str(condition), until_ms=until_ms, queue_ms=int(queue_s * 1000))
+        deadline_ms = hold.until_ms if hold else now_ms + int(queue_s * 1000)
+        queue_s += (hold.until_ms - now_ms) / 1000 if hold else 0
         files = {}
         if request.files:
             keep_s = None if request.dry_run else int(queue_s) + limits.PULL_S + limits.START_S
             files = await asyncio.to_thread(inputs.attach, self._files, caller, manifest, request.files, keep_s)
-        now_ms = int(self._now() * 1000)
         job = Job(
             call_id=call_id,
             tenant=caller.tenant,
@@ -62,14 +68,15 @@ class Tickets:
             idempotent=manifest.idempotent,
             trust=self._ledger.version,
             accepted_ms=now_ms,
-            deadline_ms=now_ms + int(queue_s * 1000),
+            deadline_ms=deadline_ms,
+            approval=hold,
             hot_s=min(settings.result_retention_s, settings.result_hot_s),
             files=files,
             warnings=warnings,
         )
         hashes = {path: file.sha256 for path, file in files.items()}
         who = (caller.tenant, caller.agent)
-        if manifest.cache_ttl_s and not (files or manifest.candidate):
+        if manifest.cache_ttl_s and not (files or hold or manifest.candidate):
             job.cache = "sc:cache:" + self._fingerprint(*who, job.digest, args, request.context)
             job.cache_ms = max(int(manifest.cache_ttl_s * 1000), 1)
         once, once_s = "", 0

@@ -1,13 +1,18 @@
 """A tenant's policy file."""
 
+from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
+from skillcell.contract import hosts
 from skillcell.contract.errors import Issue, SkillcellError, did_you_mean, quote
-from skillcell.contract.manifest import Permissions
+from skillcell.contract.manifest import Host, Permissions
 from skillcell.contract.names import Blank, Listed, Name
 from skillcell.contract.strict import Strict
+from skillcell.policy.conditions import Condition
+
+Runtime = Literal["runc", "runsc"]
 
 
 class Quotas(Strict):
@@ -33,6 +38,9 @@ class Agent(Strict):
 class Grant(Strict):
     to: Name
     skills: Annotated[tuple[Name, ...], Listed]
+    expires_at: Annotated[datetime, AfterValidator(lambda at: at if at.tzinfo else at.replace(tzinfo=UTC))] | None = (
+        None
+    )
 
 
 class LimitCaps(Strict):
@@ -40,18 +48,25 @@ class LimitCaps(Strict):
     memory_mb: int = Field(4096, gt=0)
     cpus: float = Field(4, gt=0)
     processes: int = Field(1024, gt=0)
+    egress_mb: float = Field(4096, gt=0)
+    connections: int = Field(1000, gt=0)
 
 
 class Domain(Strict):
     permissions: Annotated[Permissions, Blank] = Permissions()
     limits: Annotated[LimitCaps, Blank] = LimitCaps()
     grants: Annotated[tuple[Grant, ...], Listed] = ()
+    conditions: Annotated[tuple[Condition, ...], Listed] = ()
+    # By skill. It can only be stricter than the tenant's.
+    runtimes: Annotated[dict[Name, Runtime], Blank] = Field(default_factory=dict)
 
 
 class Policy(Strict):
     format: Literal[1] = 1
     tenant: Name
-    # Only the operator changes these.
+    runtime: Runtime = "runc"
+    # Only the operator changes these two. `internal` names destinations that are not public.
+    internal: Annotated[tuple[Host, ...], Listed] = ()
     quotas: Annotated[TenantQuotas, Blank] = TenantQuotas()
     agents: Annotated[dict[Name, Annotated[Agent, Blank]], Blank] = Field(default_factory=dict)
     domains: Annotated[dict[Name, Annotated[Domain, Blank]], Blank] = Field(default_factory=dict)
@@ -64,7 +79,21 @@ class Policy(Strict):
         for name, owner in self.domains.items():
             for number, grant in enumerate(owner.grants):
                 self._require(grant.to, "agents", f"domains.{name}.grants[{number}].to")
+            for number, condition in enumerate(owner.conditions):
+                for agent_name in condition.agents:
+                    self._require(agent_name, "agents", f"domains.{name}.conditions[{number}].agents")
         return self
+
+    @property
+    def named_destinations(self) -> tuple[str, ...]:
+        """What may be private. An address or `localhost` in a domain's cap names itself."""
+        capped = (one for domain in self.domains.values() for one in domain.permissions.network)
+        literal = (one for one in capped if hosts.pattern(one).is_address or hosts.pattern(one).host == "localhost")
+        return tuple(dict.fromkeys((*self.internal, *literal)))
+
+    def runtime_of(self, domain: str, skill: str) -> Runtime:
+        chosen = self.domains[domain].runtimes.get(skill) if domain in self.domains else None
+        return "runsc" if "runsc" in (self.runtime, chosen) else "runc"
 
     def _require(self, name: str, section: str, path: str) -> None:
         known = getattr(self, section)

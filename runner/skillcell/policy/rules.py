@@ -1,18 +1,17 @@
 """The rules. Each check raises unless a rule allows, and a refusal names its rule."""
 
-from skillcell.contract import SkillcellError
+from skillcell.contract import SkillcellError, hosts
 from skillcell.contract.errors import did_you_mean
 from skillcell.contract.manifest import Settings
+from skillcell.policy.conditions import Condition
 from skillcell.policy.model import LimitCaps, Policy
+
+# Conditions, each with the name of its rule.
+Conditions = tuple[tuple[str, Condition], ...]
 
 
 def _refuse(rule: str, message: str, hint: str) -> SkillcellError:
     return SkillcellError("forbidden", f"{message} (rule {rule}).", hint, rule=rule)
-
-
-def host_covers(pattern: str, host: str) -> bool:
-    """Whole labels and the port must match. `*.a.example` covers what is below `a.example`, not itself."""
-    return pattern == host or (pattern.startswith("*.") and host.endswith(pattern[1:]))
 
 
 def check_cap(policy: Policy, skill: Settings) -> None:
@@ -23,8 +22,9 @@ def check_cap(policy: Policy, skill: Settings) -> None:
         raise _refuse("unknown-domain", f"Tenant {policy.tenant} has no domain {skill.domain}", hint)
     cap, declared, place = domain.permissions, skill.permissions, f"domains.{skill.domain}"
     beyond = {
-        "permissions.network": [h for h in declared.network if not any(host_covers(p, h) for p in cap.network)],
+        "permissions.network": [h for h in declared.network if not hosts.covered(cap.network, hosts.pattern(h))],
         "permissions.secrets": [name for name in declared.secrets if name not in cap.secrets],
+        "permissions.secret_values": [name for name in declared.secret_values if name not in cap.secret_values],
     }
     for name in LimitCaps.model_fields:
         asked = getattr(skill.limits, name)
@@ -38,17 +38,21 @@ def check_cap(policy: Policy, skill: Settings) -> None:
             )
 
 
-def authorise(policy: Policy, agent: str, skill: Settings) -> str:
+def authorise(policy: Policy, agent: str, skill: Settings, now: float) -> str:
     """Returns the rule by which `agent` may call `skill`."""
     member = policy.agents.get(agent)
     if member is None:
         hint = "An admin can add it under `agents` in the policy."
         raise _refuse("unknown-agent", f"The policy of {policy.tenant} has no agent {agent}", hint)
     domain = policy.domains.get(skill.domain)
+    grants = [grant for grant in domain.grants if grant.to == agent and skill.name in grant.skills] if domain else []
     if skill.domain in member.domains:
         rule = "domain-member"
-    elif domain and any(grant.to == agent and skill.name in grant.skills for grant in domain.grants):
+    elif any(grant.expires_at is None or grant.expires_at.timestamp() > now for grant in grants):
         rule = "grant"
+    elif grants:
+        message = f"The grant of {skill.name} to {agent} has expired"
+        raise _refuse("grant-expired", message, f"An admin can renew it in domains.{skill.domain}.grants.")
     else:
         raise _refuse(
             "domain-ownership",
@@ -57,3 +61,20 @@ def authorise(policy: Policy, agent: str, skill: Settings) -> str:
         )
     check_cap(policy, skill)
     return rule
+
+
+def conditions_on(policy: Policy, agent: str, skill: Settings) -> Conditions:
+    listed = enumerate(policy.domains[skill.domain].conditions)
+    return tuple(
+        (f"domains.{skill.domain}.conditions[{n}]", one) for n, one in listed if one.concerns(agent, skill.name)
+    )
+
+
+def restriction(conditions: Conditions, skill: str, args: object) -> tuple[str, Condition] | None:
+    """Raises if a condition denies the call. Returns one that asks for an approval, the soonest to expire."""
+    applying = [(rule, condition) for rule, condition in conditions if condition.applies(args)]
+    for rule, condition in applying:
+        if condition.then == "deny":
+            hint = "An argument that is missing, or of another type, counts as meeting a condition."
+            raise _refuse(rule, f"The policy denies {skill} {condition}", hint)
+    return min(applying, key=lambda pair: pair[1].approval_expires_in_s, default=None)

@@ -57,6 +57,18 @@ class Checker:
     def _issue(self, path: Path, expected: str, received: str) -> Issue:
         return Issue(path=path_text(path), expected=expected, received=received, example=quote(self.example(path)))
 
+    def redacted(self, value: Any, path: Path = ()) -> Any:
+        """A copy for a person's eyes, without what is marked as sensitive."""
+        if not self._has_secrets:
+            return value
+        parts = self.tree.at(path, maybe=True)
+        # Below a name that the schema reaches only by a pattern, nothing can be told.
+        if any(part.get("writeOnly") for part in parts) or (not parts and path):
+            return "(hidden)"
+        if isinstance(value, dict):
+            return {name: self.redacted(item, [*path, name]) for name, item in value.items()}
+        return [self.redacted(item, [*path, at]) for at, item in enumerate(value)] if isinstance(value, list) else value
+
     def show(self, path: Path, value: Any) -> str:
         """A value for a message, unless it is or may hold a sensitive one."""
         if self._has_secrets:

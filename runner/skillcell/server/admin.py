@@ -11,7 +11,6 @@ from skillcell.contract.manifest import Manifest
 from skillcell.contract.names import SYSTEM
 from skillcell.dispatch import access
 from skillcell.dispatch.releasing import check_publishable
-from skillcell.policy.model import Policy
 from skillcell.server.auth import Admin, Operator, Scope, Tenant, Wired
 from skillcell.server.calls import respond
 
@@ -27,18 +26,6 @@ def site(parts: Wired, by: Admin) -> Site:
         bases=dict(catalog.bases),
         tenants=[by.tenant] if by.tenant else sorted(catalog.policies),
     )
-
-
-@router.post("/policies")
-def apply_policies(parts: Wired, by: Admin, policies: list[Policy]) -> dict[str, list[str]]:
-    """Replaces each tenant's policy, all or none."""
-    changed = access.apply_policies(parts.acts, by, policies)
-    return {"applied": changed, "unchanged": [policy.tenant for policy in policies if policy.tenant not in changed]}
-
-
-@router.get("/policy")
-def policy(parts: Wired, tenant: Tenant) -> Policy:
-    return parts.ledger.catalog.policy(tenant)
 
 
 @router.post("/tokens")

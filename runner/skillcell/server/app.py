@@ -8,7 +8,7 @@ from rq import Queue, Worker
 
 from skillcell.calls.scripts import QUEUE
 from skillcell.contract import SkillcellError
-from skillcell.server import admin, audit, calls, errors, files, registry, skills
+from skillcell.server import admin, audit, calls, errors, files, policy, registry, skills
 from skillcell.server.auth import Wired
 from skillcell.server.body import BodyCap
 from skillcell.server.parts import Parts
@@ -38,7 +38,16 @@ def create_app(parts: Parts) -> FastAPI:
         title="Skillcell", version=version("skillcell"), lifespan=parts.running, docs_url=None, redoc_url=None
     )
     app.state.parts = parts
-    for router in (calls.router, skills.router, files.router, admin.router, audit.router, registry.router, health):
+    for router in (
+        calls.router,
+        skills.router,
+        files.router,
+        admin.router,
+        policy.router,
+        audit.router,
+        registry.router,
+        health,
+    ):
         app.include_router(router)
     errors.install(app)
     app.add_middleware(BodyCap)

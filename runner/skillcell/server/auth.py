@@ -70,7 +70,19 @@ async def _audited(parts: Wired, token: Anyone, tenant: Named = None) -> str:
     return parts.ledger.catalog.tenant_for(token, tenant, system=True)
 
 
+async def _reviewed(parts: Wired, token: Anyone, tenant: Named = None) -> str:
+    require_role(token, "admin", "auditor")
+    return parts.ledger.catalog.tenant_for(token, tenant)
+
+
+async def _approving(parts: Wired, token: Anyone, tenant: Named = None) -> str:
+    require_role(token, "approver")
+    return parts.ledger.catalog.tenant_for(token, tenant)
+
+
 # The tenant that an admin acts on. A scope may also be the system, for an operator.
 Tenant = Annotated[str, Depends(_tenant)]
 Scope = Annotated[str, Depends(_scope)]
 Audited = Annotated[str, Depends(_audited)]
+Reviewed = Annotated[str, Depends(_reviewed)]
+Approving = Annotated[str, Depends(_approving)]

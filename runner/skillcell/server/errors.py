@@ -41,14 +41,16 @@ def install(app: FastAPI) -> None:
         app.add_exception_handler(kind, _handle)
 
 
-def _refusal(error: Exception) -> SkillcellError:
+def _refusal(error: Exception, private: bool) -> SkillcellError:
     match error:
         case SkillcellError():
             return error
         case TooLargeError():
             return error.refusal
         case RequestValidationError():
-            return documents.explain(error.errors(), "The request", "invalid_request")
+            # A body may hold a secret, and this message is audited.
+            errors = [one | {"input": "(hidden)"} if private else one for one in error.errors()]
+            return documents.explain(errors, "The request", "invalid_request")
         case HTTPException():
             code = _HTTP_CODES.get(error.status_code, "invalid_request")
             refusal = SkillcellError(code, f"{error.detail}.", "/openapi.json describes every route.")
@@ -64,7 +66,7 @@ def _refusal(error: Exception) -> SkillcellError:
 
 
 async def _handle(request: Request, error: Exception) -> Response:
-    refusal, parts = _refusal(error), request.app.state.parts
+    refusal, parts = _refusal(error, "/secrets" in request.scope["path"]), request.app.state.parts
     if refusal.status < 500:
         with suppress(redis.RedisError):
             await _audit(parts, request, refusal)

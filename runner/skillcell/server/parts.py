@@ -19,6 +19,7 @@ from skillcell.contract import SkillcellError
 from skillcell.dispatch import access
 from skillcell.dispatch.acts import Acts
 from skillcell.dispatch.admission import Admission
+from skillcell.dispatch.approvals import Approvals
 from skillcell.dispatch.dispatcher import Dispatcher
 from skillcell.dispatch.gate import Caller, Gate
 from skillcell.dispatch.releasing import Releasing
@@ -53,7 +54,8 @@ class Parts:
         self.sealer = Sealer(self.redis, box, self.audit, replication)
         self.files = Files(self.redis, box, settings)
 
-        records, gate = Records(self.redis, box, replication), Gate(self.ledger)
+        records, gate = Records(self.redis, box, replication), Gate(self.ledger, health.now)
+        self.approvals = Approvals(self.redis, box, records, self.ledger.catalog, health)
         self.reaper = Reaper(records)
         self.desk = Desk(connection.connect_async(settings), box, replication)
         self.results = Results(box, self.desk, records, health, self.audit, self.sealer, settings.result_retention_s)

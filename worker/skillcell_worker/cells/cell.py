@@ -15,8 +15,10 @@ from skillcell.contract import SkillcellError
 from skillcell.contract.errors import shorten
 from skillcell_worker.cells import spec
 from skillcell_worker.cells.engine import Engine
-from skillcell_worker.cells.frames import Parser, ProtocolError, frame
+from skillcell_worker.cells.equipment import Equipment, doors
+from skillcell_worker.cells.frames import Outbox, Parser, ProtocolError, frame
 from skillcell_worker.supervisor import wire
+from skillcell_worker.supervisor.streams import Streams
 
 # Endings that the worker finds for itself, beside the supervisor's notices.
 LOST, SILENT = -1, -2
@@ -42,11 +44,15 @@ class Run:
     # Takes the bytes of the call's files. Its time does not count either.
     store: Callable[[bytearray], None] | None = None
     storing_s: float = 0
+    # Gives the far end of a connection that arrived at a door.
+    connect: Callable[[int], socket.socket] | None = None
 
 
 class Cell:
-    def __init__(self, engine: Engine, release: VerifiedRelease, image: str) -> None:
-        self.release = release
+    def __init__(
+        self, engine: Engine, release: VerifiedRelease, image: str, equipment: Equipment | None = None
+    ) -> None:
+        self.release, self.equipment = release, equipment or Equipment()
         self.calls = 0
         self.spent = False
         self._engine = engine
@@ -57,11 +63,14 @@ class Cell:
             spec.printed_bytes(release.manifest),
         )
         self.id, self._socket, self._attached = engine.start(
-            spec.container_spec(release, image, engine.owner, engine.cpus)
+            spec.container_spec(release, image, engine.owner, engine.cpus, self.equipment.runtime)
         )
         self._socket.setblocking(False)
         self._poll = select.poll()
-        hello = self._exchange(iter([spec.boot_message(release)]), limits.START_S)
+        self._doors, self._channel = 1 + len(doors(release.manifest)), 0
+        self._outbox = Outbox(1)
+        self._streams = Streams(self._poll, self._outbox)
+        hello = self._exchange(iter([spec.boot_message(release, self.equipment)]), limits.START_S)
         if hello.ending != wire.HELLO:
             error = self._start_failure(hello)
             self.destroy()
@@ -85,7 +94,11 @@ class Cell:
         return self._run.ending is None and not self.spent
 
     def call(
-        self, request: bytes, files: Iterable[bytes] = (), store: Callable[[bytearray], None] | None = None
+        self,
+        request: bytes,
+        files: Iterable[bytes] = (),
+        store: Callable[[bytearray], None] | None = None,
+        connect: Callable[[int], socket.socket] | None = None,
     ) -> Run:
         started = time.monotonic()
         if not self.calls:
@@ -94,13 +107,17 @@ class Cell:
             self._run.flags |= wire.UNSTARTED
         pieces = itertools.chain([wire.LENGTH.pack(len(request)) + request], files)
         frames = (one for piece in pieces for one in frame(self.calls + 1, wire.CALL, piece))
-        self._run.store = store
+        self._run.store, self._run.connect = store, connect
+        self._outbox, self._channel = Outbox(self.calls + 1), 0
+        self._streams = Streams(self._poll, self._outbox)
         try:
             # The supervisor enforces the timeout. This deadline is for a supervisor that does not answer.
             run = self._exchange(frames, self.release.manifest.limits.timeout_s + limits.GRACE_S)
         except BaseException:
             self.interrupt()  # It has half of its input.
             raise
+        finally:
+            self._streams.close()
         self.calls += 1
         self.used = time.monotonic()
         if run.ending in (LOST, SILENT):
@@ -119,18 +136,20 @@ class Cell:
         unsent = memoryview(next(outgoing))
         while run.ending is None:
             try:
-                while unsent:
-                    unsent = unsent[self._socket.send(unsent) :] or memoryview(next(outgoing, b""))
+                while unsent := unsent or memoryview(next(outgoing, b"") or self._outbox.take()):
+                    unsent = unsent[self._socket.send(unsent) :]
             except _WOULD_BLOCK:
                 pass
             except OSError:
-                unsent = memoryview(b"")  # What the cell said before it closed is still to be read.
+                unsent, outgoing = memoryview(b""), iter(())  # What the cell said before it closed is still to be read.
             left = deadline + run.busy * limits.IMPORT_S + run.storing_s - time.monotonic()
             if left <= 0:
                 run.ending = SILENT
                 break
             self._poll.register(self._socket, select.POLLIN | (select.POLLOUT if unsent else 0))
-            self._poll.poll(left * 1000)
+            for fd, _ in self._poll.poll(left * 1000):
+                if fd in self._streams.by_fd:
+                    self._streams.handle(fd)
             self._receive()
         if unsent:
             self.spent = True  # Half a frame is on the stream.
@@ -177,8 +196,21 @@ class Cell:
                 started = time.monotonic()
                 run.store(payload)
                 run.storing_s += time.monotonic() - started
+            elif channel == wire.CONNECT and run.connect and len(payload) == wire.OPENED.size:
+                self._open(run.connect, *wire.OPENED.unpack(payload))
+            elif channel >= wire.FIRST_STREAM and run.connect:
+                self._streams.deliver(channel, memoryview(payload))
             else:
                 raise ProtocolError("a frame past its channel's cap")
+
+    def _open(self, connect: Callable[[int], socket.socket], channel: int, door: int) -> None:
+        if not (max(self._channel + 1, wire.FIRST_STREAM) <= channel < wire.RESET and door < self._doors):
+            raise ProtocolError("a connection that no supervisor would announce")
+        self._channel = channel
+        if len(self._streams.by_fd) < 2 * wire.OPEN_STREAMS:
+            self._streams.open(channel, connect(door))
+        else:
+            self._outbox.send(channel | wire.RESET)
 
     def interrupt(self) -> None:
         """Ends a running call from another thread."""

@@ -65,6 +65,10 @@ class Engine:
 
     def start(self, spec: dict[str, Any]) -> tuple[str, socket.socket, object]:
         """Returns the container's id, its attach stream, and what must be kept for the stream to stay open."""
+        runtime = spec["HostConfig"]["Runtime"]
+        if runtime != "runc" and runtime not in self.check()["Runtimes"]:
+            message = f"The policy requires the runtime {runtime}, which this worker's engine lacks (rule runtime)."
+            raise SkillcellError("forbidden", message, "The operator installs gVisor on every worker.", rule="runtime")
         with engine_errors("start a cell"):
             try:
                 created = self.api.create_container_from_config(spec)

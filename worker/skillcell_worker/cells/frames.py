@@ -1,5 +1,6 @@
 """Parses a cell's output: the supervisor's frames inside the engine's stream frames."""
 
+import os
 import struct
 from collections.abc import Iterator
 
@@ -58,3 +59,22 @@ def frame(call: int, channel: int, data: bytes) -> Iterator[bytes]:
     for start in range(0, len(data), wire.CHUNK):
         part = data[start : start + wire.CHUNK]
         yield wire.HEADER.pack(call, channel, len(part)) + part
+
+
+class Outbox:
+    """The worker's end of a call's connections: frames that wait for the attach stream."""
+
+    def __init__(self, call: int) -> None:
+        self._call, self._waiting = call, bytearray()
+
+    def forward(self, channel: int, fd: int, allowed: int) -> int:
+        if data := os.read(fd, allowed):
+            self.send(channel, data)
+        return len(data)
+
+    def send(self, channel: int, payload: bytes = b"") -> None:
+        self._waiting += wire.HEADER.pack(self._call, channel, len(payload)) + payload
+
+    def take(self) -> bytes:
+        taken, self._waiting = bytes(self._waiting), bytearray()
+        return taken

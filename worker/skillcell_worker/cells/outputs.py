@@ -13,6 +13,7 @@ from skillcell.contract.errors import quote
 from skillcell.contract.files import URL_PREFIX, check_distinct, relative_path
 from skillcell.files.store import Upload
 from skillcell.store.connection import unavailable
+from skillcell_worker.egress.masking import Masker
 from skillcell_worker.supervisor import wire
 
 _HEADER_BYTES = 16 * limits.KB
@@ -28,7 +29,8 @@ class _Header(BaseModel):
 
 
 class Outputs:
-    def __init__(self, begin: Callable[[int], Upload], most_bytes: int) -> None:
+    def __init__(self, begin: Callable[[int], Upload], most_bytes: int, masker: Masker) -> None:
+        self._masker = masker
         self.files: list[OutputFile] = []
         self.error: SkillcellError | None = None
         self._begin, self._bytes_left = begin, most_bytes
@@ -58,12 +60,13 @@ class Outputs:
             return self._read_header()
         count = min(self._left, len(self._buffer))
         if self._upload:
-            self._upload.write(bytes(self._buffer[:count]))
+            self._upload.write(self._masker.feed(bytes(self._buffer[:count])))
         del self._buffer[:count]
         self._left -= count
         if self._left:
             return False
         if self._upload:
+            self._upload.write(self._masker.flush())
             file = self._upload.finish(self._header.executable)
             facts = file.model_dump(include={"size", "sha256", "executable"})
             self.files.append(OutputFile(path=self._header.path, ref=file.id, url=URL_PREFIX + file.id, **facts))
@@ -82,7 +85,7 @@ class Outputs:
             del self._buffer[:end]
             return True
         try:
-            header = _Header.model_validate(json.loads(self._buffer[wire.LENGTH.size : end]))
+            header = _Header.model_validate(json.loads(self._masker.whole(bytes(self._buffer[wire.LENGTH.size : end]))))
         except (ValueError, RecursionError) as error:
             raise _incomplete() from error
         del self._buffer[:end]

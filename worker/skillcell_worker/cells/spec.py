@@ -10,6 +10,7 @@ from pydantic_core import to_json
 from skillcell import limits
 from skillcell.catalog.releases import VerifiedRelease
 from skillcell.contract.manifest import MANIFEST_LABEL, PACKAGES_DIR, SKILL_DIR, Manifest
+from skillcell_worker.cells.equipment import PROXY, Equipment, doors
 from skillcell_worker.cells.seccomp import seccomp_filter
 from skillcell_worker.supervisor import scratch, wire
 
@@ -17,9 +18,11 @@ OWNER_LABEL = "dev.skillcell.worker"
 
 # In the order in which they import each other.
 _MODULES = (
-    *("wire", "setup", "relay", "confine", "meters", "scratch", "transfer", "watch"),
+    *("wire", "setup", "relay", "confine", "meters", "scratch", "transfer", "doors", "streams", "watch"),
     *("preload", "function", "script", "process", "main"),
 )
+
+_TRUST = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO")
 
 _BOOT = """
 import json, os, select, sys
@@ -40,7 +43,9 @@ module.main(boot)
 """
 
 
-def container_spec(release: VerifiedRelease, image: str, owner: str, host_cpus: int) -> dict[str, Any]:
+def container_spec(
+    release: VerifiedRelease, image: str, owner: str, host_cpus: int, runtime: str = "runc"
+) -> dict[str, Any]:
     """The body of the engine's create request. It sets everything that an image could otherwise steer."""
     manifest = release.manifest
     memory = manifest.limits.memory_mb * limits.MB
@@ -56,6 +61,7 @@ def container_spec(release: VerifiedRelease, image: str, owner: str, host_cpus: 
         "USER": "nobody",
         "PYTHONUTF8": "1",
         "LANG": "C.UTF-8",
+        **dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), "http://{}:{}".format(*PROXY)),
         # Numeric libraries would otherwise start a thread for each core of the host.
         "OMP_NUM_THREADS": str(math.ceil(cpus)),
         "OPENBLAS_NUM_THREADS": str(math.ceil(cpus)),
@@ -80,7 +86,14 @@ def container_spec(release: VerifiedRelease, image: str, owner: str, host_cpus: 
         "HostConfig": {
             "AutoRemove": True,
             "Init": False,
-            "Runtime": "runc",
+            "Runtime": runtime,
+            "ExtraHosts": sorted(
+                {
+                    f"{one.host}:{address}"
+                    for address, one in doors(manifest)
+                    if address.startswith("127.1.0.") and not one.is_address
+                }
+            ),
             "NetworkMode": "none",
             "IpcMode": "none",
             "ReadonlyRootfs": True,
@@ -96,8 +109,10 @@ def container_spec(release: VerifiedRelease, image: str, owner: str, host_cpus: 
                 {"Name": "nofile", "Soft": limits.OPEN_FILES, "Hard": limits.OPEN_FILES},
                 {"Name": "core", "Soft": 0, "Hard": 0},
             ],
-            # Each of these is state that would outlive a call's processes.
             "Sysctls": {
+                # The supervisor listens on a declared host's own port.
+                "net.ipv4.ip_unprivileged_port_start": "0",
+                # Each of these is state that would outlive a call's processes.
                 "kernel.shmmni": "0",
                 "kernel.msgmni": "0",
                 "kernel.sem": "0 0 0 0",
@@ -117,7 +132,7 @@ def _sources() -> dict[str, Any]:
     }
 
 
-def boot_message(release: VerifiedRelease) -> bytes:
+def boot_message(release: VerifiedRelease, equipment: Equipment) -> bytes:
     """The supervisor's code and its setup: the first bytes on a cell's stream."""
     manifest = release.manifest
     message = to_json(
@@ -126,6 +141,10 @@ def boot_message(release: VerifiedRelease) -> bytes:
             "seccomp": seccomp_filter(release.architecture).hex(),
             "skill_dir": SKILL_DIR,
             "packages_dir": PACKAGES_DIR,
+            "doors": [PROXY, *((address, one.port) for address, one in doors(manifest))],
+            "environment": equipment.environment
+            | dict.fromkeys(_TRUST if equipment.certificates else (), scratch.CERTIFICATES),
+            "certificates": equipment.certificates,
             "scripts": manifest.scripts,
             "imports": manifest.imports,
             "shadows": manifest.shadows,

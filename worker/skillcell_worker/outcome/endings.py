@@ -11,7 +11,7 @@ from skillcell.contract.manifest import Manifest
 from skillcell_worker.cells.cell import LOST, SILENT, Run
 from skillcell_worker.supervisor import wire
 
-NO_NETWORK = "A cell has no network of its own."
+NO_NETWORK = "A cell has no network of its own. It reaches only the hosts under permissions.network."
 DENIALS = {
     errno.EROFS: "Only the working folder, the home folder and /tmp are writable.",
     errno.EPERM: "The sandbox denies that system call.",

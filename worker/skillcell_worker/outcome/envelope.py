@@ -13,6 +13,7 @@ from skillcell.contract.manifest import Manifest, lacking
 from skillcell_worker.cells.cell import LOST, Run
 from skillcell_worker.cells.outputs import Outputs
 from skillcell_worker.cells.spec import printed_bytes
+from skillcell_worker.egress.session import Session
 from skillcell_worker.outcome import endings, function, script
 from skillcell_worker.outcome.answer import Answer, Failure, Reading
 from skillcell_worker.supervisor import wire
@@ -36,8 +37,9 @@ class Outcome:
     health: Health = ""
 
 
-def build(job: Job, manifest: Manifest, run: Run, outputs: Outputs) -> Outcome:
-    reading = Reading(warnings=outputs.close())
+def build(job: Job, manifest: Manifest, run: Run, outputs: Outputs, session: Session) -> Outcome:
+    denials, troubles = dict(session.denials), list(session.troubles)
+    reading = Reading(warnings=[*outputs.close(), *list(denials)[: limits.ISSUES], *troubles])
     if run.flags & wire.TRUNCATED:
         reading.warnings.append(f"What the skill printed was cut at {printed_bytes(manifest) / limits.MB:g} MB.")
     fields = {"execution_time_ms": round(run.microseconds / 1000), "files": outputs.files}
@@ -59,13 +61,26 @@ def build(job: Job, manifest: Manifest, run: Run, outputs: Outputs) -> Outcome:
             "success", summary, data=answer.data, next_steps=steps, warnings=reading.warnings, **fields
         )
     except SkillcellError as error:
-        envelope = job.failure(error.error, data=reading.data, warnings=reading.warnings, **fields)
+        cause = error.error
+        if denials and cause.code == "skill_failed" and not _declared(reading):
+            # What the skill's HTTP client made of a denial would only hide it.
+            message, rule = next(iter(denials.items()))
+            hint = "An admin can publish it with that permission, within its domain's cap."
+            cause = SkillcellError("forbidden", f"{manifest.name} failed. {message}", hint, rule=rule).error
+        envelope = job.failure(cause, data=reading.data, warnings=reading.warnings, **fields)
     if job.trial:
-        envelope.data = _trial(envelope, run, reading.answer or Answer())
+        envelope.data = _trial(envelope, run, reading.answer or Answer(), bool(denials))
     outcome = Outcome(envelope, _printed(manifest, run), health="sound")
     if envelope.error:
         _classify(outcome, envelope.error, job, run, reading.answer.failure if reading.answer else None)
+        if session.unreachable and envelope.error.code == "skill_failed" and not _declared(reading):
+            outcome.passing, outcome.health = True, ""
+            envelope.error.kind = "retryable" if job.idempotent else envelope.error.kind
     return outcome
+
+
+def _declared(reading: Reading) -> bool:
+    return bool(reading.answer and reading.answer.failure and reading.answer.failure.kind)
 
 
 def _classify(outcome: Outcome, error: Error, job: Job, run: Run, failure: Failure | None) -> None:
@@ -98,7 +113,8 @@ def _check_provides(manifest: Manifest, answer: Answer, files: list[OutputFile])
         )
 
 
-def _trial(envelope: Envelope, run: Run, answer: Answer) -> Trial:
+def _trial(envelope: Envelope, run: Run, answer: Answer, denied: bool) -> Trial:
+    hint = envelope.error and envelope.error.hint
     failure = answer.failure or Failure(stage="import" if run.flags & wire.UNSTARTED else "run")
     no_network = endings.DENIALS.get(failure.errno or 0) == endings.NO_NETWORK
     return Trial(
@@ -106,8 +122,7 @@ def _trial(envelope: Envelope, run: Run, answer: Answer) -> Trial:
         stage=failure.stage,
         exception=failure.type,
         declared=failure.kind is not None,
-        denied=failure.stage != "import"
-        and (no_network or bool(envelope.error and envelope.error.hint == endings.NO_NETWORK)),
+        denied=failure.stage != "import" and (no_network or denied or hint == endings.NO_NETWORK),
         import_ms=answer.import_ms,
         printed=(run.stdout + run.stderr).decode(errors="replace")[-_TRIAL_PRINTED_CHARS:],
     )

@@ -5,6 +5,7 @@ import os
 import sys
 
 from . import confine, process, scratch, wire
+from .doors import Doors
 from .meters import Meters
 from .preload import Preloaded
 from .relay import Relay
@@ -17,7 +18,7 @@ def main(values: dict[str, object]) -> None:
     # Pipes must land above the numbers that a call's process moves them to.
     while os.open(os.devnull, os.O_RDONLY) < process.RESULT:
         pass
-    relay, meters = Relay(), Meters()
+    relay, meters, doors = Relay(), Meters(), Doors(setup.doors)
     confine.confine(bytes.fromhex(setup.seccomp))
     clean = scratch.usage()
     # Nothing reads the stream meanwhile, so a preload that hangs would outlive a dead worker.
@@ -33,9 +34,11 @@ def main(values: dict[str, object]) -> None:
 
     while True:
         scratch.prepare()
-        if not _fork(relay, setup, meters, preloaded).run():
+        if not _fork(relay, setup, meters, doors, preloaded).run():
             break
         relay.call += 1
+        if setup.certificates:
+            scratch.remove_certificates()
         # The counters never go back, so a limit that this call survived would be blamed on a later one.
         if meters.oom_kills() or meters.refused_forks() or not _clean_up(relay, clean):
             relay.notify(wire.DIRTY, wire.UNSTARTED | wire.SPENT)
@@ -45,7 +48,7 @@ def main(values: dict[str, object]) -> None:
         relay.receive()
 
 
-def _fork(relay: Relay, setup: Setup, meters: Meters, preloaded: Preloaded) -> Watch:
+def _fork(relay: Relay, setup: Setup, meters: Meters, doors: Doors, preloaded: Preloaded) -> Watch:
     theirs, ours = map(list, zip(os.pipe(), *(os.pipe()[::-1] for _ in range(4)), strict=True))
     pid = os.fork()
     if pid == 0:
@@ -62,7 +65,7 @@ def _fork(relay: Relay, setup: Setup, meters: Meters, preloaded: Preloaded) -> W
             os._exit(os.EX_SOFTWARE)
     for fd in theirs:
         os.close(fd)
-    return Watch(relay, setup, meters, pid, ours)
+    return Watch(relay, setup, meters, doors, pid, ours)
 
 
 def _clean_up(relay: Relay, clean: list[tuple[int, int]]) -> bool:

@@ -20,6 +20,10 @@ def serve(setup: Setup, preloaded: Preloaded) -> None:
     """Imports the skill, waits for one request and answers it."""
     pid = os.getpid()
     os.chdir(scratch.WORK)
+    os.environ.update(setup.environment)
+    if setup.certificates:
+        with open(scratch.CERTIFICATES, "w") as file:
+            file.write(setup.certificates)
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()  # Python reseeds after a fork; NumPy does not.
     if preloaded.starts_pythons:

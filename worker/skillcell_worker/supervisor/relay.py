@@ -19,11 +19,11 @@ class Relay:
         self._used = 0
         self.call = 1
 
-    def receive(self) -> memoryview | None:
-        """The next frame's payload, or None if it belongs to an earlier call."""
-        call, _, length = HEADER.unpack(self._fill(HEADER.size))
+    def receive(self) -> tuple[int, memoryview] | None:
+        """The next frame's channel and payload, or None if it belongs to an earlier call."""
+        call, channel, length = HEADER.unpack(self._fill(HEADER.size))
         payload = self._fill(length)
-        return payload if call == self.call else None
+        return (channel, payload) if call == self.call else None
 
     def _fill(self, length: int) -> memoryview:
         filled = 0
@@ -46,11 +46,15 @@ class Relay:
             self._used = start + kept
         return count
 
-    def notify(self, notice: int, flags: int = 0, status: int = 0, microseconds: int = 0) -> None:
-        HEADER.pack_into(self._outbox, self._used, self.call, CONTROL, NOTICE.size)
-        NOTICE.pack_into(self._outbox, self._used + HEADER.size, notice, flags, status, microseconds)
-        self._used += HEADER.size + NOTICE.size
+    def send(self, channel: int, payload: bytes = b"") -> None:
+        """For the supervisor's own few bytes."""
+        frame = HEADER.pack(self.call, channel, len(payload)) + payload
+        self._outbox[self._used : self._used + len(frame)] = frame
+        self._used += len(frame)
         self.flush()
+
+    def notify(self, notice: int, flags: int = 0, status: int = 0, microseconds: int = 0) -> None:
+        self.send(CONTROL, NOTICE.pack(notice, flags, status, microseconds))
 
     def flush(self) -> None:
         sent = 0

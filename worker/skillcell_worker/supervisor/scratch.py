@@ -4,6 +4,7 @@ import os
 
 MOUNTS = ("/tmp", "/dev/shm")
 WORK, HOME = "/tmp/work", "/tmp/home"
+CERTIFICATES = "/tmp/.certificates.pem"
 
 
 def usage() -> list[tuple[int, int]]:
@@ -17,6 +18,14 @@ def full() -> bool:
 def prepare() -> None:
     os.mkdir(WORK, 0o700)
     os.mkdir(HOME, 0o700)
+
+
+def remove_certificates() -> bool:
+    try:
+        os.unlink(CERTIFICATES)
+    except OSError:
+        return False
+    return True
 
 
 def remove_if_empty(folder: str) -> bool:

@@ -16,6 +16,11 @@ class Setup:
     cpu_s: float | None
     output_bytes: int
     printed_bytes: int
+    # Where it listens. The first is the proxy.
+    doors: list[tuple[str, int]]
+    # For the skill's processes only.
+    environment: dict[str, str]
+    certificates: str
     # The text of `skillcell.skill`.
     library: str
 

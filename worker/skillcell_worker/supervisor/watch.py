@@ -5,9 +5,11 @@ import select
 import time
 
 from . import scratch, transfer, wire
+from .doors import Doors
 from .meters import Meters
 from .relay import Relay
 from .setup import Setup
+from .streams import Streams
 
 _TICK_S = 0.05
 _KILL, _CONTINUE, _STOP = 9, 18, 19
@@ -21,13 +23,14 @@ def _signal_all(number: int) -> None:
 
 
 class Watch:
-    def __init__(self, relay: Relay, setup: Setup, meters: Meters, pid: int, pipes: list[int]) -> None:
+    def __init__(self, relay: Relay, setup: Setup, meters: Meters, doors: Doors, pid: int, pipes: list[int]) -> None:
         self._relay, self._setup, self._meters, self._pid, self._pipes = relay, setup, meters, pid, pipes
         self._input, self._signals, result, stdout, stderr = pipes
         self._channels = {result: wire.CALL, stdout: wire.STDOUT, stderr: wire.STDERR}
         self._allowed = {result: setup.output_bytes, stdout: setup.printed_bytes, stderr: setup.printed_bytes}
         self._poll = select.poll()
-        for fd in pipes[1:]:
+        self._doors, self._streams, self._next_channel = doors, Streams(self._poll, relay), wire.FIRST_STREAM
+        for fd in (*pipes[1:], *doors.by_fd):
             self._poll.register(fd, select.POLLIN)
         self._poll.register(relay.source, 0)
         os.set_blocking(self._input, False)
@@ -43,6 +46,7 @@ class Watch:
         notice = self._wait()
         microseconds = int((time.monotonic() - self._since) * 1e6)
         _signal_all(_KILL)
+        self._streams.close()
         if notice != wire.DONE:
             self._reap(0)
             self._diagnose()
@@ -100,17 +104,40 @@ class Watch:
         if fd == self._relay.source:
             if not self._ready or self._unsent:
                 os._exit(0)  # Only a hang-up is reported now: the worker is gone.
-            self._unsent = self._relay.receive()
-            if self._unsent and self._flags & wire.UNSTARTED:
-                self._start()
-            self._feed()
+            self._receive()
         elif fd == self._input:
             self._poll.unregister(fd)
             self._poll.register(self._relay.source, select.POLLIN)
             self._feed()
-        else:
+        elif fd in self._channels:
             return self._forward(fd)
+        elif fd in self._doors.by_fd:
+            self._admit(fd)
+        elif fd in self._streams.by_fd:
+            self._streams.handle(fd)
+            self._relay.flush()
         return 0
+
+    def _receive(self) -> None:
+        channel, payload = self._relay.receive() or (wire.CONTROL, None)
+        if channel == wire.CALL:
+            self._unsent = payload
+            if self._flags & wire.UNSTARTED:
+                self._start()
+            self._feed()
+        elif payload is not None:
+            self._streams.deliver(channel, payload)
+
+    def _admit(self, fd: int) -> None:
+        """Only a call has a way out. Its import has none."""
+        for connection in self._doors.arrivals(fd):
+            full = len(self._streams.by_fd) >= wire.OPEN_STREAMS or self._next_channel >= wire.RESET
+            if self._flags & wire.UNSTARTED or full:
+                connection.close()
+                continue
+            self._relay.send(wire.CONNECT, wire.OPENED.pack(self._next_channel, self._doors.by_fd[fd][0]))
+            self._streams.open(self._next_channel, connection)
+            self._next_channel += 1
 
     def _await_exit(self) -> int:
         """A pipe closes just before its process is gone. If a script only closed it, the ticks see its end."""
@@ -121,6 +148,8 @@ class Watch:
         return 0
 
     def _start(self) -> None:
+        for fd in self._doors.by_fd:
+            self._admit(fd)  # Turns away whatever came before the call.
         self._flags &= ~wire.UNSTARTED
         self._since = time.monotonic()
         if self._setup.cpu_s:

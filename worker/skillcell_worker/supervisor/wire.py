@@ -7,7 +7,13 @@ HEADER = struct.Struct("!IHI")
 CHUNK = 64 * 1024
 
 # Channels. Only the supervisor writes CONTROL; the others wrap whatever the skill's process wrote.
-CONTROL, CALL, STDOUT, STDERR, FILES = range(5)
+CONTROL, CALL, STDOUT, STDERR, FILES, CONNECT, FIRST_STREAM = range(7)
+
+# Each connection of a call has a channel of its own, announced on CONNECT with its door. These bits mark an
+# empty frame as room for more, or as a broken connection.
+OPENED = struct.Struct("!HH")
+RESET, CREDIT = 0x4000, 0x8000
+OPEN_STREAMS = 64
 
 # A CONTROL frame: notice, flags, wait status, microseconds.
 NOTICE = struct.Struct("!BHiQ")

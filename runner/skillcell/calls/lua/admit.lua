@@ -50,6 +50,11 @@ redis.call('HINCRBY', load, 'open', 1)
 redis.call('HINCRBY', load, 'open' .. agent, 1)
 redis.call('HINCRBY', load, 'bytes', #input)
 redis.call('ZADD', DEADLINES, terms.deadline_ms, id)
+if terms.held then
+  redis.call('HSET', key, 'state', 'approval')
+  redis.call('ZADD', 'sc:approvals:' .. terms.tenant, now, id)
+  return {'accepted'}
+end
 backlog({id = id, tenant = terms.tenant, agent = agent, skill = ':' .. terms.skill, load = load}, 'RPUSH')
 
 -- A tenant that has used less goes ahead of the one call that was chosen before it came.

@@ -1,4 +1,5 @@
 -- A call's state goes: backlog -> fed (in RQ's queue) -> running -> done, or from running to delayed and back.
+-- One that needs an approver starts at approval.
 local QUEUE, DELIVERED = 'rq:queue:skillcell', 'rq:queue:skillcell:intermediate'
 local LEDGER, AUDIT = 'sc:ledger', 'sc:audit'
 -- Call ids by the time at which a lease, a wait in the queue or a retry's delay ends.
@@ -123,11 +124,12 @@ local function take(call, fence, lease_ms)
   end
   redis.call('LREM', QUEUE, 1, call.id)
   redis.call('ZREM', DELAYED, call.id)
+  redis.call('ZREM', 'sc:approvals:' .. call.tenant, call.id)
   redis.call('ZREM', DEADLINES, call.id)
   redis.call('HSET', call.key, 'state', 'running', 'fence', fence)
   redis.call('ZADD', LEASES, now + lease_ms, call.id)
   local job = redis.call('HGET', call.key, 'job')
-  local overdue = call.deadline <= now
-  return {call.id, job, call.attempts, now, call.started and 1 or 0, call.cancel and 1 or 0, overdue and 1 or 0}
+  local overdue, approved = call.deadline <= now and 1 or 0, redis.call('HEXISTS', call.key, 'approval')
+  return {call.id, job, call.attempts, now, call.started and 1 or 0, call.cancel and 1 or 0, overdue, approved}
 end
 

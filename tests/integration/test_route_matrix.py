@@ -1,0 +1,89 @@
+"""Every route of the served OpenAPI document, with every role, within a tenant and across two."""
+
+import re
+
+import httpx2
+
+from skillcell.signing import keys
+
+ADMINS, REVIEWERS = {"admin", "operator"}, {"admin", "operator", "auditor"}
+# The first pattern that matches a route says who may use it. A route with none fails the test.
+ALLOWED = [
+    (r"GET /(healthz|readyz)", {"nobody", "agent", "approver", *REVIEWERS}),
+    (r"\w+ /v1/(calls|skills|files)\b.*", {"agent"}),
+    (r"\w+ /v1/admin/approvals.*", {"approver"}),
+    (r"GET /v1/admin/(audit/.*|policy|secrets)|POST /v1/admin/policy/explain", REVIEWERS),
+    (r"POST /v1/admin/bases", {"operator"}),
+    (r"\w+ /v1/admin/(site|policies|tokens|keys|releases|candidates|secrets)\b.*|GET /v1/registry/token", ADMINS),
+]
+# These say nothing of a tenant but the caller's own.
+OWN = {
+    "GET /healthz",
+    "GET /readyz",
+    "GET /v1/admin/site",
+    "GET /v1/skills",
+    "POST /v1/files",
+    "GET /v1/registry/token",
+}
+
+
+def test_nothing_is_allowed_that_should_not_be(stack):
+    mine, theirs = stack.tenant("matrix"), stack.tenant("matrix-other")
+    ref = mine.publish("one", "def run(): pass")
+    mine.publish("spare", None)
+    mine.secret("KEY", "a-secret-value")
+    mine.apply(domains={"orders": {"conditions": [{"skills": ["one"], "then": "require_approval"}]}, "finance": {}})
+    public = keys.public_half(keys.generate())
+    names = {
+        "call_id": mine.call("one").call_id,
+        "ref": mine.client().upload(b"a"),
+        "token_id": mine.token()["id"],
+        "key_id": stack.admin("POST", "keys", {"tenant": mine.name, "public_key": public})["id"],
+        "name": "one",
+        "version": "1.0.0",
+        "path": "SKILL.md",
+        "domain": "orders",
+    }
+    policy, image = stack.admin("GET", "policy", tenant=mine.name), ref.model_dump()
+    bodies = {
+        "/v1/calls": {"skill": "spare"},
+        "/v1/admin/policies": [policy],
+        "/v1/admin/policies/diff": [policy],
+        "/v1/admin/policy/explain": {"agent": "bot", "skill": "one"},
+        "/v1/admin/tokens": {"tenant": mine.name, "role": "admin", "name": "x"},
+        "/v1/admin/keys": {"tenant": mine.name, "public_key": public},
+        "/v1/admin/secrets": {"domain": "orders", "name": "KEY", "value": "another-value"},
+        "/v1/admin/releases": image,
+        "/v1/admin/releases/check": stack.admin("GET", "releases", tenant=mine.name)["releases"][0]["manifest"],
+        "/v1/admin/candidates": {"image": image},
+        "/v1/admin/approvals/{call_id}": {"approve": False},
+    }
+    roles = ("agent", "admin", "approver", "auditor")
+    callers = [(role, True, theirs.token("bot", role)["token"]) for role in roles]
+    callers += [(role, False, mine.token("bot" if role == "agent" else "x", role)["token"]) for role in roles]
+    callers += [("nobody", False, "wrong"), ("operator", False, stack.operator.token)]
+    paths = stack.operator.request("GET", "/openapi.json")["paths"]
+    # What revokes comes last, so that every other route finds its object.
+    routes = sorted(
+        ((m.upper(), path) for path in paths for m in paths[path]), key=lambda route: ("revoke" in route[1], route[0])
+    )
+    wrong = []
+    with httpx2.Client(base_url=stack.url, trust_env=False, timeout=60) as http:
+        for method, path in routes:
+            route = f"{method} {path}"
+            allowed = next(roles for pattern, roles in ALLOWED if re.fullmatch(pattern, route))
+            for role, foreign, token in callers:
+                login = (
+                    {"auth": ("x", token)} if "registry" in path else {"headers": {"Authorization": f"Bearer {token}"}}
+                )
+                url = path.format(**names | ({"name": "KEY"} if "secrets" in path else {}))
+                answer = http.request(method, url, params={"tenant": mine.name}, json=bodies.get(path, {}), **login)
+                if role not in allowed:
+                    right = answer.status_code in (401, 403)
+                elif foreign and route not in OWN:
+                    right = answer.status_code == 404
+                else:
+                    right = answer.status_code < 500 and answer.status_code not in (401, 403)
+                if not right or (foreign and answer.is_success and re.search(r'"(matrix|one|spare)"', answer.text)):
+                    wrong.append((route, role, foreign, answer.status_code, answer.text[:150]))
+    assert (wrong, len(routes) > 30) == ([], True)

@@ -1,0 +1,71 @@
+"""A release's secrets: what its cell is given, and what the proxy puts in for a placeholder."""
+
+import base64
+import binascii
+from dataclasses import dataclass, field
+
+from skillcell.catalog.state import Catalog
+from skillcell.contract import SkillcellError
+from skillcell.contract.manifest import Manifest
+from skillcell.signing.box import Box
+from skillcell_worker.egress.masking import Masker
+
+
+def placeholder(name: str) -> str:
+    return f"skillcell-placeholder-{name}-end"
+
+
+@dataclass(frozen=True)
+class Bound:
+    name: str
+    hosts: tuple[str, ...]
+    value: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Secrets:
+    # Those that only the proxy sees, and those that the skill is handed.
+    bound: tuple[Bound, ...] = ()
+    handed: dict[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {one.name: placeholder(one.name) for one in self.bound} | self.handed
+
+
+def of(catalog: Catalog, box: Box, manifest: Manifest) -> Secrets:
+    declared = manifest.permissions
+    if manifest.candidate:
+        return Secrets(handed={name: placeholder(name) for name in (*declared.secrets, *declared.secret_values)})
+
+    def find(name: str) -> Bound:
+        secret = catalog.secret(manifest.tenant, manifest.domain, name)
+        if secret is None:
+            hint = f"An admin sets it with `skillcell secret set {name} --domain {manifest.domain}`."
+            raise SkillcellError(
+                "forbidden", f"{manifest.name} needs the secret {name}, which is not set.", hint, rule="secret"
+            )
+        return Bound(name, secret.hosts, secret.value(box, manifest.tenant))
+
+    return Secrets(tuple(map(find, declared.secrets)), {name: find(name).value for name in declared.secret_values})
+
+
+def inject(value: bytes, secrets: list[Bound], masker: Masker) -> bytes:
+    """A header's value with its placeholders filled, also inside Basic credentials."""
+    scheme, _, encoded = value.partition(b" ")
+    if scheme.lower() == b"basic":
+        try:
+            login = base64.b64decode(encoded, validate=True)
+        except binascii.Error:
+            login = b""
+        if (filled := _filled(login, secrets)) != login:
+            encoded = base64.b64encode(filled)
+            masker.add(encoded.decode().rstrip("="))
+            return scheme + b" " + encoded
+    return _filled(value, secrets)
+
+
+def _filled(text: bytes, secrets: list[Bound]) -> bytes:
+    for secret in secrets:
+        text = text.replace(placeholder(secret.name).encode(), secret.value.encode())
+    return text

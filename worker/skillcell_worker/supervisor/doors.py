@@ -1,0 +1,27 @@
+"""Where a skill's connections arrive, on the cell's own loopback: the proxy's port, and each declared host's."""
+
+import _socket
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+
+class Doors:
+    def __init__(self, addresses: "list[tuple[str, int]]") -> None:
+        self.by_fd: dict[int, tuple[int, Any]] = {}
+        for number, (address, port) in enumerate(addresses):
+            listener = _socket.socket()
+            listener.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
+            listener.bind((address, port))
+            listener.listen(128)
+            listener.setblocking(False)
+            self.by_fd[listener.fileno()] = number, listener
+
+    def arrivals(self, fd: int) -> "Iterator[Any]":
+        while True:
+            try:
+                yield _socket.socket(fileno=self.by_fd[fd][1]._accept()[0])
+            except (BlockingIOError, ConnectionAbortedError):
+                return
