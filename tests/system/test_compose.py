@@ -1,13 +1,16 @@
 """compose.yaml, really brought up."""
 
 import json
+from functools import partial
 
 import httpx2
 import pytest
 
 from skillcell import Client
-from tests.support.stack import Stack, write_skill
+from tests.support import probe
+from tests.support.stack import Stack, until, write_skill
 from tests.system.compose import Compose
+from tests.system.load import Load
 
 ORDER = {"lines": [{"price": 19.99, "quantity": 3}]}
 SERVERS = ("redis", "registry", "dispatcher", "worker")
@@ -33,11 +36,15 @@ def test_a_published_skill_is_called_and_the_audit_log_verifies(compose, token):
     assert compose.cli("audit", "verify", "--tenant", "acme")["ok"]
 
 
+def publish_from_host(compose, home, *folders):
+    (home / "key.pem").write_text(compose.operator_file("publisher.pem"))
+    host = Stack(home, SKILLCELL_URL=compose.urls()[0], SKILLCELL_TOKEN=compose.operator_file("token"))
+    host.cli("publish", *folders, "--tenant", "acme", "--key", home / "key.pem")
+    return host
+
+
 def test_the_command_line_of_the_host_publishes_too(compose, token, tmp_path):
-    (tmp_path / "key.pem").write_text(compose.operator_file("publisher.pem"))
-    host = Stack(tmp_path, SKILLCELL_URL=compose.urls()[0], SKILLCELL_TOKEN=compose.operator_file("token"))
-    folder = write_skill(tmp_path, "double", "def run(args): return 2 * args['n']")
-    host.cli("publish", folder, "--tenant", "acme", "--key", tmp_path / "key.pem")
+    publish_from_host(compose, tmp_path, write_skill(tmp_path, "double", "def run(args): return 2 * args['n']"))
     assert Client(compose.urls()[0], token).call("double", {"n": 21}).data == 42
 
 
@@ -73,4 +80,45 @@ def test_everything_is_kept_when_it_comes_back_with_more_replicas(compose, token
     for url in compose.urls():
         assert float(Client(url, token).call("order-total", ORDER).data["total"]) == 59.97
     assert compose.cli("base", "list") == bases
+    assert compose.cli("audit", "verify", "--tenant", "acme")["ok"]
+
+
+def test_a_worker_that_is_cut_off_from_redis_loses_no_call_and_comes_back(compose, token, tmp_path):
+    compose.up(dispatcher=2, worker=2)
+    write = partial(write_skill, tmp_path, code=probe.CODE, limits={"timeout_s": 120})
+    host = publish_from_host(compose, tmp_path, write("read", idempotent=True), write("write"))
+    queue, cut = compose.engine.networks.get(f"{compose.project}_queue"), compose.containers("worker")[0]
+    clients = [Client(url, token) for url in compose.urls()]
+
+    def events():
+        return map(json.loads, host.cli("audit", "list", "--tenant", "acme", "--json").stdout.splitlines())
+
+    def finished():
+        return cut.logs().count(b"call finished")
+
+    with Load(clients, ["read", "write"], {"sleep": 0.1}).running() as load:
+        load.await_successes(20)
+        # Nine calls that outlast the cut, and eight slots in the other worker: this one holds at least one.
+        held = [clients[0].call("write", {"sleep": 12}, wait_s=0).call_id for _ in range(9)]
+        until(lambda: all(clients[0].wait(one, 0).status != "queued" for one in held), 120)
+        queue.disconnect(cut)
+        try:
+            endings = [clients[1].wait(one, 120) for one in held]
+            load.await_successes(20)
+            before = finished()
+        finally:
+            queue.connect(cut)
+        until(lambda: finished() > before, 120)
+        # It now tries to end the calls that were taken from it.
+        until(lambda: b"lease lost" in cut.logs(), 120)
+
+    assert {one.error.code for one in endings if one.status != "success"} == {"outcome_unknown"}
+    assert [clients[0].wait(one) for one in held] == endings
+    assert sorted(one["call_id"] for one in events() if one["type"] == "call.finished" and one["call_id"] in held) == (
+        sorted(held)
+    )
+    assert all(one.status == "success" for one in load.settle(events) if one.skill == "read")
+    started = cut.attrs["State"]["StartedAt"]
+    cut.reload()
+    assert cut.attrs["State"]["StartedAt"] == started
     assert compose.cli("audit", "verify", "--tenant", "acme")["ok"]
