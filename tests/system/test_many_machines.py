@@ -1,6 +1,7 @@
 """Two dispatchers and two workers, each with a state folder of its own, that share only servers."""
 
 import random
+import re
 import shutil
 import signal
 import sys
@@ -20,10 +21,10 @@ from skillcell.local import engine
 from skillcell.local.provision import provision
 from skillcell.local.services import Server
 from tests.support import probe
-from tests.support.stack import Stack, until
+from tests.support.stack import ROOT, Stack, until
 from tests.system import images
 from tests.system.load import Load
-from tests.system.servers import Postgres, Sentinels, Servers, frozen, s3
+from tests.system.servers import Postgres, Sentinels, Servers, documented_users, frozen, s3
 
 
 class Site(Stack):
@@ -105,6 +106,13 @@ def _nothing_is_denied_and_nothing_dies(site):
     site.servers.check_alive()
     for log in (*site.logs("dispatcher"), *site.logs("worker")):
         assert "Traceback" not in log
+
+
+def test_the_documented_user_may_run_every_command_that_a_script_names():
+    sources = [path.read_text() for kind in ("lua", "py") for path in (ROOT / "runner").rglob(f"*.{kind}")]
+    named = {f"+{name.lower()}" for source in sources for name in re.findall(r"redis\.call\('(\w+)'", source)}
+    assert "+xadd" in named
+    assert named - set(documented_users("")[0].split()) == set()
 
 
 def test_a_call_made_at_one_dispatcher_is_fetched_at_the_other(site, acme):
