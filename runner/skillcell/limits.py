@@ -11,6 +11,10 @@ REPAIRS = 20_000
 QUOTED_CHARS = 200
 ANONYMOUS_EVENTS_PER_MINUTE = 60
 
+# A catalog up to this size is shown whole. Of a larger one, this many are recalled.
+LISTED_SKILLS = 20
+RECALLED_SKILLS = 10
+
 # Files that people write
 DOCUMENT_BYTES = 4 * MB
 DOCUMENT_VALUES = 500_000

@@ -107,7 +107,7 @@ def test_a_grant_expires_with_no_change_of_policy(shop):
     assert shop.client("clerk").call("refund", {"amount": 1}, dry_run=True).status == "success"
     time.sleep(1.6)
     assert shop.client("clerk").call("refund", {"amount": 1}).error.rule == "grant-expired"
-    assert shop.client("clerk").skills() == []
+    assert shop.client("clerk").search().skills == []
 
 
 def test_check_diff_and_explain(stack, shop, tmp_path):

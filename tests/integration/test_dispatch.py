@@ -85,10 +85,10 @@ def test_only_a_grant_crosses_domains_and_it_holds_from_the_next_call(tenant):
     clerk = tenant.client("clerk")
     refused = clerk.call("add", ARGS)
     assert (refused.error.code, refused.error.rule) == ("forbidden", "domain-ownership")
-    assert clerk.skills() == []
+    assert clerk.search().skills == []
     tenant.apply(domains={"orders": {"grants": [{"to": "clerk", "skills": ["add"]}]}, "finance": {}})
     assert clerk.call("add", ARGS).data == {"sum": 5}
-    assert [skill["name"] for skill in clerk.skills()] == ["add"]
+    assert [skill.name for skill in clerk.search().skills] == ["add"]
     tenant.apply()
     assert clerk.call("add", ARGS).error.rule == "domain-ownership"
 

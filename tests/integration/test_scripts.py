@@ -153,8 +153,8 @@ def test_an_input_file_cannot_stand_in_for_a_module(kit):
 
 def test_an_agent_reads_instructions_and_references_of_what_it_may_call(kit):
     described = kit.client().describe("kit")
-    assert described["instructions"] == "Instructions."
-    assert {file["path"] for file in described["files"]} == {"SKILL.md", *FILES}
+    assert described.instructions == "Instructions."
+    assert {file.path for file in described.files} == {"SKILL.md", *FILES}
     assert kit.client().read("kit", "references/guide.md") == b"# Guide"
     for agent, path, said in (
         ("bot", "../etc/passwd", "no file"),
@@ -167,7 +167,7 @@ def test_an_agent_reads_instructions_and_references_of_what_it_may_call(kit):
 
 def test_a_functions_code_is_not_for_reading(tenant):
     tenant.publish("private", "def run(): pass", {"references/a.txt": "a", "rates.json": "{}"})
-    assert [file["path"] for file in tenant.client().describe("private")["files"]] == ["SKILL.md", "references/a.txt"]
+    assert [file.path for file in tenant.client().describe("private").files] == ["SKILL.md", "references/a.txt"]
 
 
 def test_an_instructions_skill_answers_with_no_cell(tenant):

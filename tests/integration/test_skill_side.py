@@ -64,8 +64,8 @@ def test_results_and_failures_of_a_function(tenant):
 
 def test_pydantic_models_give_the_schemas_and_their_own_checks(tenant):
     tenant.release("typed", TYPED, parameters=None)
-    (listed,) = tenant.client().skills()
-    assert (listed["parameters"]["required"], listed["returns"]["required"]) == (["count"], ["half", "given"])
+    (listed,) = tenant.client().search().skills
+    assert (listed.parameters["required"], listed.returns["required"]) == (["count"], ["half", "given"])
     assert tenant.data("typed", {"count": 4}) == {"half": 2, "given": ["count"]}
     assert tenant.call("typed", {"count": "many"}).attempts == 0
     odd = tenant.call("typed", {"count": 3}).error

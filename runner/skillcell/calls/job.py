@@ -42,6 +42,7 @@ class Job(BaseModel):
     accepted_ms: int
     deadline_ms: int
     hot_s: int
+    trace_id: str | None = None
     approval: Hold | None = None
     # With an idempotency key: the fingerprint of the request.
     request: str | None = None
@@ -111,6 +112,7 @@ class Job(BaseModel):
             digest=self.digest,
             domain=self.domain,
             trial=self.trial,
+            trace_id=self.trace_id,
             **facts,
         )
 

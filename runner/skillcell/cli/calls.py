@@ -106,9 +106,9 @@ def cancel(call_id: str, agent: Agent = None, as_json: Json = False) -> None:
 @app.command()
 def skills(agent: Agent = None, as_json: Json = False) -> None:
     """List the skills that an agent may call."""
-    found = _client(agent).skills()
-    rows = ((skill["name"], skill["version"], skill["description"][:100]) for skill in found)
-    show(as_json, {"skills": found}, table(rows, "This agent may call no skill yet."))
+    found = _client(agent).search()
+    rows = ((skill.name, skill.version, skill.description[:100]) for skill in found.skills)
+    show(as_json, found.model_dump(), table(rows, "This agent may call no skill yet."))
 
 
 @app.command()
@@ -122,7 +122,11 @@ def read(
     """Print a skill's instructions, or one of its files."""
     if path is None:
         found = _client(agent).describe(name, version)
-        show(as_json, found, f"{found['instructions']}\n\nFiles: {', '.join(file['path'] for file in found['files'])}")
+        show(
+            as_json,
+            found.model_dump(),
+            f"{found.instructions}\n\nFiles: {', '.join(file.path for file in found.files)}",
+        )
         return
     content = _client(agent).read(name, path, version)
     if as_json or sys.stdout.isatty():

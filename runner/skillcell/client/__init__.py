@@ -1,5 +1,7 @@
 """The Python SDK."""
 
-from skillcell.client.agent import Client
+from skillcell.client.agent import AsyncClient, Client
+from skillcell.client.tool_calls import ToolResult
+from skillcell.client.toolbox import Toolbox
 
-__all__ = ["Client"]
+__all__ = ["AsyncClient", "Client", "ToolResult", "Toolbox"]

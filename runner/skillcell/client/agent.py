@@ -1,152 +1,149 @@
-"""An agent's client."""
+"""An agent's clients. Both have the same methods, which are the operations beside this file."""
 
-import hashlib
-import os
-from base64 import b64encode
-from collections.abc import Iterable, Iterator
+import asyncio
+import functools
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import closing
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from pydantic import ValidationError
-from pydantic_core import from_json
+import httpx2
 
 from skillcell import limits
-from skillcell.client.connection import Connection, refusal
-from skillcell.contract import Envelope, InputFile, OutputFile, SkillcellError
-from skillcell.contract.files import URL_PREFIX, relative_path
+from skillcell.client import calls, files, tool_calls
+from skillcell.client.connection import Connection, broken, http_options, locate, query
+from skillcell.client.steps import Answer, BrokenError, Pause, Request, Steps
 
-# Smaller files travel in the call itself.
-_INLINE_BYTES = 4 * limits.KB
+P = ParamSpec("P")
+T = TypeVar("T")
 
-# A local file or folder, a file as the API takes it, or an earlier call's output.
-Attachment = Path | str | InputFile | OutputFile | dict[str, Any]
+_NOTHING = Answer(0, b"")
+
+
+def _sync(operation: Callable[P, Steps[T]]) -> Callable[Concatenate["Client", P], T]:
+    def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return client.run(operation(*args, **kwargs))
+
+    return functools.update_wrapper(method, operation, ("__name__", "__doc__"))
+
+
+def _async(operation: Callable[P, Steps[T]]) -> Callable[Concatenate["AsyncDriver", P], Coroutine[Any, Any, T]]:
+    async def method(client: "AsyncDriver", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await client.run(operation(*args, **kwargs))
+
+    return functools.update_wrapper(method, operation, ("__name__", "__doc__"))
 
 
 class Client(Connection):
     """Calls skills. A refusal or a failure is an envelope too; only trouble with the request itself raises."""
 
-    def __init__(self, url: str | None = None, token: str | None = None, *, agent: str | None = None) -> None:
-        super().__init__(url, token)
-        if agent:
-            self._http.headers["Skillcell-Agent"] = quote(agent)
+    call, submit, wait, cancel = _sync(calls.call), _sync(calls.submit), _sync(calls.wait), _sync(calls.cancel)
+    search, describe, read = _sync(calls.search), _sync(calls.describe), _sync(calls.read)
+    upload, attach, download, save = _sync(files.upload), _sync(files.attach), _sync(files.download), _sync(files.save)
+    tools, use, answer = _sync(tool_calls.tools), _sync(tool_calls.use), _sync(tool_calls.answer)
 
-    def call(
-        self,
-        skill: str,
-        args: dict[str, Any] | None = None,
-        *,
-        version: str | None = None,
-        context: dict[str, Any] | None = None,
-        files: Iterable[Attachment] = (),
-        dry_run: bool = False,
-        idempotency_key: str | None = None,
-        queue_timeout_s: float | None = None,
-        wait_s: float = 30,
-    ) -> Envelope:
-        """Waits up to `wait_s`. After that the envelope's status is `queued` or `running`."""
-        attached = [
-            one for file in files for one in (self.attach(Path(file)) if isinstance(file, Path | str) else [file])
-        ]
-        body: dict[str, Any] = {
-            "skill": skill,
-            "args": {} if args is None else args,
-            "version": version,
-            "context": context or {},
-        }
-        body |= {"idempotency_key": idempotency_key, "queue_timeout_s": queue_timeout_s}
-        return self._envelope("POST", "/v1/calls", {**body, "files": attached, "dry_run": dry_run, "wait_s": wait_s})
-
-    def wait(self, call_id: str, wait_s: float = 30) -> Envelope:
-        return self._envelope("GET", f"/v1/calls/{_segment(call_id)}", wait_s=wait_s)
-
-    def cancel(self, call_id: str) -> Envelope:
-        return self._envelope("POST", f"/v1/calls/{_segment(call_id)}/cancel")
-
-    def skills(self) -> list[dict[str, Any]]:
-        """The skills that this agent may call."""
-        return list(self.request("GET", "/v1/skills")["skills"])
-
-    def describe(self, skill: str, version: str | None = None) -> dict[str, Any]:
-        """A skill with its instructions, and the files of it that can be read."""
-        return dict(self.request("GET", f"/v1/skills/{_segment(skill)}", version=version))
-
-    def read(self, skill: str, path: str, version: str | None = None) -> bytes:
-        return b"".join(self.chunks(f"/v1/skills/{_segment(skill)}/files/{_segment(path)}", version=version))
-
-    def upload(self, source: Path | bytes) -> str:
-        """Returns the `ref` by which calls take the file."""
-        if isinstance(source, Path):
-            with source.open("rb") as file:
-                return self._upload(file)
-        return self._upload(source)
-
-    def _upload(self, content: Iterable[bytes] | bytes) -> str:
-        with self.stream("POST", URL_PREFIX.rstrip("/"), content=content) as response:
-            response.read()
-        if not response.is_success:
-            raise refusal(response)
-        return str(from_json(response.content)["ref"])
-
-    def attach(self, source: Path, path: str | None = None) -> list[dict[str, Any]]:
-        """A local file or folder as a call's `files`, at `path` or under its own name."""
-        found = list(_tree(source, Path(os.path.abspath(source)).name if path is None else path))
-        return [
-            {"path": name, "executable": bool(file.stat().st_mode & 0o100)}
-            | (
-                {"ref": self.upload(file)}
-                if file.stat().st_size > _INLINE_BYTES
-                else {"base64": b64encode(file.read_bytes())}
-            )
-            for name, file in found
-        ]
-
-    def download(self, file: OutputFile) -> bytes:
-        return b"".join(self._pieces(file))
-
-    def save(self, file: OutputFile, folder: Path) -> Path:
-        """Writes an output below `folder`, whole or not at all."""
-        target = folder / relative_path(file.path)
-        if not target.resolve().is_relative_to(folder.resolve()):
-            raise SkillcellError("conflict", f"{target} leads out of {folder}.", "Save to another folder.")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{file.ref[-16:]}.partial")
-        try:
-            with open(
-                os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if file.executable else 0o666), "wb"
-            ) as out:
-                out.writelines(self._pieces(file))
-            return partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-
-    def _pieces(self, file: OutputFile) -> Iterator[bytes]:
-        digest = hashlib.sha256()
-        for piece in self.chunks(URL_PREFIX + _segment(file.ref)):
-            digest.update(piece)
-            yield piece
-        if digest.hexdigest() != file.sha256:
-            raise SkillcellError("unavailable", f"{file.path} arrived damaged.", "Download it again.")
-
-    def _envelope(self, method: str, path: str, body: object = None, **params: Any) -> Envelope:
-        with self.stream(method, path, body, **params) as response:
+    def run(self, steps: Steps[T]) -> T:
+        with closing(steps):
             try:
-                return Envelope.model_validate_json(response.read())
-            except ValidationError:
-                raise refusal(response) from None
+                step = next(steps)
+                while True:
+                    try:
+                        answer = self._take(step)
+                    except BrokenError as error:
+                        step = steps.throw(error)
+                    else:
+                        step = steps.send(answer)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+
+    def _take(self, step: Request | Pause) -> Answer:
+        if isinstance(step, Pause):
+            time.sleep(step.seconds)
+            return _NOTHING
+        if isinstance(step.body, Path):
+            with step.body.open("rb") as content:
+                return self._send(step, content)
+        return self._send(step, step.body)
+
+    def _send(self, step: Request, content: Any) -> Answer:
+        with self.stream(step.method, step.path, content=content, **step.params) as response:
+            if not (step.sink and response.is_success):
+                return Answer(response.status_code, response.read())
+            for piece in response.iter_bytes():
+                step.sink(piece)
+            return Answer(response.status_code, b"")
 
 
-def _segment(text: str) -> str:
-    return quote(text, safe="")
+class AsyncDriver:
+    """Runs operations over whatever `take` does with a request."""
+
+    call, submit, wait, cancel = _async(calls.call), _async(calls.submit), _async(calls.wait), _async(calls.cancel)
+    search, describe, read = _async(calls.search), _async(calls.describe), _async(calls.read)
+    upload, attach, download, save = (
+        _async(files.upload),
+        _async(files.attach),
+        _async(files.download),
+        _async(files.save),
+    )
+    tools, use, answer = _async(tool_calls.tools), _async(tool_calls.use), _async(tool_calls.answer)
+
+    async def take(self, request: Request) -> Answer:
+        raise NotImplementedError
+
+    async def run(self, steps: Steps[T]) -> T:
+        with closing(steps):
+            try:
+                step = next(steps)
+                while True:
+                    try:
+                        answer = await (
+                            asyncio.sleep(step.seconds, _NOTHING) if isinstance(step, Pause) else self.take(step)
+                        )
+                    except BrokenError as error:
+                        step = steps.throw(error)
+                    else:
+                        step = steps.send(answer)
+            except StopIteration as end:
+                result: T = end.value
+                return result
 
 
-def _tree(source: Path, path: str) -> Iterator[tuple[str, Path]]:
-    if not source.is_dir():
-        yield path, source
-        return
-    for count, file in enumerate(sorted(one for one in source.rglob("*") if one.is_file() or one.is_symlink()), 1):
-        if not (file.is_file() and file.resolve().is_relative_to(source.resolve())):
-            raise SkillcellError("invalid_request", f"{file} links to no file in {source}.", "Replace it with a copy.")
-        if count > limits.CALL_FILES:
-            raise SkillcellError("too_large", f"{source} has over {limits.CALL_FILES} files.", "Send an archive.")
-        yield f"{path.rstrip('/') or '.'}/{file.relative_to(source).as_posix()}", file
+class AsyncClient(AsyncDriver):
+    """`Client`, for asyncio."""
+
+    def __init__(self, url: str | None = None, token: str | None = None, *, agent: str | None = None) -> None:
+        self.url, self.token = locate(url, token)
+        self._http = httpx2.AsyncClient(**http_options(self.url, self.token, agent))
+
+    async def take(self, request: Request) -> Answer:
+        content: Any = request.body
+        headers = {}
+        if isinstance(request.body, Path):
+            content, headers = _pieces(request.body), {"Content-Length": str(request.body.stat().st_size)}
+        url, params = self.url + request.path, query(request.params)
+        with broken(self.url):
+            async with self._http.stream(
+                request.method, url, content=content, params=params, headers=headers
+            ) as response:
+                if not (request.sink and response.is_success):
+                    return Answer(response.status_code, await response.aread())
+                async for piece in response.aiter_bytes():
+                    request.sink(piece)
+                return Answer(response.status_code, b"")
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+async def _pieces(path: Path) -> AsyncIterator[bytes]:
+    with await asyncio.to_thread(path.open, "rb") as file:
+        while piece := await asyncio.to_thread(file.read, limits.MB):
+            yield piece

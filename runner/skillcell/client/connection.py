@@ -5,12 +5,14 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
+from urllib.parse import quote
 
 import httpx2
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from skillcell import limits
-from skillcell.contract import Error, SkillcellError
+from skillcell.client.steps import Answer, BrokenError
+from skillcell.contract import SkillcellError
 from skillcell.home import Home
 
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.InvalidURL)
@@ -38,58 +40,56 @@ def locate(url: str | None, token: str | None) -> tuple[str, str]:
     return url.rstrip("/"), token
 
 
-def refusal(response: httpx2.Response) -> SkillcellError:
+def http_options(url: str, token: str, agent: str | None) -> dict[str, Any]:
+    headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+    return {
+        "headers": headers | ({"Skillcell-Agent": quote(agent)} if agent else {}),
+        "timeout": httpx2.Timeout(limits.WAIT_S + 30, connect=10, pool=None),
+        # Each call that waits holds a connection.
+        "limits": httpx2.Limits(max_connections=None),
+        # A proxy from the environment would see the token of a plain request.
+        "trust_env": url.startswith("https:"),
+    }
+
+
+def query(params: dict[str, Any]) -> dict[str, Any] | None:
+    return {name: value for name, value in params.items() if value is not None} or None
+
+
+@contextmanager
+def broken(url: str) -> Iterator[None]:
     try:
-        return SkillcellError.of(Error.model_validate(from_json(response.content)["error"]))
-    except (ValueError, KeyError, TypeError):
-        message = f"{response.url.netloc.decode()} answered {response.status_code}, not as a dispatcher does."
-        return SkillcellError("unavailable", message, "Check SKILLCELL_URL.")
+        yield
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+        raise BrokenError(url, error, sent=not isinstance(error, _NEVER_SENT)) from error
 
 
 class Connection:
-    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+    def __init__(self, url: str | None = None, token: str | None = None, *, agent: str | None = None) -> None:
+        """`agent` lets an admin call in that agent's name."""
         self.url, self.token = locate(url, token)
-        secure = self.url.startswith("https:")
-        self._http = httpx2.Client(
-            headers={"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"},
-            timeout=httpx2.Timeout(limits.WAIT_S + 30, connect=10),
-            # A proxy from the environment would see the token of a plain request.
-            trust_env=secure,
-        )
+        self._http = httpx2.Client(**http_options(self.url, self.token, agent))
 
     @contextmanager
     def stream(
         self, method: str, path: str, body: object = None, content: Iterable[bytes] | bytes | None = None, **params: Any
     ) -> Iterator[httpx2.Response]:
-        query = {name: value for name, value in params.items() if value is not None}
         content = content if body is None else to_json(body)
-        try:
-            with self._http.stream(method, self.url + path, content=content, params=query or None) as response:
-                yield response
-        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            if (method, path) == ("POST", "/v1/calls") and not isinstance(error, _NEVER_SENT):
-                message = f"It is not known whether the call was accepted: the connection broke ({error})."
-                raise SkillcellError(
-                    "outcome_unknown", message, "Check for its effect before you call again."
-                ) from error
-            hint = "Check that it runs, with `skillcell status`."
-            raise SkillcellError(
-                "unavailable", f"The dispatcher at {self.url} did not answer: {error}.", hint
-            ) from error
+        with (
+            broken(self.url),
+            self._http.stream(method, self.url + path, content=content, params=query(params)) as response,
+        ):
+            yield response
 
     def chunks(self, path: str, **params: Any) -> Iterator[bytes]:
         with self.stream("GET", path, **params) as response:
             if not response.is_success:
-                response.read()
-                raise refusal(response)
+                raise Answer(response.status_code, response.read()).refusal()
             yield from response.iter_bytes()
 
     def request(self, method: str, path: str, body: object = None, **params: Any) -> Any:
         with self.stream(method, path, body, **params) as response:
-            content = response.read()
-        if not response.is_success or response.headers.get("content-type") != "application/json":
-            raise refusal(response)
-        return from_json(content)
+            return Answer(response.status_code, response.read()).json()
 
     def close(self) -> None:
         self._http.close()

@@ -24,6 +24,7 @@ class CallRequest(Strict):
         None, min_length=1, max_length=255, description="Or the Idempotency-Key header."
     )
     queue_timeout_s: float | None = Field(None, gt=0, description="Give up if no worker has taken it by then.")
+    trace_id: str | None = Field(None, pattern=r"^[0-9a-f]{32}$", description="Of the search that led to it.")
     wait_s: float = Field(30, ge=0, le=limits.WAIT_S, description="How long to wait. 0 only enqueues.")
 
     @field_validator("args", "context")

@@ -6,6 +6,7 @@ from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from skillcell.contract import hosts
 from skillcell.contract.files import InputFile
+from skillcell.contract.listing import SkillInfo
 from skillcell.contract.names import Blank, Digest, Listed, Name, Version
 from skillcell.contract.strict import Strict
 
@@ -93,6 +94,12 @@ class Settings(Strict):
         return self
 
 
+_SHOWN = (
+    *("name", "version", "domain", "kind", "description", "when_to_use", "when_not_to_use"),
+    *("parameters", "returns", "requires", "provides", "idempotent"),
+)
+
+
 class Manifest(Settings):
     """Everything that is known of a release. It sits in the image, so one signature covers code and permissions."""
 
@@ -121,6 +128,12 @@ class Manifest(Settings):
     @property
     def label(self) -> str:
         return f"{self.name}@{self.version}"
+
+    def info(self) -> SkillInfo:
+        shared = {name: getattr(self, name) for name in _SHOWN}
+        reaches = bool(self.permissions.network)
+        # With no network, a skill has nothing that it could change.
+        return SkillInfo(**shared, read_only=bool(self.cache_ttl_s) or not reaches, open_world=reaches)
 
 
 def lacking(names: tuple[str, ...], facts: object) -> list[str]:

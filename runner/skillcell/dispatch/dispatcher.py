@@ -93,6 +93,7 @@ class Dispatcher:
             "actor": token and token.actor,
             "agent": caller and caller.agent,
             "skill": request and request.skill,
+            "trace_id": request and request.trace_id,
             "outcome": error.error.code,
             "rule": error.error.rule,
         }

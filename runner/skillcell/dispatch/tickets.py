@@ -70,6 +70,7 @@ class Tickets:
             accepted_ms=now_ms,
             deadline_ms=deadline_ms,
             approval=hold,
+            trace_id=request.trace_id,
             hot_s=min(settings.result_retention_s, settings.result_hot_s),
             files=files,
             warnings=warnings,

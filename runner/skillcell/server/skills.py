@@ -1,19 +1,15 @@
 """Routes by which an agent learns what it may call, and reads a skill's instructions."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Response
 
 from skillcell.catalog.releases import VerifiedRelease
+from skillcell.contract.listing import BundledFile, Listing, SkillInfo
 from skillcell.server.auth import Agent, Wired
 from skillcell.server.files import BYTES, DOWNLOAD
 
 router = APIRouter(prefix="/v1/skills", tags=["skills"])
-
-_LISTED = {
-    *("name", "version", "domain", "kind", "description", "when_to_use", "when_not_to_use"),
-    *("parameters", "returns", "requires", "provides"),
-}
 
 
 def _release(
@@ -27,19 +23,21 @@ Permitted = Annotated[VerifiedRelease, Depends(_release)]
 
 
 @router.get("")
-def skills(parts: Wired, caller: Agent) -> dict[str, list[dict[str, Any]]]:
+def skills(parts: Wired, caller: Agent, limit: Annotated[int, Query(ge=1, le=200)] = 200) -> Listing:
     """The skills that this caller may call."""
     releases = parts.dispatcher.gate.callable(caller.tenant, caller.agent)
-    return {"skills": [release.manifest.model_dump(include=_LISTED) for release in releases]}
+    return Listing(skills=[release.manifest.info() for release in releases[:limit]], total=len(releases))
 
 
 @router.get("/{name}")
-def describe(parts: Wired, caller: Agent, release: Permitted) -> dict[str, Any]:
+def describe(parts: Wired, caller: Agent, release: Permitted) -> SkillInfo:
     """A skill with its instructions, examples and the files that can be read."""
-    files = [{"path": path, "size": size} for path, size in parts.bundles.sizes(release).items()]
+    info = release.manifest.info()
+    info.instructions = parts.bundles.instructions(release)
+    info.examples = [example.model_dump(exclude_defaults=True) for example in release.manifest.examples]
+    info.files = [BundledFile(path=path, size=size) for path, size in parts.bundles.sizes(release).items()]
     parts.record(caller, "skill.read", skill=release.ref.name, version=release.ref.version)
-    described = release.manifest.model_dump(include={*_LISTED, "examples"})
-    return {**described, "instructions": parts.bundles.instructions(release), "files": files}
+    return info
 
 
 @router.get("/{name}/files/{path:path}")

@@ -1,0 +1,147 @@
+"""An agent's operations on calls and skills."""
+
+import os
+import random
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from skillcell import limits
+from skillcell.client import files as file_steps
+from skillcell.client.steps import Answer, BrokenError, Pause, Request, Steps, segment
+from skillcell.contract import Envelope, InputFile, OutputFile, SkillcellError
+from skillcell.contract.listing import Listing, SkillInfo
+
+# A local file or folder, a file as the API takes it, or an earlier call's output.
+Attachment = Path | str | InputFile | OutputFile | dict[str, Any]
+
+_TRIES = 5
+
+
+def _persistent(request: Request) -> Steps[Answer]:
+    """For a request that is safe to repeat. It rides out a restart of a dispatcher or of Redis."""
+    sent = False
+    for attempt in range(_TRIES):
+        try:
+            answer = yield request
+            if answer.status not in (502, 503, 504) or attempt == _TRIES - 1:
+                break
+        except BrokenError as error:
+            error.sent = sent = sent or error.sent
+            if attempt == _TRIES - 1:
+                raise
+        yield Pause(0.2 * 2**attempt * random.uniform(0.8, 1.2))
+    return answer
+
+
+def _envelope(answer: Answer) -> Envelope:
+    try:
+        return Envelope.model_validate_json(answer.content)
+    except ValidationError:
+        raise answer.refusal() from None
+
+
+def call(
+    skill: str,
+    args: dict[str, Any] | None = None,
+    *,
+    version: str | None = None,
+    context: dict[str, Any] | None = None,
+    files: Iterable[Attachment] = (),
+    dry_run: bool = False,
+    idempotency_key: str | None = None,
+    queue_timeout_s: float | None = None,
+    trace_id: str | None = None,
+    wait_s: float = 30,
+) -> Steps[Envelope]:
+    """Waits up to `wait_s`. After that the envelope's status is `queued` or `running`."""
+    attached: list[object] = []
+    for file in files:
+        attached += (yield from file_steps.attach(Path(file))) if isinstance(file, Path | str) else [file]
+    # With a key, sending it again cannot run it again.
+    key = idempotency_key or f"auto:{os.urandom(16).hex()}"
+    options = {"version": version, "context": context, "files": attached, "dry_run": dry_run, "trace_id": trace_id}
+    body: dict[str, Any] = {name: value for name, value in options.items() if value}
+    body |= {"skill": skill, "args": {} if args is None else args, "idempotency_key": key}
+    body |= {"queue_timeout_s": queue_timeout_s, "wait_s": min(wait_s, limits.WAIT_S)}
+    try:
+        envelope = _envelope((yield from _persistent(Request("POST", "/v1/calls", to_json(body)))))
+    except BrokenError as error:
+        if not error.sent:
+            raise
+        message = f"It is not known whether the call was accepted. {error.error.message}"
+        raise SkillcellError("outcome_unknown", message, f"Send it again with idempotency_key={key!r}.") from error
+    if wait_s > limits.WAIT_S and envelope.status in ("queued", "running"):
+        return (yield from wait(envelope.call_id, wait_s - limits.WAIT_S))
+    return envelope
+
+
+def submit(
+    skill: str,
+    args: dict[str, Any] | None = None,
+    *,
+    version: str | None = None,
+    context: dict[str, Any] | None = None,
+    files: Iterable[Attachment] = (),
+    idempotency_key: str | None = None,
+    queue_timeout_s: float | None = None,
+    trace_id: str | None = None,
+) -> Steps[Envelope]:
+    """Enqueues a call, and returns at once. `wait` gets its result."""
+    return call(
+        skill,
+        args,
+        version=version,
+        context=context,
+        files=files,
+        idempotency_key=idempotency_key,
+        queue_timeout_s=queue_timeout_s,
+        trace_id=trace_id,
+        wait_s=0,
+    )
+
+
+def wait(call_id: str, wait_s: float = 30) -> Steps[Envelope]:
+    """The call's envelope, as soon as it is final or as it stands after `wait_s`."""
+    deadline, request = time.monotonic() + wait_s, Request("GET", f"/v1/calls/{segment(call_id)}")
+    while True:
+        left = min(max(deadline - time.monotonic(), 0), limits.WAIT_S)
+        envelope = _envelope((yield from _persistent(replace(request, params={"wait_s": round(left, 3)}))))
+        if envelope.final or deadline - time.monotonic() < 0.1:
+            return envelope
+        yield Pause(0.05)
+
+
+def cancel(call_id: str) -> Steps[Envelope]:
+    """Ends a call that waits or runs. One that has ended keeps its envelope."""
+    return _envelope((yield from _persistent(Request("POST", f"/v1/calls/{segment(call_id)}/cancel"))))
+
+
+def search(
+    query: str | None = None,
+    *,
+    limit: int | None = None,
+    domain: str | None = None,
+    offset: int | None = None,
+    trace_id: str | None = None,
+) -> Steps[Listing]:
+    """The skills that this agent may call: the best for `query` first, or with none a page of them all."""
+    params = {"q": query, "limit": limit, "domain": domain, "offset": offset, "trace_id": trace_id}
+    return Listing.model_validate((yield from _persistent(Request("GET", "/v1/skills", params=params))).json())
+
+
+def describe(skill: str, version: str | None = None) -> Steps[SkillInfo]:
+    """A skill with its instructions, its examples, and the files of it that can be read."""
+    request = Request("GET", f"/v1/skills/{segment(skill)}", params={"version": version})
+    return SkillInfo.model_validate((yield from _persistent(request)).json())
+
+
+def read(skill: str, path: str, version: str | None = None) -> Steps[bytes]:
+    """One of a skill's bundled files."""
+    request = Request("GET", f"/v1/skills/{segment(skill)}/files/{segment(path)}", params={"version": version})
+    return (yield from _persistent(request)).checked()

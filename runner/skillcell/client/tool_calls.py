@@ -1,0 +1,148 @@
+"""From a model's tool call to its result. Whatever the model got wrong comes back as a result that says so."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import from_json
+
+from skillcell import limits
+from skillcell.client import budget, calls, toolbox
+from skillcell.client.steps import Steps
+from skillcell.client.toolbox import CALL, CONTEXT, DESCRIBE, FILES, OWN, RESULT, SEARCH, Toolbox
+from skillcell.contract import Envelope, SkillcellError
+from skillcell.contract.errors import path_text
+from skillcell.contract.listing import Listing
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    # For the model, within the budget.
+    text: str
+    is_error: bool = False
+    # The whole of it, if a skill was called.
+    envelope: Envelope | None = None
+
+
+class _Given(BaseModel):
+    """The arguments of Skillcell's own tools."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    query: str | None = None
+    domain: str | None = None
+    skill: str = ""
+    path: str | None = None
+    offset: int | None = Field(None, ge=0)
+    args: Any = None
+    context: dict[str, Any] | None = None
+    # Never a bare string, which would name a file of the agent's own machine.
+    files: list[dict[str, Any]] | None = None
+    trace_id: str | None = None
+    call_id: str = ""
+
+
+def tools(
+    query: str | None = None,
+    *,
+    context: dict[str, Any] | None = None,
+    budget_chars: int = toolbox.BUDGET_CHARS,
+    wait_s: float = 30,
+) -> Steps[Toolbox]:
+    """A small catalog whole. Of a large one the best for `query`, and tools to search, describe and call the rest."""
+    listing = yield from calls.search(query, limit=limits.LISTED_SKILLS)
+    small = listing.total <= limits.LISTED_SKILLS
+    skills = listing.skills if small else listing.skills[: limits.RECALLED_SKILLS * bool(query)]
+    if small and len(skills) < listing.total:
+        found = {skill.name for skill in skills}
+        rest = yield from calls.search(limit=limits.LISTED_SKILLS)
+        skills += [skill for skill in rest.skills if skill.name not in found]
+    own = [OWN[DESCRIBE], OWN[RESULT]] if small else list(OWN.values())
+    return Toolbox([*map(toolbox.tool_of, skills), *own], context or {}, budget_chars, wait_s, listing.trace_id)
+
+
+def use(box: Toolbox, name: str, arguments: dict[str, Any] | str | None, key: str | None = None) -> Steps[ToolResult]:
+    """Runs one tool. `key` is an idempotency key."""
+    try:
+        given = from_json(arguments.strip() or "{}") if isinstance(arguments, str) else arguments or {}
+        if not isinstance(given, dict):
+            raise ValueError("they are not an object")
+        if name not in OWN:
+            args = {key: value for key, value in given.items() if key not in (FILES, CONTEXT)}
+            given = {"skill": name, "args": args, "files": given.get(FILES), "context": given.get(CONTEXT)}
+        elif missing := [one for one in OWN[name].parameters["required"] if not given.get(one)]:
+            raise ValueError(f"{missing[0]} is required")
+        parsed = _Given.model_validate(given)
+    except ValueError as error:
+        first = error.errors()[0] if isinstance(error, ValidationError) else None
+        problem = f"{path_text(first['loc'])}: {first['msg']}" if first else error
+        return _failed(
+            SkillcellError("invalid_args", f"The arguments are not usable: {problem}.", "Send a JSON object.")
+        )
+    try:
+        return (yield from _run(box, name if name in OWN else CALL, parsed, key))
+    except SkillcellError as error:
+        # A wrong token or a dispatcher that is away is not the model's to correct.
+        if error.error.code in ("unauthenticated", "unavailable"):
+            raise
+        return _failed(error)
+
+
+def _failed(error: SkillcellError) -> ToolResult:
+    return ToolResult(budget.as_text({"status": "error", "error": error.error.model_dump(exclude_defaults=True)}), True)
+
+
+def _run(box: Toolbox, name: str, given: _Given, key: str | None) -> Steps[ToolResult]:
+    if name == SEARCH:
+        listing = yield from calls.search(
+            given.query, domain=given.domain, limit=limits.RECALLED_SKILLS if given.query else 50
+        )
+        box.trace_id = listing.trace_id or box.trace_id
+        return ToolResult(_found(listing, box.budget_chars))
+    if name == DESCRIBE:
+        if given.path:
+            text = (yield from calls.read(given.skill, given.path)).decode(errors="replace")
+        else:
+            info = yield from calls.describe(given.skill)
+            text = f"{info.model_dump_json(exclude={'instructions'}, exclude_defaults=True)}\n\n{info.instructions}"
+        return ToolResult(budget.page(text, given.offset or 0, box.budget_chars))
+    if name == RESULT:
+        envelope = yield from calls.wait(given.call_id, box.wait_s)
+        if envelope.final and given.offset is not None:
+            return ToolResult(budget.page(budget.as_text(envelope.data), given.offset, box.budget_chars))
+    else:
+        envelope = yield from calls.call(
+            given.skill,
+            given.args,
+            context=(given.context or {}) | box.context,
+            files=given.files or (),
+            trace_id=given.trace_id or box.trace_id,
+            idempotency_key=key,
+            wait_s=box.wait_s,
+        )
+    return ToolResult(budget.as_text(budget.shown(envelope, box.budget_chars)), envelope.status == "error", envelope)
+
+
+def _found(listing: Listing, budget_chars: int) -> str:
+    """With schemas if there is room, which spares the model a step."""
+    head = listing.model_dump(include={"verdict", "clarify", "trace_id", "total", "domains"}, exclude_none=True)
+    entries = [{"name": one.name, "description": toolbox.describe(one)} for one in listing.skills]
+    left = budget_chars - len(budget.as_text(head | {"skills": entries}))
+    for entry, skill in zip(entries, listing.skills, strict=True):
+        more = skill.model_dump(include={"parameters", "requires"}, exclude_defaults=True)
+        if (left := left - len(budget.as_text(more))) > 0:
+            entry.update(more)
+    return budget.as_text(budget.fitted(head | {"skills": entries}, budget_chars))
+
+
+def answer(box: Toolbox, tool_call: Any) -> Steps[dict[str, Any]]:
+    """Takes a tool call as OpenAI's or Anthropic's API gave it, and returns what to send back to that API."""
+    given = tool_call.model_dump() if hasattr(tool_call, "model_dump") else tool_call
+    if given.get("type") == "tool_use":
+        result = yield from use(box, given["name"], given["input"])
+        return {"type": "tool_result", "tool_use_id": given["id"], "content": result.text, "is_error": result.is_error}
+    if given.get("type") == "function_call":
+        result = yield from use(box, given["name"], given["arguments"])
+        return {"type": "function_call_output", "call_id": given["call_id"], "output": result.text}
+    result = yield from use(box, given["function"]["name"], given["function"]["arguments"])
+    return {"role": "tool", "tool_call_id": given["id"], "content": result.text}

@@ -1,0 +1,125 @@
+"""Skills as a model's tools, in each maker's format. It does no I/O."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from skillcell.contract.errors import shorten
+from skillcell.contract.listing import SkillInfo
+
+# No skill's name has two underscores in a row, or an argument of ours one at its start.
+SEARCH, DESCRIBE, CALL, RESULT = (f"skillcell__{verb}" for verb in ("search", "describe", "call", "result"))
+FILES, CONTEXT = "_files", "_context"
+
+BUDGET_CHARS = 8000
+# The most that OpenAI's API takes.
+_DESCRIPTION_CHARS = 1024
+
+_TEXT = {"type": "string"}
+_FILES = {
+    "type": "array",
+    "description": "Files for its working folder: each a path with its text, or with the ref of an earlier output.",
+    "items": {"type": "object", "properties": {"path": _TEXT, "text": _TEXT, "ref": _TEXT}, "required": ["path"]},
+}
+_OFFSET = {"type": "integer", "minimum": 0, "description": "Where to go on, in characters."}
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    # None for one of Skillcell's own.
+    skill: SkillInfo | None = None
+
+
+def _own(name: str, description: str, required: list[str], **properties: dict[str, Any]) -> Tool:
+    return Tool(name, description, {"type": "object", "properties": properties, "required": required})
+
+
+OWN = {
+    SEARCH: _own(
+        SEARCH,
+        "Find the skills that fit a request. Do this first. With a domain and no query, it lists that domain.",
+        [],
+        query={"type": "string", "description": "What the user wants, in their words."},
+        domain=_TEXT,
+    ),
+    DESCRIBE: _own(
+        DESCRIBE,
+        "Read a skill's instructions, schema and examples, or with `path` one of its bundled files.",
+        ["skill"],
+        skill=_TEXT,
+        path=_TEXT,
+        offset=_OFFSET,
+    ),
+    CALL: _own(
+        CALL,
+        "Call a skill that a search has found.",
+        ["skill"],
+        skill=_TEXT,
+        args={"type": "object", "description": "As the skill's parameters say."},
+        context={"type": "object", "description": "What the skill requires."},
+        files=_FILES,
+        trace_id={"type": "string", "description": "From the search."},
+    ),
+    RESULT: _own(
+        RESULT,
+        "Wait for a call that has not ended. With `offset`, read on in a result that was cut.",
+        ["call_id"],
+        call_id=_TEXT,
+        offset=_OFFSET,
+    ),
+}
+
+
+def describe(skill: SkillInfo) -> str:
+    """What tells it from its neighbours comes last, so each part has its own share of the room."""
+    notes = [
+        f"{label} {shorten(text.strip(), 240)}"
+        for label, text in (("Use it when:", skill.when_to_use), ("Do not use it for:", skill.when_not_to_use))
+        if text.strip()
+    ]
+    notes += [f"Read how to use it with {DESCRIBE} first."] * (skill.kind == "script")
+    room = _DESCRIPTION_CHARS - sum(len(note) + 1 for note in notes)
+    return "\n".join([shorten(skill.description.strip(), room), *notes])
+
+
+def tool_of(skill: SkillInfo) -> Tool:
+    # The makers' APIs refuse a choice at the top. The dispatcher still holds the call to it.
+    schema = {
+        key: value for key, value in skill.parameters.items() if key not in ("anyOf", "oneOf", "allOf", "not", "enum")
+    }
+    properties = dict(schema.get("properties", {}))
+    for option in (one for key in ("anyOf", "oneOf", "allOf") for one in skill.parameters.get(key, ())):
+        properties = {**(option.get("properties", {}) if isinstance(option, dict) else {}), **properties}
+    if skill.kind == "script":
+        properties[FILES] = _FILES
+    if skill.requires:
+        properties[CONTEXT] = {"type": "object", "description": f"It requires {', '.join(skill.requires)}."}
+    return Tool(skill.name, describe(skill), {**schema, "type": "object", "properties": properties}, skill)
+
+
+@dataclass
+class Toolbox:
+    tools: list[Tool]
+    # Goes with every call, over whatever the model puts in.
+    context: dict[str, Any] = field(default_factory=dict)
+    # How much of a result the model is shown at once.
+    budget_chars: int = BUDGET_CHARS
+    wait_s: float = 30
+    # Of the latest search.
+    trace_id: str | None = None
+
+    def openai(self) -> list[dict[str, Any]]:
+        """For the Chat Completions API."""
+        return [{"type": "function", "function": _named(tool, "parameters")} for tool in self.tools]
+
+    def openai_responses(self) -> list[dict[str, Any]]:
+        return [{"type": "function", **_named(tool, "parameters"), "strict": False} for tool in self.tools]
+
+    def anthropic(self) -> list[dict[str, Any]]:
+        return [_named(tool, "input_schema") for tool in self.tools]
+
+
+def _named(tool: Tool, schema_key: str) -> dict[str, Any]:
+    return {"name": tool.name, "description": tool.description, schema_key: tool.parameters}
