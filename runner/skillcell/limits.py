@@ -52,6 +52,7 @@ NEXT_STEPS = 20
 
 # Egress
 DIAL_S = 10
+LINGER_S = 1
 SECRET_CHARS = 16 * KB
 
 # Calls

@@ -103,7 +103,8 @@ answer = requests.get(url + "/echo?drip=1", headers={"X-Key": KEY, "Host": "else
 out = [answer.headers["X-Echo"], answer.json(), requests.get(url + "/gzip", headers={"X-Key": KEY}).status_code]
 """
     echoed, body, compressed = shop.do(code).data
-    assert (echoed, body["X-Key"], set(body["Authorization"][6:]) - {"="}) == ("*" * len(KEY), "*" * len(KEY), {"*"})
+    assert (echoed, body["X-Key"]) == ("*" * len(KEY),) * 2
+    assert "*" * len(KEY) in body["Authorization"]
     assert shop.api.seen[-2]["Authorization"] == "Basic " + base64.b64encode(f"me:{KEY}".encode()).decode()
     assert (body["Host"], compressed) == (shop.api.host, 502)
 
@@ -160,6 +161,12 @@ def test_a_declared_tcp_destination_is_reached_by_its_own_name_and_port(shop):
     envelope = shop.do(code, port=shop.plain.port)
     assert (envelope.data[-3:], egress(shop, envelope)) == ("xxx", [("egress.allowed", shop.plain.host)])
     assert shop.do(code, port=shop.undeclared.port).status == "error"
+
+
+def test_what_a_skill_writes_just_before_it_returns_arrives(shop):
+    code = "socket.create_connection(('localhost', port)).sendall(b'GET / HTTP/1.0\\r\\nX-Last: words\\r\\n\\r\\n')"
+    assert shop.do(code, port=shop.plain.port).warnings == []
+    until(lambda: shop.plain.seen and shop.plain.seen[-1]["X-Last"] == "words")
 
 
 def test_large_transfers_cross_whole_and_one_that_is_not_read_holds_up_no_other(shop):

@@ -1,5 +1,6 @@
 """The proxy's decisions, with a resolver and a dialer of the test's own, so that no packet leaves."""
 
+import base64
 import ipaddress
 import socket
 from contextlib import closing, suppress
@@ -170,3 +171,21 @@ def test_a_value_is_masked_however_the_stream_is_cut(pieces, size):
     data, masker = b"".join(pieces), Masker(["secret/value"])
     masked = b"".join(masker.feed(data[at : at + size]) for at in range(0, len(data), size)) + masker.flush()
     assert masked == data.replace(b"secret/value", b"*" * 12)
+
+
+def test_where_a_stream_is_cut_says_nothing_of_the_value():
+    assert len({len(Masker(["secret/value"]).feed(b"no such page, named " + guess)) for guess in (b"s", b"x")}) == 1
+    assert Masker(["secret/value"]).feed(b"data: s\n\n") == b"data: s\n\n"
+
+
+@pytest.mark.parametrize("user", ["", "a", "ab", "abc"])
+def test_a_value_is_masked_inside_base64(user):
+    encoded = base64.b64encode(f"{user}:secret/value".encode())
+    assert Masker(["secret/value"]).whole(encoded).count(b"*") >= 15
+
+
+def test_refusals_count_against_the_cap_on_connections():
+    world = World([])
+    for _ in range(150):
+        world.send(b"GET http://a..b/ HTTP/1.1\r\nHost: a\r\n\r\n")
+    assert len(world.events) == 101

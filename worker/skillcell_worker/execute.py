@@ -136,6 +136,8 @@ class Executor:
                 # An input file could not be read, and the skill does not start without all of them.
                 self._holding.take_back(held)
                 raise
+            if run.ending in (wire.DONE, wire.EXITED):
+                session.flush()
         if run.flags & wire.UNSTARTED:
             self._holding.take_back(held)
         if grant.secrets.handed:

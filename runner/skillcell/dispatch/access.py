@@ -72,11 +72,11 @@ def _with_operators_part(policy: Policy, current: Policy) -> Policy:
         "names an address or an `internal` host": not all(
             hosts.covered(named, hosts.pattern(one)) for one in policy.named_destinations
         ),
-        "lowers a tenant's `runtime`": (current.runtime, policy.runtime) == ("runsc", "runc"),
     }
     for what in (what for what, found in problems.items() if found):
         raise SkillcellError("forbidden", f"Only the operator {what} (rule role).", "Leave it as it is.", rule="role")
-    return policy.model_copy(update={"quotas": current.quotas, "internal": current.internal})
+    runtime = "runsc" if "runsc" in (current.runtime, policy.runtime) else "runc"
+    return policy.model_copy(update={"quotas": current.quotas, "internal": current.internal, "runtime": runtime})
 
 
 def create_token(acts: Acts, by: Token, request: TokenRequest) -> tuple[str, Token]:

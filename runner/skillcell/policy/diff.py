@@ -18,7 +18,15 @@ def diff(old: Policy | None, new: Policy, skills: Iterable[Manifest], now: float
     for read in (_settings, lambda policy: _rights(policy, published, now)):
         before, after = (set(read(policy)) if policy else set() for policy in (old, new))
         lines += [f"{'+' if line in after else '-'} {line}" for line in sorted(before ^ after)]
-    return lines
+    return lines + list(_idle_names(new, published))
+
+
+def _idle_names(policy: Policy, skills: list[Manifest]) -> Iterator[str]:
+    """A misspelt name would leave a skill with no condition at all."""
+    for domain, owner in policy.domains.items():
+        named = {*owner.runtimes, *(name for condition in owner.conditions for name in condition.skills)}
+        for name in sorted(named - {skill.name for skill in skills if skill.domain == domain}):
+            yield f"! domains.{domain} restricts {name}, which is no published skill of that domain"
 
 
 def _settings(policy: Policy) -> Iterator[str]:

@@ -113,6 +113,8 @@ class Cell:
         try:
             # The supervisor enforces the timeout. This deadline is for a supervisor that does not answer.
             run = self._exchange(frames, self.release.manifest.limits.timeout_s + limits.GRACE_S)
+            if run.ending in (wire.DONE, wire.EXITED) and self._streams.undelivered():
+                self._linger()
         except BaseException:
             self.interrupt()  # It has half of its input.
             raise
@@ -129,6 +131,13 @@ class Cell:
         if run.flags & wire.SPENT or run.ending not in (wire.DONE, wire.EXITED):
             self.spent = True
         return run
+
+    def _linger(self) -> None:
+        deadline = time.monotonic() + limits.LINGER_S
+        self._poll.unregister(self._socket)
+        while self._streams.undelivered() and (left := deadline - time.monotonic()) > 0:
+            for fd, _ in self._poll.poll(left * 1000):
+                self._streams.handle(fd)
 
     def _exchange(self, outgoing: Iterator[bytes], seconds: float) -> Run:
         """Sends and receives at once, so that neither side can block the other."""

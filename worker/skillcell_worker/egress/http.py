@@ -1,7 +1,10 @@
 """Passes HTTP/1.1 messages between a skill and a host, putting secrets in and masking them on the way back."""
 
+import select
 import socket
+import ssl
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import h11
@@ -45,6 +48,19 @@ class Peer:
         return True
 
 
+def next_request(skill: Peer, host: Peer) -> Any:
+    """None once the host has hung up, so that the skill's client learns of it before it sends more."""
+    if not skill.reusable() or not host.reusable():
+        return None
+    buffered = skill.state.trailing_data[0] or (isinstance(skill.socket, ssl.SSLSocket) and skill.socket.pending())
+    poll = select.poll()
+    for peer in (skill, host):
+        poll.register(peer.socket, select.POLLIN)
+    if not buffered and skill.socket.fileno() not in dict(poll.poll()):
+        return None
+    return skill.next()
+
+
 def _without(message: Any, names: Iterable[bytes]) -> Headers:
     dropped = set(names)
     # Two framings could be read in two ways.
@@ -65,12 +81,16 @@ def exchange(
 ) -> None:
     """One request and its answer. The Host header is always the one that was checked."""
     given = _without(request, _FOR_THE_PROXY | (_HIDING if secrets else set()))
-    headers = [(b"Host", authority), *((name, inject(value, secrets, masker)) for name, value in given)]
+    headers = [(b"Host", authority), *((name, inject(value, secrets)) for name, value in given)]
     headers += [(b"Accept-Encoding", b"identity")] * bool(secrets)
-    session.spend(len(target) + sum(len(name) + len(value) for name, value in given))
+    session.spend(len(target) + sum(len(name) + len(value) for name, value in headers))
     if skill.state.they_are_waiting_for_100_continue:
         skill.send(h11.InformationalResponse(status_code=100, headers=[]))
-    _pass_body(session, skill, host, h11.Request(method=request.method, target=target, headers=headers), Masker())
+    for name in (name for name, _ in request.headers if name == b"upgrade" or (secrets and name == b"range")):
+        session.trouble(f"The proxy left out the {name.decode()} header of a request to {authority.decode()}.")
+    # A host may answer and hang up before it has read the whole request.
+    with suppress(OSError):
+        _pass_body(session, skill, host, h11.Request(method=request.method, target=target, headers=headers), Masker())
 
     while isinstance(response := host.next(), h11.InformationalResponse):
         session.spend(CHUNK // 64)
@@ -82,6 +102,8 @@ def exchange(
         raise session.trouble(f"{authority.decode()} sent a compressed answer, in which a secret cannot be masked.")
     headers = [(masker.whole(name), masker.whole(value)) for name, value in _without(response, ())]
     session.spend(sum(len(name) + len(value) for name, value in headers))
+    if host.state.our_state is not h11.DONE:
+        headers.append((b"Connection", b"close"))
     head = h11.Response(status_code=response.status_code, reason=masker.whole(response.reason), headers=headers)
     _pass_body(session, host, skill, head, masker)
 

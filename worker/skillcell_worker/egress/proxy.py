@@ -12,7 +12,7 @@ from skillcell.contract import hosts
 from skillcell.contract.errors import shorten
 from skillcell.contract.hosts import Destination
 from skillcell_worker.egress.certificates import Certificates
-from skillcell_worker.egress.http import Peer, exchange
+from skillcell_worker.egress.http import Peer, exchange, next_request
 from skillcell_worker.egress.masking import Masker
 from skillcell_worker.egress.session import RefusedError, Session, Socket
 from skillcell_worker.supervisor.wire import CHUNK
@@ -33,6 +33,7 @@ class _Connection:
         self._session, self._certificates = session, certificates
         self._skill = Peer(skill, h11.SERVER)
         self._open = ExitStack()
+        self._sent = session.sending()
 
     def _own(self, connection: Socket) -> Socket:
         self._open.callback(self._session.drop, connection)
@@ -41,6 +42,7 @@ class _Connection:
     def serve(self, direct: Destination | None) -> None:
         # Nothing is logged of these: a parser's message can quote a header, and so a secret.
         with suppress(OSError, h11.ProtocolError), self._open:
+            self._open.callback(self._sent.set)
             self._own(self._skill.socket)
             try:
                 self._direct(direct) if direct else self._proxied()
@@ -52,6 +54,8 @@ class _Connection:
                     self._skill.send(head, h11.Data(data=body), h11.EndOfMessage())
 
     def _destination(self, authority: bytes, usual_port: int | None) -> Destination:
+        if b"@" in authority:
+            raise self._session.deny(None, "egress", "A host was given with a user name before it.")
         with suppress(ValueError):
             parsed = hosts.parse(authority.decode("latin-1"))
             if port := parsed.port or usual_port:
@@ -87,28 +91,22 @@ class _Connection:
 
     def _plain(self, request: object) -> None:
         """No secret is put in here: nothing would prove whose address it goes to."""
+        self._sent.set()
         host, reached = None, None
         while isinstance(request, h11.Request):
             absolute = _ABSOLUTE.fullmatch(request.target)
             authority, path = absolute.groups() if absolute else (b"", b"")
-            try:
-                destination = self._destination(authority, 80)
-            except RefusedError:
-                self._session.count_connection()
-                raise
-            if host is None or destination != reached or not host.reusable():
+            if host is None or authority != reached:
                 if host:
                     self._session.drop(host.socket)
                 self._session.count_connection()
-                host, reached = (
-                    Peer(self._own(self._session.connect(destination, secure=False)), h11.CLIENT),
-                    destination,
-                )
+                destination, reached = self._destination(authority, 80), authority
+                host = Peer(self._own(self._session.connect(destination, secure=False)), h11.CLIENT)
             if self._session.secrets_for(destination):
                 self._session.trouble(f"No secret was sent to {destination}, because the request was not HTTPS.")
             target = path if path.startswith(b"/") else b"/" + path
             exchange(self._session, self._skill, host, request, authority, target, [], Masker())
-            request = self._skill.reusable() and self._skill.next()
+            request = next_request(self._skill, host)
 
     def _verified(self, destination: Destination, host: socket.socket) -> ssl.SSLSocket:
         secured = self._own(
@@ -126,19 +124,20 @@ class _Connection:
         return secured
 
     def _intercept(self, destination: Destination, verified: ssl.SSLSocket) -> None:
+        self._sent.set()
         context, secrets = self._certificates.posing_as(destination), self._session.secrets_for(destination)
         secured = self._own(context.wrap_socket(self._skill.socket, server_side=True, do_handshake_on_connect=False))
         self._skill, host = Peer(secured, h11.SERVER), Peer(verified, h11.CLIENT)
         secured.do_handshake()
         authority = str(Destination(destination.host, None if destination.port == 443 else destination.port)).encode()
         masker = Masker(secret.value for secret in secrets)
-        while isinstance(request := self._skill.next(), h11.Request):
+        request = self._skill.next()
+        while isinstance(request, h11.Request):
             # A whole URL as the target would name another host to a server that serves several.
             if not request.target.startswith(b"/") or request.method in (b"CONNECT", b"TRACE"):
                 raise self._session.deny(destination, "egress", f"Only ordinary requests go to {destination}.")
             exchange(self._session, self._skill, host, request, authority, request.target, secrets, masker)
-            if not (host.reusable() and self._skill.reusable()):
-                break
+            request = next_request(self._skill, host)
         # Says that the answer is whole, to a client that reads until the end.
         secured.setblocking(False)
         secured.unwrap()
@@ -148,13 +147,17 @@ class _Connection:
         back = threading.Thread(target=self._pump, args=(host, skill, b""), daemon=True)
         back.start()
         self._pump(skill, host, early)
+        self._sent.set()
         back.join()
 
     def _pump(self, source: socket.socket, sink: socket.socket, data: bytes) -> None:
         try:
             while data := data or source.recv(CHUNK):
                 self._session.spend(len(data))
-                sink.sendall(data)
+                try:
+                    sink.sendall(data)
+                except BrokenPipeError:
+                    return  # What it sent before it closed still goes the other way.
                 data = b""
             sink.shutdown(socket.SHUT_WR)
         except (OSError, RefusedError):

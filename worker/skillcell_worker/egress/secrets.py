@@ -8,7 +8,6 @@ from skillcell.catalog.state import Catalog
 from skillcell.contract import SkillcellError
 from skillcell.contract.manifest import Manifest
 from skillcell.signing.box import Box
-from skillcell_worker.egress.masking import Masker
 
 
 def placeholder(name: str) -> str:
@@ -50,8 +49,8 @@ def of(catalog: Catalog, box: Box, manifest: Manifest) -> Secrets:
     return Secrets(tuple(map(find, declared.secrets)), {name: find(name).value for name in declared.secret_values})
 
 
-def inject(value: bytes, secrets: list[Bound], masker: Masker) -> bytes:
-    """A header's value with its placeholders filled, also inside Basic credentials."""
+def inject(value: bytes, secrets: list[Bound]) -> bytes:
+    """A header's value with each placeholder filled once, also inside Basic credentials."""
     scheme, _, encoded = value.partition(b" ")
     if scheme.lower() == b"basic":
         try:
@@ -59,13 +58,11 @@ def inject(value: bytes, secrets: list[Bound], masker: Masker) -> bytes:
         except binascii.Error:
             login = b""
         if (filled := _filled(login, secrets)) != login:
-            encoded = base64.b64encode(filled)
-            masker.add(encoded.decode().rstrip("="))
-            return scheme + b" " + encoded
+            return scheme + b" " + base64.b64encode(filled)
     return _filled(value, secrets)
 
 
 def _filled(text: bytes, secrets: list[Bound]) -> bytes:
     for secret in secrets:
-        text = text.replace(placeholder(secret.name).encode(), secret.value.encode())
+        text = text.replace(placeholder(secret.name).encode(), secret.value.encode(), 1)
     return text

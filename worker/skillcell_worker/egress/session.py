@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from skillcell.contract import hosts
 from skillcell.contract.hosts import Destination
 from skillcell.contract.manifest import Manifest
 from skillcell_worker.egress import addresses
+from skillcell_worker.egress.masking import Masker
 from skillcell_worker.egress.secrets import Bound, Secrets
 
 Socket = TypeVar("Socket", bound=socket.socket)
@@ -65,8 +67,23 @@ class Session:
         self._sockets: set[socket.socket] = set()
         self._bytes_left = int(manifest.limits.egress_mb * limits.MB)
         self._connections = 0
+        self._sending: list[threading.Event] = []
         self._closed = False
         self._lock = threading.Lock()
+
+    def _masked(self, text: str) -> str:
+        return Masker(self._secrets.handed.values()).whole(text.encode()).decode()
+
+    def sending(self) -> threading.Event:
+        """Its connection sets it once all that the skill wrote has been passed on."""
+        self._sending.append(sent := threading.Event())
+        return sent
+
+    def flush(self) -> None:
+        """A skill may write to a host, close, and return at once."""
+        deadline = time.monotonic() + limits.LINGER_S
+        if not all(sent.wait(deadline - time.monotonic()) for sent in self._sending):
+            self.trouble("A connection was closed before its host had taken all that the skill wrote.")
 
     def count_connection(self) -> None:
         with self._lock:
@@ -84,14 +101,14 @@ class Session:
             raise self.deny(None, "egress-cap", message) if before >= 0 else RefusedError(403, message)
 
     def deny(self, destination: Destination | None, rule: str, message: str) -> RefusedError:
-        self.denials[message] = rule
+        self.denials[self._masked(message)] = rule
         with suppress(redis.RedisError):
-            self._audit("egress.denied", host=destination and str(destination), rule=rule)
+            self._audit("egress.denied", host=destination and self._masked(str(destination)), rule=rule)
         return RefusedError(403, message)
 
     def trouble(self, message: str) -> RefusedError:
         if len(self.troubles) < limits.ISSUES:
-            self.troubles[message] = None
+            self.troubles[self._masked(message)] = None
         return RefusedError(502, message)
 
     def secrets_for(self, destination: Destination) -> list[Bound]:
@@ -117,7 +134,9 @@ class Session:
         usable = [secret.name for secret in self.secrets_for(destination) if secure]
         self._check_open()
         try:
-            self._audit("egress.allowed", host=str(destination), addresses=found[:8], secrets=usable or None)
+            self._audit(
+                "egress.allowed", host=self._masked(str(destination)), addresses=found[:8], secrets=usable or None
+            )
         except redis.RedisError as error:
             raise self.trouble(f"The connection to {destination} could not be audited, so it was not made.") from error
         failure = OSError("it has no address")

@@ -4,7 +4,6 @@ import _socket
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
     from typing import Any
 
 
@@ -19,9 +18,11 @@ class Doors:
             listener.setblocking(False)
             self.by_fd[listener.fileno()] = number, listener
 
-    def arrivals(self, fd: int) -> "Iterator[Any]":
+    def arrival(self, fd: int) -> "Any":
         while True:
             try:
-                yield _socket.socket(fileno=self.by_fd[fd][1]._accept()[0])
-            except (BlockingIOError, ConnectionAbortedError):
-                return
+                return _socket.socket(fileno=self.by_fd[fd][1]._accept()[0])
+            except BlockingIOError:
+                return None
+            except ConnectionAbortedError:
+                continue

@@ -33,6 +33,7 @@ class _Stream:
         self.held: mmap.mmap | None = None
         self.held_bytes = 0
         self.reading = self.writing = self.more_to_come = True
+        self.broken = False
         self.events = 0
 
 
@@ -71,7 +72,8 @@ class Streams:
         stream.sent += count
         if not count:
             stream.reading = False
-            self._link.send(stream.channel)
+            self._link.send(stream.channel | RESET * stream.broken)
+            stream.more_to_come &= not stream.broken
 
     def deliver(self, channel: int, payload: memoryview) -> None:
         """A frame has come from the other side. An empty one means that it has no more to send."""
@@ -98,6 +100,12 @@ class Streams:
             count = os.write(stream.socket.fileno(), data)
         except BlockingIOError:
             return 0
+        except BrokenPipeError:
+            if not stream.reading:
+                raise
+            # Its peer has closed. What that wrote first, such as a refusal, is still to be read.
+            stream.broken = True
+            return len(data)
         stream.passed += count
         while stream.passed >= _STEP:
             stream.passed -= _STEP
@@ -141,6 +149,12 @@ class Streams:
         stream.socket.close()
         if stream.held:
             stream.held.close()
+
+    def unread(self) -> bool:
+        return any(stream.reading for stream in self.by_fd.values())
+
+    def undelivered(self) -> bool:
+        return any(stream.held_bytes for stream in self.by_fd.values())
 
     def close(self) -> None:
         for stream in list(self.by_fd.values()):

@@ -11,7 +11,7 @@ from .relay import Relay
 from .setup import Setup
 from .streams import Streams
 
-_TICK_S = 0.05
+_TICK_S, _LINGER_S = 0.05, 1
 _KILL, _CONTINUE, _STOP = 9, 18, 19
 
 
@@ -46,6 +46,8 @@ class Watch:
         notice = self._wait()
         microseconds = int((time.monotonic() - self._since) * 1e6)
         _signal_all(_KILL)
+        if notice in (wire.DONE, wire.EXITED) and not self._flags & wire.UNSTARTED:
+            self._linger()
         self._streams.close()
         if notice != wire.DONE:
             self._reap(0)
@@ -63,6 +65,18 @@ class Watch:
         for fd in self._pipes:
             os.close(fd)
         return not self._flags & wire.SPENT
+
+    def _linger(self) -> None:
+        """Passes on what the skill wrote to its connections just before its end."""
+        for fd in self._doors.by_fd:
+            self._admit(fd)
+        deadline = time.monotonic() + _LINGER_S
+        while self._streams.unread() and time.monotonic() < deadline:
+            for fd, _ in self._poll.poll(_TICK_S * 1000):
+                if fd == self._signals:
+                    self._poll.unregister(fd)
+                else:
+                    self._handle(fd)
 
     def _collect(self) -> None:
         """Relays the call's files from a throwaway process, once nothing is left that could swap one for a link."""
@@ -130,14 +144,17 @@ class Watch:
 
     def _admit(self, fd: int) -> None:
         """Only a call has a way out. Its import has none."""
-        for connection in self._doors.arrivals(fd):
-            full = len(self._streams.by_fd) >= wire.OPEN_STREAMS or self._next_channel >= wire.RESET
-            if self._flags & wire.UNSTARTED or full:
+        while len(self._streams.by_fd) < wire.OPEN_STREAMS:
+            if (connection := self._doors.arrival(fd)) is None:
+                return
+            if self._flags & wire.UNSTARTED or self._next_channel >= wire.RESET:
                 connection.close()
                 continue
             self._relay.send(wire.CONNECT, wire.OPENED.pack(self._next_channel, self._doors.by_fd[fd][0]))
             self._streams.open(self._next_channel, connection)
             self._next_channel += 1
+        # The rest wait at the door until the next tick.
+        self._poll.register(fd, 0)
 
     def _await_exit(self) -> int:
         """A pipe closes just before its process is gone. If a script only closed it, the ticks see its end."""
@@ -204,6 +221,8 @@ class Watch:
             self._paused = True
             _signal_all(_STOP)
             return 0
+        for fd in self._doors.by_fd:
+            self._poll.register(fd, select.POLLIN)
         if self._setup.cpu_s and self._meters.cpu_seconds() - self._cpu_before > self._setup.cpu_s:
             return wire.CPU_SPENT
         return wire.TIMEOUT if elapsed > self._setup.timeout_s else 0

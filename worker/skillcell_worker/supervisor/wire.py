@@ -13,7 +13,7 @@ CONTROL, CALL, STDOUT, STDERR, FILES, CONNECT, FIRST_STREAM = range(7)
 # empty frame as room for more, or as a broken connection.
 OPENED = struct.Struct("!HH")
 RESET, CREDIT = 0x4000, 0x8000
-OPEN_STREAMS = 64
+OPEN_STREAMS = 128
 
 # A CONTROL frame: notice, flags, wait status, microseconds.
 NOTICE = struct.Struct("!BHiQ")
