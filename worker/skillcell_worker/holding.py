@@ -14,6 +14,9 @@ from skillcell.calls.records import Lease, Records
 from skillcell.contract import SkillcellError
 from skillcell_worker.cells.cell import Cell
 
+# One large table is reallocated by whichever thread fills it, and so leaves a copy in each thread's heap.
+_TABLES = 64
+
 
 class ReplayedError(Exception):
     """Someone who can write to Redis could put a job back in the queue."""
@@ -32,12 +35,15 @@ class Holding:
     def __init__(self, records: Records) -> None:
         self._records = records
         self._held: dict[str, Held] = {}
-        self._spent: OrderedDict[str, None] = OrderedDict()
+        self._tables = [OrderedDict[str, None]() for _ in range(_TABLES)]
         self._lock = threading.RLock()
+
+    def _spent(self, job: Job) -> OrderedDict[str, None]:
+        return self._tables[hash(job.call_id) % _TABLES]
 
     @contextmanager
     def hold(self, lease: Lease) -> Iterator[Held]:
-        if lease.job.call_id in self._spent:
+        if lease.job.call_id in self._spent(lease.job):
             raise ReplayedError
         held = self._held[lease.fence] = Held(lease)
         try:
@@ -55,7 +61,7 @@ class Holding:
         with self._lock:
             if held.stopped:
                 raise held.stopped
-            if job.call_id in self._spent:
+            if job.call_id in self._spent(job):
                 raise ReplayedError
             if not job.idempotent:
                 self.remember(job)
@@ -73,13 +79,14 @@ class Holding:
 
     def remember(self, job: Job) -> None:
         with self._lock:
-            self._spent[job.call_id] = None
-            if len(self._spent) > limits.REMEMBERED_CALLS:
-                self._spent.popitem(last=False)
+            spent = self._spent(job)
+            spent[job.call_id] = None
+            if len(spent) > limits.REMEMBERED_CALLS / _TABLES:
+                spent.popitem(last=False)
 
     def forget(self, job: Job) -> None:
         with self._lock:
-            self._spent.pop(job.call_id, None)
+            self._spent(job).pop(job.call_id, None)
 
     def all(self) -> list[Held]:
         return list(self._held.values())
