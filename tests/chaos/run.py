@@ -53,10 +53,11 @@ def run(home, seed, count, rounds):
                 logged += verdict.audit(stack, name, own, agents.clients[name][0])
             figures |= logged
             figures |= verdict.results(calls, lambda name: agents.clients[TENANTS[TENANTS.index(name) - 1]][0])
-            until(lambda: not engine.client.api.containers(all=True), 150)
-        return (
-            figures | verdict.runs(calls, witnesses) | {"containers left": len(engine.client.api.containers(all=True))}
-        )
+            figures |= verdict.runs(calls, witnesses)
+            until(lambda: not engine.containers(), 150)
+        figures["containers left"] = len(engine.containers())
+        figures["removed, but still listed by the engine"] = len(engine.client.api.containers(all=True))
+        return figures
 
 
 def _enrol(stack, name):

@@ -119,6 +119,14 @@ class PrivateEngine:
             self.start()
         self.stop()
 
+    def containers(self):
+        """In any state. After a kill, Docker 20.10 may go on listing one whose processes and files it has removed."""
+        found = []
+        for listed in self.client.api.containers(all=True):
+            with suppress(docker.errors.NotFound):
+                found.append(self.client.api.inspect_container(listed["Id"]))
+        return found
+
     def forward(self, port):
         """Lets the engine reach this port of the machine's loopback."""
         if port not in self._forwarded:

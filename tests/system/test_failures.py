@@ -333,7 +333,7 @@ def test_c7_the_next_call_succeeds_after_the_engine_was_killed(stack, shop):
             assert end(shop, send(shop, "pay", "next"))[0] == "success"
             assert end(shop, meanwhile)[0] == "success"
         assert sorted(witness.ran) == ["cut-off", "meanwhile", "next", "warm"]
-        until(lambda: not engine.client.api.containers(all=True))
+        assert [one["State"] for one in engine.containers()] == []
 
 
 def test_sigterm_lets_a_worker_finish_its_calls_and_leave_no_cell(stack, shop, witness):
