@@ -1,9 +1,9 @@
 """How a dispatcher and a worker are configured: `SKILLCELL_*` variables over `settings.json` in a state folder."""
 
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from skillcell import documents
@@ -28,11 +28,26 @@ class ServiceSettings(BaseSettings):
     registry_url: str
     # The registry as publishers and Docker engines reach it, if that differs.
     registry_public_url: str | None = None
+    # An existing registry, which takes the place of both. Its path is a prefix for every repository.
+    external_registry_url: str | None = Field(None, pattern=r"^https?://[^/@?#\s]+(/[a-z0-9][a-z0-9._-]*)*/?$")
+    registry_user: str = ""
+    registry_password: SecretStr = SecretStr("")
+    registry_ca_file: Path | None = None
     worker_password: SecretStr
     # Absent: the folder `files` beside the state folder.
     files_url: str | None = None
     file_quota_mb: int = Field(10_240, ge=1)
     file_retention_s: int = Field(86400, ge=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _external_registry(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if not (url := given.get("external_registry_url")):
+            return given
+        if not (given.get("registry_user") and given.get("registry_password")):
+            raise ValueError("registry_user and registry_password beside external_registry_url")
+        replaced = {"registry_url": url, "registry_public_url": url, "registry_token_url": ""}
+        return given | {name: value for name, value in replaced.items() if name in cls.model_fields}
 
     @classmethod
     def settings_customise_sources(
