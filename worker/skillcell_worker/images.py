@@ -4,7 +4,6 @@ import base64
 import os
 import time
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 from docker import APIClient
 from docker.errors import APIError, NotFound
@@ -17,7 +16,8 @@ from skillcell.catalog.releases import VerifiedRelease
 from skillcell.catalog.verifier import Verifier
 from skillcell.contract import SkillcellError
 from skillcell.home import write_private
-from skillcell.registry.client import Registry, scope
+from skillcell.registry import login
+from skillcell.registry.client import Registry, image_name
 from skillcell.registry.tokens import WORKER_USER, TokenSource
 from skillcell.settings import WorkerSettings
 
@@ -28,18 +28,18 @@ _PULL_SILENCE_S = 120
 class Images:
     def __init__(self, settings: WorkerSettings, ledger: Ledger, api: APIClient) -> None:
         self._api = api
-        self._tokens = TokenSource(
+        self._login = login.external(settings) or TokenSource(
             settings.registry_token_url, WORKER_USER, settings.worker_password.get_secret_value()
         )
-        registry = Registry(settings.registry_url, self._tokens)
-        self._host = urlsplit(settings.registry_public_url or settings.registry_url).netloc
+        self._registry = registry = Registry(settings.registry_url, self._login, settings.registry_ca_file)
+        self._url = settings.registry_public_url or settings.registry_url
         self._used, self._idle_s = settings.state / "images", settings.image_idle_s
         self.verified = Verifier(ledger, registry).verified
         self.bundles = Bundles(registry)
 
     def name(self, release: VerifiedRelease) -> str:
         """The name to run the release by. Asking counts as a use."""
-        name = f"{self._host}/{release.ref.repository}@{release.ref.digest}"
+        name = f"{image_name(self._url, release.ref.repository)}@{release.ref.digest}"
         marker = self._used / release.ref.digest.partition(":")[2]
         try:
             os.utime(marker)
@@ -50,10 +50,10 @@ class Images:
     def pull(self, release: VerifiedRelease) -> None:
         """The engine checks every layer against the digest. docker-py's own pull has no timeout."""
         ref, deadline = release.ref, time.monotonic() + limits.PULL_S
-        auth = base64.urlsafe_b64encode(to_json({"registrytoken": self._tokens.token([scope(ref.repository)])}))
+        auth = base64.urlsafe_b64encode(to_json(self._login.for_engine([self._registry.scope(ref.repository)])))
         with self._api.post(
             f"{self._api.base_url}/v{self._api.api_version}/images/create",
-            params={"fromImage": f"{self._host}/{ref.repository}", "tag": ref.digest},
+            params={"fromImage": image_name(self._url, ref.repository), "tag": ref.digest},
             headers={"X-Registry-Auth": auth.decode()},
             stream=True,
             timeout=_PULL_SILENCE_S,

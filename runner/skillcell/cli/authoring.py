@@ -22,6 +22,9 @@ Folders = Annotated[list[Path], typer.Argument(metavar="DIR...", help="Skill fol
 Domain = Annotated[str | None, typer.Option(help="For skills that name none of the tenant's.")]
 Overrides = Annotated[Path | None, typer.Option(help="A YAML file of settings and requirements, by skill.")]
 Key = Annotated[Path | None, typer.Option(envvar="SKILLCELL_KEY", help="The signing key. Default: the operator's.")]
+SignWith = Annotated[
+    str | None, typer.Option(metavar="COMMAND", help="Sign by running this with the image's reference appended.")
+]
 
 
 def _warn(text: str) -> None:
@@ -35,16 +38,23 @@ def _choices(domain: str | None, overrides: Path | None, domains: list[str] | No
 
 
 @contextmanager
-def _publisher(tenant: str | None, key: Path | None, registry_url: str | None) -> Iterator["Publisher"]:
+def publishing(
+    tenant: str | None, key: Path | None, sign_with: str | None, registry_url: str | None, release: bool = True
+) -> Iterator["Publisher"]:
     from skillcell.contract import SkillcellError
     from skillcell.documents import read_text
-    from skillcell.publish.publisher import Publisher, RegistryAccess
+    from skillcell.publish.publisher import Publisher, RegistryAccess, SigningCommand
 
     with connect() as connection:
         access = RegistryAccess(connection, registry_url)
-        if key is None and not Home().key.exists():
+        signer: str | SigningCommand | None = None
+        if sign_with:
+            signer = SigningCommand(sign_with)
+        elif key or Home().key.exists():
+            signer = read_text(key or Home().key, "invalid_request")
+        elif release:
             raise SkillcellError("invalid_request", "There is no signing key.", "Give --key, or set SKILLCELL_KEY.")
-        yield Publisher(connection, access, read_text(key or Home().key, "invalid_request"), tenant)
+        yield Publisher(connection, access, signer, tenant, release)
 
 
 class _Reports:
@@ -110,6 +120,7 @@ def try_skills(
     domain: Domain = None,
     overrides: Overrides = None,
     key: Key = None,
+    sign_with: SignWith = None,
     registry_url: RegistryUrl = None,
     as_json: Json = False,
 ) -> None:
@@ -118,7 +129,7 @@ def try_skills(
     from skillcell.publish import collection, source
 
     reports = _Reports(as_json)
-    with _publisher(tenant, key, registry_url) as publisher:
+    with publishing(tenant, key, sign_with, registry_url) as publisher:
         # Nothing is released, so a skill that has no domain yet may borrow one.
         borrowed = None if domain else next(iter(publisher.domains), None)
         choices = _choices(domain or borrowed, overrides, None if borrowed else publisher.domains)
@@ -146,6 +157,10 @@ def publish(
     domain: Domain = None,
     overrides: Overrides = None,
     key: Key = None,
+    sign_with: SignWith = None,
+    no_sign: Annotated[
+        bool, typer.Option("--no-sign", help="Try and push, then leave it to you to sign and `skillcell release`.")
+    ] = False,
     registry_url: RegistryUrl = None,
     as_json: Json = False,
 ) -> None:
@@ -154,7 +169,7 @@ def publish(
     from skillcell.publish import collection
 
     reports = _Reports(as_json)
-    with _publisher(tenant, key, registry_url) as publisher:
+    with publishing(tenant, key, sign_with, registry_url, release=not no_sign) as publisher:
         choices = _choices(domain, overrides, publisher.domains)
         for folder, outcome in collection.publish_all(publisher, collection.find(folders, _warn), choices, progress):
             if isinstance(outcome, SkillcellError):
@@ -162,5 +177,9 @@ def publish(
                 continue
             ref, status = outcome.ref, "published" if outcome.changed else "unchanged"
             text = f"{ref.name}@{ref.version} {status} as {ref.digest}"
-            reports.add(folder, status, text, outcome.warnings, **ref.model_dump())
+            reference = publisher.access.reference(ref)
+            if not outcome.released:
+                status = "unsigned"
+                text = f"{ref.name}@{ref.version} is not released yet. Sign it, then: skillcell release {reference}"
+            reports.add(folder, status, text, outcome.warnings, **ref.model_dump(), reference=reference)
     reports.end(choices)

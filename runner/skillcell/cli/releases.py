@@ -1,9 +1,11 @@
 """Commands for releases and base images."""
 
+import re
 from typing import Annotated, Any
 
 import typer
 
+from skillcell.cli.authoring import Key, SignWith, publishing
 from skillcell.cli.common import Json, RegistryUrl, Tenant, admin, connect, group, progress, show, table
 
 app = typer.Typer()
@@ -27,6 +29,53 @@ def list_releases(
         for one in found["releases"]
     )
     show(as_json, found, table(rows, "Nothing is published yet."))
+
+
+@app.command()
+def release(
+    reference: Annotated[str, typer.Argument(help="What `publish --no-sign` printed.")],
+    registry_url: RegistryUrl = None,
+    as_json: Json = False,
+) -> None:
+    """Make an image callable that you have signed yourself."""
+    from skillcell.contract.admin import ImageRef, repository
+    from skillcell.documents import validate
+    from skillcell.publish.image import stated_version
+    from skillcell.publish.publisher import RegistryAccess
+
+    with connect() as connection:
+        access = RegistryAccess(connection, registry_url)
+        form = re.escape(access.name("skills")) + "/([a-z0-9_-]+)/([a-z0-9_-]+)@(sha256:[0-9a-f]{64})"
+        if not (match := re.fullmatch(form, reference)):
+            raise typer.BadParameter(f"write {access.name(repository('TENANT', 'NAME'))}@sha256:DIGEST")
+        tenant, name, digest = match.groups()
+        version = stated_version(access.registry, repository(tenant, name), digest)
+        stated = {"tenant": tenant, "name": name, "version": version, "digest": digest}
+        ref = validate(ImageRef, stated, "The reference", "invalid_request")
+        show(as_json, connection.request("POST", "/v1/admin/releases", ref), f"Released {name}@{version}.")
+
+
+@app.command()
+def resign(
+    signer: Annotated[str, typer.Argument(metavar="OLD_KEY_ID", help="See `skillcell key list`.")],
+    tenant: Tenant = None,
+    key: Key = None,
+    sign_with: SignWith = None,
+    registry_url: RegistryUrl = None,
+    as_json: Json = False,
+) -> None:
+    """Sign the releases that rest on an old key with a new one, so that revoking the old key stops none."""
+    from skillcell.contract import SkillcellError
+
+    with publishing(tenant, key, sign_with, registry_url) as publisher:
+        if signer not in (one["id"] for one in admin("GET", ["keys"], tenant=publisher.tenant)["keys"]):
+            raise SkillcellError("not_found", "The tenant knows no such key.", "`skillcell key list` lists them.")
+        old = [one for one in publisher.releases(None) if one.signer == signer and not one.revoked]
+        signers = {one.manifest.label: publisher.resign(one) for one in old}
+    if left := [label for label, now in signers.items() if now == signer]:
+        hint = "Trust the new key in this tenant, after the old one and for these skills' domains."
+        raise SkillcellError("conflict", f"These still rest on the old key: {', '.join(left)}.", hint)
+    show(as_json, {"signers": signers}, table(signers.items(), "No release rests on that key."))
 
 
 def _change(act: str, label: str, tenant: str | None) -> Any:

@@ -13,7 +13,6 @@ from skillcell.contract.admin import Base
 from skillcell.contract.errors import shorten
 from skillcell.documents import validate
 from skillcell.publish.publisher import RegistryAccess
-from skillcell.registry.client import scope
 
 _PROBE = """
 import glob, importlib.util, json, os, pkgutil, platform, site, sys, sysconfig
@@ -94,8 +93,8 @@ def _with_bytecode(engine: docker.DockerClient, image: str) -> str:
 
 
 def _push(access: RegistryAccess, engine: docker.DockerClient, image: str, repository: str) -> str:
-    target = f"{access.host}/{repository}"
-    auth = {"registrytoken": access.tokens.token([scope(repository, push=True)])}
+    target = access.name(repository)
+    auth = access.login.for_engine([access.registry.scope(repository, push=True)])
     engine.api.tag(image, target, "latest")
     try:
         for line in engine.api.push(target, "latest", stream=True, decode=True, auth_config=auth):

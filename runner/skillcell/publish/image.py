@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from skillcell import limits
+from skillcell.contract import SkillcellError
 from skillcell.contract.admin import Base, ImageRef, repository
 from skillcell.contract.manifest import MANIFEST_LABEL, SKILL_DIR, Manifest
 from skillcell.publish import layers, packages
@@ -15,6 +16,15 @@ from skillcell.publish.layers import Layer
 from skillcell.publish.source import Source
 from skillcell.registry import images, oci
 from skillcell.registry.client import Registry
+
+
+def stated_version(registry: Registry, repository: str, digest: str) -> str:
+    """What an image says of itself. The dispatcher checks it against the signature."""
+    try:
+        config = oci.Config.model_validate_json(images.fetch_image(registry, repository, digest).config)
+        return Manifest.model_validate_json((config.config or {})["Labels"][MANIFEST_LABEL]).version
+    except (ValueError, KeyError, TypeError) as error:
+        raise SkillcellError("untrusted_image", "That image is not a skill.", "Use `skillcell publish`.") from error
 
 
 class Assembly:

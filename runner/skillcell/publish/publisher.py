@@ -1,8 +1,12 @@
 """Publishes a skill. Nothing is callable until the last step, so a failure leaves nothing half-published."""
 
+import os
+import shlex
+import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from pydantic_core import to_json
@@ -12,7 +16,7 @@ from skillcell.catalog.entries import Release
 from skillcell.client.connection import Connection
 from skillcell.contract import Envelope, SkillcellError
 from skillcell.contract.admin import Base, ImageRef, Site, TrialRequest
-from skillcell.contract.errors import did_you_mean
+from skillcell.contract.errors import did_you_mean, shorten
 from skillcell.contract.manifest import Example, Manifest
 from skillcell.publish import trials
 from skillcell.publish.code import package_of
@@ -20,7 +24,8 @@ from skillcell.publish.folder import invalid
 from skillcell.publish.image import Assembly
 from skillcell.publish.source import Source
 from skillcell.registry import images, oci
-from skillcell.registry.client import Registry
+from skillcell.registry.client import Registry, image_name
+from skillcell.registry.login import Login
 from skillcell.registry.tokens import TokenSource
 from skillcell.signing import cosign, keys
 
@@ -36,6 +41,8 @@ class Published:
     ref: ImageRef
     changed: bool
     warnings: list[str]
+    # False while it waits for a signature and `skillcell release`.
+    released: bool = True
 
 
 class RegistryAccess:
@@ -43,10 +50,38 @@ class RegistryAccess:
 
     def __init__(self, connection: Connection, url: str | None = None) -> None:
         self.site = Site.model_validate(connection.request("GET", "/v1/admin/site"))
-        self.tokens = TokenSource(f"{connection.url}/v1/registry/token", "admin", connection.token)
-        self.registry = Registry(url or self.site.registry_url, self.tokens)
-        # The name that engines and cosign know it by.
-        self.host = urlsplit(self.site.registry_url).netloc
+        named = self.site.registry_url
+        url = urlsplit(url or named)._replace(path=urlsplit(named).path).geturl()
+        ca_file = Path(path) if (path := os.environ.get("SKILLCELL_REGISTRY_CA_FILE")) else None
+        self.login: Login | TokenSource
+        if user := os.environ.get("SKILLCELL_PUSH_USER"):
+            self.login = Login(url, user, os.environ.get("SKILLCELL_PUSH_PASSWORD", ""), ca_file)
+        else:
+            self.login = TokenSource(f"{connection.url}/v1/registry/token", "admin", connection.token)
+        self.registry = Registry(url, self.login, ca_file)
+
+    def name(self, repository: str) -> str:
+        return image_name(self.site.registry_url, repository)
+
+    def reference(self, ref: ImageRef) -> str:
+        return f"{self.name(ref.repository)}@{ref.digest}"
+
+
+@dataclass(frozen=True)
+class SigningCommand:
+    """An admin's own program that signs the reference appended to it, such as `cosign sign --key KMS_URL`."""
+
+    command: str
+
+    def run(self, reference: str) -> None:
+        try:
+            words = [*shlex.split(self.command), reference]
+            done = subprocess.run(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
+        except (OSError, ValueError) as error:
+            raise invalid(f"The signing command did not start: {error}.", "Check --sign-with.") from error
+        if done.returncode:
+            said = shorten(" ".join(done.stdout.strip().splitlines()[-1:]), 800)
+            raise invalid(f"The signing command failed with status {done.returncode}: {said}", "Check --sign-with.")
 
 
 def _quiet(_: str) -> None:
@@ -54,9 +89,18 @@ def _quiet(_: str) -> None:
 
 
 class Publisher:
-    def __init__(self, connection: Connection, access: RegistryAccess, private_key: str, tenant: str | None) -> None:
-        keys.private_key(private_key)
-        self._connection, self._access, self._key = connection, access, private_key
+    def __init__(
+        self,
+        connection: Connection,
+        access: RegistryAccess,
+        key: str | SigningCommand | None,
+        tenant: str | None,
+        release: bool = True,
+    ) -> None:
+        """`key` is a private key in PEM, or a command. Without `release`, it signs only candidates."""
+        if isinstance(key, str):
+            keys.private_key(key)
+        self._connection, self.access, self._key, self._release = connection, access, key, release
         policy = connection.request("GET", "/v1/admin/policy", tenant=tenant)
         self.tenant: str = policy["tenant"]
         self.domains: list[str] = list(policy["domains"])
@@ -64,7 +108,7 @@ class Publisher:
         self._trusted = {key["id"] for key in listed if not key["revoked"]}
 
     def publish(self, source: Source, progress: Progress = _quiet) -> Published:
-        known, manifest = self._releases(source), self.manifest(source)
+        known, manifest = self.releases(source.settings.name), self.manifest(source)
         if source.versioned:
             same = [one for one in known if one.manifest.version == manifest.version]
         else:
@@ -83,6 +127,8 @@ class Publisher:
         if source.kind == "function":
             manifest, report = self._try(source, manifest, assembly, progress, timeout_s=_TRIAL_TIMEOUT_S)
             warnings += _gate(manifest, report, warnings)
+        if not self._release:
+            return Published(assembly.push(manifest), True, warnings, released=False)
         progress("signing and releasing")
         ref = self.sign(assembly.push(manifest))
         self._connection.request("POST", "/v1/admin/releases", ref)
@@ -90,16 +136,16 @@ class Publisher:
 
     def test(self, source: Source, drawn: int, progress: Progress = _quiet) -> trials.Report:
         """Tries a skill in a cell, and releases nothing."""
-        assembly, manifest = self.assemble(source, self.manifest(source), self._releases(source), progress)
+        assembly, manifest = self.assemble(source, self.manifest(source), self.releases(source.settings.name), progress)
         report = self._try(source, manifest, assembly, progress, drawn=drawn)[1]
         return trials.Report(report.findings, source.warnings + self._unprovided(source, manifest) + report.advice)
 
-    def _releases(self, source: Source) -> list[Release]:
-        listed = self._connection.request("GET", "/v1/admin/releases", tenant=self.tenant, name=source.settings.name)
+    def releases(self, name: str | None) -> list[Release]:
+        listed = self._connection.request("GET", "/v1/admin/releases", tenant=self.tenant, name=name)
         return [Release.model_validate(one) for one in listed["releases"]]
 
     def _base(self, name: str) -> Base:
-        bases = self._access.site.bases
+        bases = self.access.site.bases
         if name not in bases:
             hint = did_you_mean(name, bases) or "An operator makes one with `skillcell base create`."
             raise invalid(f"There is no base image named {name}.", hint)
@@ -114,7 +160,7 @@ class Publisher:
     def assemble(
         self, source: Source, manifest: Manifest, known: list[Release], progress: Progress = _quiet
     ) -> tuple[Assembly, Manifest]:
-        assembly = Assembly(self._access.registry, self.tenant, manifest.name, self._base(manifest.base))
+        assembly = Assembly(self.access.registry, self.tenant, manifest.name, self._base(manifest.base))
         if source.requirements:
             trusted = (one for one in known if one.signer in self._trusted and not one.revoked)
             if same := next((one for one in trusted if one.manifest.packages_hash == manifest.packages_hash), None):
@@ -139,9 +185,23 @@ class Publisher:
         return found
 
     def sign(self, ref: ImageRef) -> ImageRef:
-        signature = cosign.sign(self._key, f"{self._access.host}/{ref.repository}", ref.digest)
-        images.push_signature(self._access.registry, ref.repository, ref.digest, signature)
+        if self._key is None:
+            message = "There is no signing key, and a function's trial runs only a signed candidate."
+            raise invalid(message, "Give --key or --sign-with.")
+        if isinstance(self._key, SigningCommand):
+            self._key.run(self.access.reference(ref))
+        else:
+            signature = cosign.sign(self._key, self.access.name(ref.repository), ref.digest)
+            images.push_signature(self.access.registry, ref.repository, ref.digest, signature)
         return ref
+
+    def resign(self, release: Release) -> str:
+        """Adds a signature to a release that is trusted now. Returns the key that it rests on afterwards."""
+        if release.signer not in self._trusted:
+            message = f"The key that signed {release.manifest.label} is revoked, so its image proves nothing."
+            raise SkillcellError("untrusted_image", message, "Publish it again from its folder.", rule="signature")
+        self._connection.request("POST", "/v1/admin/releases", self.sign(release.ref))
+        return next(one.signer for one in self.releases(release.manifest.name) if one.digest == release.digest)
 
     def _try(
         self,

@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pydantic import ValidationError
@@ -31,7 +32,13 @@ def fetch_image(registry: Registry, repository: str, digest: str) -> Evidence:
 
 
 def fetch_evidence(registry: Registry, repository: str, digest: str) -> Evidence:
-    image, signatures = fetch_image(registry, repository, digest), []
+    registry = registry.within(limits.REGISTRY_READ_S)
+    image = fetch_image(registry, repository, digest)
+    signatures = (*_simple_signatures(registry, repository, digest), *_bundled_signatures(registry, repository, digest))
+    return Evidence(image.manifest, image.config, signatures)
+
+
+def _simple_signatures(registry: Registry, repository: str, digest: str) -> Iterator[cosign.Signature]:
     # The newest come last.
     for layer in _signature_layers(registry, repository, digest)[-limits.SIGNATURES :]:
         if layer.mediaType == cosign.PAYLOAD_TYPE and layer.size <= limits.SIGNATURE_BYTES:
@@ -40,8 +47,28 @@ def fetch_evidence(registry: Registry, repository: str, digest: str) -> Evidence
             except binascii.Error:
                 continue
             if payload := registry.blob(repository, layer.digest, limits.SIGNATURE_BYTES):
-                signatures.append(cosign.Signature(payload, value))
-    return Evidence(image.manifest, image.config, tuple(signatures))
+                yield cosign.Signature(payload, value)
+
+
+def _bundled_signatures(registry: Registry, repository: str, digest: str) -> Iterator[cosign.Signature]:
+    # cosign mislabels `artifactType` in the index, so only a referrer's own layer tells what it is.
+    for entry in _referrers(registry, repository, digest)[-limits.SIGNATURES :]:
+        manifest = registry.manifest(repository, entry.digest)
+        for layer in parse(manifest).layers[:1] if manifest else ():
+            if layer.mediaType == cosign.BUNDLE_TYPE and layer.size <= limits.SIGNATURE_BYTES:
+                bundle = registry.blob(repository, layer.digest, limits.SIGNATURE_BYTES)
+                if signature := bundle and cosign.unbundle(bundle):
+                    yield signature
+
+
+def _referrers(registry: Registry, repository: str, digest: str) -> list[oci.Descriptor]:
+    try:
+        index = oci.Index.model_validate_json(registry.referrers(repository, digest) or b"{}")
+    except ValidationError as error:
+        raise SkillcellError("untrusted_image", "The registry's answer is not a list of referrers.") from error
+    return [
+        one for one in index.manifests or () if one.mediaType == oci.MANIFEST and one.size <= limits.SIGNATURE_BYTES
+    ]
 
 
 def parse(manifest: bytes) -> oci.Image:

@@ -37,6 +37,10 @@ class Image(BaseModel):
         return self.model_dump_json(exclude_none=True).encode()
 
 
+class Index(BaseModel):
+    manifests: list[Descriptor] | None = None
+
+
 class RootFs(BaseModel):
     type: str = "layers"
     diff_ids: list[Digest]

@@ -2,23 +2,30 @@
 
 import base64
 import datetime
+import re
 import time
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 import httpx2
 import jwt
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
+from pydantic_core import from_json
 
 from skillcell import limits
-from skillcell.contract import SkillcellError
+from skillcell.contract import Error, SkillcellError
 from skillcell.contract.names import new_id
-from skillcell.registry.client import http_client
+from skillcell.registry.transport import body, exchange, http_client
 from skillcell.signing import keys
 
 SERVICE = "skillcell-registry"
 ISSUER = "skillcell"
 WORKER_USER = "worker"
+
+_ANSWER_BYTES = 64 * limits.KB
+# A token lasts a minute at the least.
+_KEPT_S = 30
 
 
 def certificate(private_pem: str) -> str:
@@ -64,26 +71,40 @@ class Issuer:
 
 
 class TokenSource:
-    """Asks one configured address, never one that the registry names."""
+    """Asks one address, and follows no redirect."""
 
-    def __init__(self, url: str, user: str, password: str) -> None:
-        self._http, self._url, self._auth = http_client(url), url, (user, password)
+    def __init__(self, url: str, user: str, password: str, service: str = SERVICE, ca_file: Path | None = None) -> None:
+        self._http, self._url, self._service = http_client(url, ca_file), httpx2.URL(url), service
+        self._login = {"Authorization": "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()}
         self._tokens: dict[tuple[str, ...], str] = {}
         self._until = 0.0
 
     def token(self, scopes: Sequence[str]) -> str:
         if time.monotonic() > self._until:
-            self._tokens, self._until = {}, time.monotonic() + 60
-        if token := self._tokens.get(tuple(scopes)):
-            return token
-        try:
-            answer = self._http.get(self._url, params={"service": SERVICE, "scope": list(scopes)}, auth=self._auth)
-            token = str(answer.raise_for_status().json()["token"])
-        except (httpx2.HTTPError, ValueError, KeyError) as error:
-            message = f"The dispatcher gave no registry token: {str(error).splitlines()[0] if str(error) else error!r}."
-            raise SkillcellError("unavailable", message, "Check that it runs, and the credentials.") from error
-        self._tokens[tuple(scopes)] = token
+            self._tokens, self._until = {}, time.monotonic() + _KEPT_S
+        if not (token := self._tokens.get(tuple(scopes))):
+            token = self._tokens[tuple(scopes)] = self._ask(scopes)
         return token
+
+    def _ask(self, scopes: Sequence[str]) -> str:
+        url = self._url.copy_merge_params({"service": self._service, "scope": list(scopes)})
+        request = self._http.build_request("GET", url, headers=self._login)
+        with exchange(self._http, request, time.monotonic() + limits.REGISTRY_READ_S) as answer:
+            text = b"".join(body(answer, "The registry's token", _ANSWER_BYTES))
+        try:
+            said = from_json(text)
+            if answer.status_code == 409:  # A dispatcher with an external registry says what to do instead.
+                raise SkillcellError.of(Error.model_validate(said["error"]))
+            token = said.get("token") or said["access_token"]
+            if answer.is_success and re.fullmatch("[!-~]+", token):
+                return str(token)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            pass
+        message = f"{url.netloc.decode()} gave no registry token (status {answer.status_code})."
+        raise SkillcellError("unavailable", message, "Check the credentials.")
 
     def __call__(self, scopes: Sequence[str]) -> str:
         return "Bearer " + self.token(scopes)
+
+    def for_engine(self, scopes: Sequence[str]) -> dict[str, str]:
+        return {"registrytoken": self.token(scopes)}

@@ -8,6 +8,7 @@ from fastapi.security import HTTPBasic, HTTPBasicCredentials
 
 from skillcell import limits
 from skillcell.catalog.entries import Token
+from skillcell.contract import SkillcellError
 from skillcell.contract.errors import quote
 from skillcell.contract.names import SYSTEM
 from skillcell.dispatch.acts import require_role
@@ -39,6 +40,9 @@ def token(
     if login.username != WORKER_USER or not hmac.compare_digest(login.password.encode(), worker_password.encode()):
         admin = request.state.token = parts.ledger.sync().authenticate(login.password)
         require_role(admin, "admin")
+    if parts.settings.external_registry_url:
+        hint = "Set SKILLCELL_PUSH_USER and SKILLCELL_PUSH_PASSWORD to your own account there."
+        raise SkillcellError("conflict", "This installation keeps its images in an external registry.", hint)
     access = [(name, sorted(_allowed(admin, name) & set(actions))) for name, actions in parse_scopes(scope)]
     asked = [(name, sorted(set(actions))) for name, actions in parse_scopes(scope)]
     if admin and (asked != access or any("push" in actions for _, actions in access)):
