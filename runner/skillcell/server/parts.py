@@ -26,6 +26,7 @@ from skillcell.dispatch.releasing import Releasing
 from skillcell.dispatch.results import Results
 from skillcell.dispatch.tickets import Tickets
 from skillcell.files.store import Files
+from skillcell.registry import login
 from skillcell.registry.client import Registry
 from skillcell.registry.tokens import Issuer
 from skillcell.settings import DispatcherSettings
@@ -65,7 +66,9 @@ class Parts:
 
         token_key = settings.registry_token_key.get_secret_value()
         self.issuer = Issuer(token_key, settings.registry_token_certificate, health.now)
-        self.registry = Registry(settings.registry_url, self.issuer)
+        self.registry = Registry(
+            settings.registry_url, login.external(settings) or self.issuer, settings.registry_ca_file
+        )
         self.verifier = Verifier(self.ledger, self.registry)
         self.bundles = Bundles(self.registry)
         self.releasing = Releasing(self.acts, self.registry, self.verifier)
