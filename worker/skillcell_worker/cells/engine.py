@@ -4,6 +4,7 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -101,7 +102,8 @@ class Engine:
             # The wait ends when the engine has seen the exit, and so has logged what led to it.
             with suppress(NotFound):
                 self.api.wait(container, timeout=limits.GRACE_S)
-            now = self.api.info()["SystemTime"]
+            # By the engine's clock, in the only form that it takes.
+            now = f"{datetime.fromisoformat(self.api.info()['SystemTime']).timestamp():.6f}"
             query = {"since": "1", "until": now, "filters": f'{{"container":["{container}"],"event":["oom"]}}'}
             events = self.api.get(f"{self.api.base_url}/events", params=query, timeout=limits.GRACE_S)
             return events.ok and bool(events.content)
