@@ -31,21 +31,21 @@ def call(tenant, code, skill="probe", **args):
     return tenant.call(skill, {"code": dedent(code), **args}, wait_s=120)
 
 
-@pytest.mark.parametrize(
-    ("skill", "code", "error"),
-    [
-        pytest.param("brief", "time.sleep(600)", "timeout", id="c6-timeout"),
-        pytest.param("probe", "held = [b'x' * 2**20 for _ in range(500)]", "out_of_memory", id="c6-memory"),
-        pytest.param("probe", "os._exit(137)", "skill_failed", id="c6-exit-137"),
-        pytest.param("probe", "os.kill(os.getpid(), 9)", "skill_failed", id="c6-sigkill"),
-        pytest.param("frugal", "while True: pass", "cpu_limit", id="cpu"),
-        pytest.param("probe", "for _ in range(40): os.fork() or time.sleep(600)", "process_limit", id="c3-forks"),
-        pytest.param("probe", "open('big', 'wb').write(bytes(9 * 2**20))", "scratch_full", id="c5-bytes"),
-        pytest.param("probe", "open('/dev/shm/big', 'wb').write(bytes(9 * 2**20))", "scratch_full", id="c5-shm"),
-        pytest.param("probe", "for n in range(21_000): os.mknod(str(n))", "scratch_full", id="c5-inodes"),
-        pytest.param("probe", "out = 'x' * 2**21", "output_too_large", id="c5-output"),
-    ],
-)
+LIMITS = [
+    pytest.param("brief", "time.sleep(600)", "timeout", id="c6-timeout"),
+    pytest.param("probe", "held = [b'x' * 2**20 for _ in range(500)]", "out_of_memory", id="c6-memory"),
+    pytest.param("probe", "os._exit(137)", "skill_failed", id="c6-exit-137"),
+    pytest.param("probe", "os.kill(os.getpid(), 9)", "skill_failed", id="c6-sigkill"),
+    pytest.param("frugal", "while True: pass", "cpu_limit", id="cpu"),
+    pytest.param("probe", "for _ in range(40): os.fork() or time.sleep(600)", "process_limit", id="c3-forks"),
+    pytest.param("probe", "open('big', 'wb').write(bytes(9 * 2**20))", "scratch_full", id="c5-bytes"),
+    pytest.param("probe", "open('/dev/shm/big', 'wb').write(bytes(9 * 2**20))", "scratch_full", id="c5-shm"),
+    pytest.param("probe", "for n in range(21_000): os.mknod(str(n))", "scratch_full", id="c5-inodes"),
+    pytest.param("probe", "out = 'x' * 2**21", "output_too_large", id="c5-output"),
+]
+
+
+@pytest.mark.parametrize(("skill", "code", "error"), LIMITS)
 def test_a_limit_has_its_own_code_and_the_next_call_works(tenant, skill, code, error):
     envelope = call(tenant, code, skill)
     assert envelope.error, envelope

@@ -53,7 +53,7 @@ class Cell:
         self, engine: Engine, release: VerifiedRelease, image: str, equipment: Equipment | None = None
     ) -> None:
         self.release, self.equipment = release, equipment or Equipment()
-        self.calls = 0
+        self.calls, self.max_calls = 0, spec.max_calls(release.manifest, self.equipment.runtime)
         self.spent = False
         self._engine = engine
         self._parser = Parser()
@@ -85,6 +85,9 @@ class Cell:
             return SkillcellError("out_of_memory", f"{label} ran out of memory at start.", "Raise limits.memory_mb.")
         if last_words := self._parser.diagnostics.decode(errors="replace").strip():
             cause = shorten(last_words.splitlines()[-1])
+            if cause.endswith(wire.NOT_GVISOR):
+                message = "The policy requires gVisor, and what this worker's engine calls runsc is not (rule runtime)."
+                return SkillcellError("forbidden", message, "The operator corrects its path.", rule="runtime")
             return SkillcellError("skill_failed", f"{label} could not start: {cause}", "Check its preload and base.")
         return SkillcellError("unavailable", f"The cell for {label} ended as it started.", "Try again.")
 
@@ -128,7 +131,7 @@ class Cell:
                 run.flags |= wire.OUT_OF_MEMORY
             # Nothing says that the skill has stopped, so make sure before the call is answered.
             self.destroy()
-        if run.flags & wire.SPENT or run.ending not in (wire.DONE, wire.EXITED):
+        if run.flags & wire.SPENT or run.ending not in (wire.DONE, wire.EXITED) or self.calls >= self.max_calls:
             self.spent = True
         return run
 

@@ -31,6 +31,22 @@ _NOT_ON_INIT = {
     "sched_setattr": (314, 274),
 }
 _PRLIMIT, _SETPRIORITY, _IOPRIO_SET, _SOCKET = (302, 261), (141, 140), (251, 30), (41, 198)
+# gVisor applies neither Docker's profile nor the sysctls. These are what they close, and it offers without privilege.
+_DENIED_IN_GVISOR = {
+    "unshare": (272, 97),
+    "setns": (308, 268),
+    "mount": (165, 40),
+    "umount2": (166, 39),
+    "pivot_root": (155, 41),
+    "syslog": (103, 116),
+    "bpf": (321, 280),
+    "perf_event_open": (298, 241),
+    "shmget": (29, 194),
+    "msgget": (68, 186),
+    "semget": (64, 190),
+    "mq_open": (240, 180),
+}
+_CLONE, _CLONE3, _NEW_NAMESPACES = (56, 220), (435, 435), 0x7E020000
 _PRIO_PROCESS, _IOPRIO_WHO_PROCESS = 0, 1
 # Linux's numbers, whatever system the worker runs on: Unix, IPv4, IPv6 and netlink.
 _FAMILIES = (int(socket.AF_UNIX), 2, 10, 16)
@@ -45,6 +61,7 @@ def _op(code: int, value: int, skip_if: int = 0, skip_else: int = 0) -> bytes:
 
 
 _ALLOW, _DENY = _op(0x06, 0x7FFF0000), _op(0x06, 0x00050000 | errno.EPERM)
+_ABSENT = _op(0x06, 0x00050000 | 38)  # Linux's ENOSYS
 
 
 def _load(offset: int) -> bytes:
@@ -56,7 +73,16 @@ def _when(value: int, *body: bytes) -> bytes:
     return _op(0x15, value, skip_else=len(code) // 8) + code
 
 
-def seccomp_filter(architecture: str) -> bytes:
+def _gvisor_rules(column: int) -> list[bytes]:
+    return [
+        *(_when(numbers[column], _DENY) for numbers in _DENIED_IN_GVISOR.values()),
+        _when(_CLONE[column], _load(_ARG0), _op(0x45, _NEW_NAMESPACES, skip_else=1), _DENY, _ALLOW),
+        # A filter cannot see its flags. Told that it is absent, glibc uses clone.
+        _when(_CLONE3[column], _ABSENT),
+    ]
+
+
+def seccomp_filter(architecture: str, gvisor: bool = False) -> bytes:
     column, audit_arch = ARCHITECTURES[architecture]
     one_process = _load(_ARG1) + _when(1, _DENY) + _ALLOW
     rules = [
@@ -70,6 +96,7 @@ def seccomp_filter(architecture: str) -> bytes:
         _when(_SETPRIORITY[column], _load(_ARG0), _when(_PRIO_PROCESS, one_process), _DENY),
         _when(_IOPRIO_SET[column], _load(_ARG0), _when(_IOPRIO_WHO_PROCESS, one_process), _DENY),
         _when(_SOCKET[column], _load(_ARG0), *(_when(family, _ALLOW) for family in _FAMILIES), _DENY),
+        *(_gvisor_rules(column) if gvisor else ()),
         _ALLOW,
     ]
     return b"".join(rules)

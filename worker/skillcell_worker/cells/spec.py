@@ -16,6 +16,10 @@ from skillcell_worker.supervisor import scratch, wire
 
 OWNER_LABEL = "dev.skillcell.worker"
 
+GVISOR = "runsc"
+# On the host, gVisor has threads of its own, and more for each process of the cell.
+_GVISOR_TASKS, _GVISOR_TASKS_EACH = 2048, 4
+
 # In the order in which they import each other.
 _MODULES = (
     *("wire", "setup", "relay", "confine", "meters", "scratch", "transfer", "doors", "streams", "watch"),
@@ -66,7 +70,7 @@ def container_spec(
         "OMP_NUM_THREADS": str(math.ceil(cpus)),
         "OPENBLAS_NUM_THREADS": str(math.ceil(cpus)),
     }
-    return {
+    spec: dict[str, Any] = {
         "Image": image,
         "Entrypoint": ["python3", "-I", "-S", "-B", "-X", "utf8", "-c", _BOOT],
         "Cmd": [],
@@ -121,6 +125,22 @@ def container_spec(
             },
         },
     }
+    if runtime == GVISOR:
+        # The cgroup counts the host's tasks, so the skill's limit is left to the kernel inside.
+        host, tasks = spec["HostConfig"], spec["HostConfig"]["PidsLimit"]
+        host["Ulimits"].append({"Name": "nproc", "Soft": tasks, "Hard": tasks})
+        host["PidsLimit"] = _GVISOR_TASKS + _GVISOR_TASKS_EACH * tasks
+        # gVisor ignores Docker's profile, or with --oci-seccomp misreads it and denies select(). Ours stands in.
+        host["SecurityOpt"].append("seccomp=unconfined")
+    return spec
+
+
+def max_calls(manifest: Manifest, runtime: str) -> int:
+    """gVisor lets a call signal PID 1 and open its descriptors, and it counts no inodes.
+
+    So nothing could show that such a cell is clean again.
+    """
+    return 1 if runtime == GVISOR else manifest.max_calls_per_cell
 
 
 @cache
@@ -134,11 +154,13 @@ def _sources() -> dict[str, Any]:
 
 def boot_message(release: VerifiedRelease, equipment: Equipment) -> bytes:
     """The supervisor's code and its setup: the first bytes on a cell's stream."""
-    manifest = release.manifest
+    manifest, gvisor = release.manifest, equipment.runtime == GVISOR
     message = to_json(
         {
             **_sources(),
-            "seccomp": seccomp_filter(release.architecture).hex(),
+            "seccomp": seccomp_filter(release.architecture, gvisor).hex(),
+            "gvisor": gvisor,
+            "processes": manifest.limits.processes,
             "skill_dir": SKILL_DIR,
             "packages_dir": PACKAGES_DIR,
             "doors": [PROXY, *((address, one.port) for address, one in doors(manifest))],

@@ -4,6 +4,8 @@ import _signal  # type: ignore[import-not-found]
 import ctypes
 import os
 
+from .wire import NOT_GVISOR
+
 _SET_DUMPABLE, _GET_SECCOMP, _SET_SECCOMP, _FILTER_MODE = 4, 21, 22, 2
 
 _prctl = ctypes.CDLL(None, use_errno=True).prctl
@@ -21,11 +23,14 @@ def _control(option: int, first: int = 0, second: int = 0) -> int:
     return result
 
 
-def confine(seccomp_filter: bytes) -> None:
+def confine(seccomp_filter: bytes, gvisor: bool) -> None:
     """Hides PID 1's memory and descriptors, and stacks our filter on Docker's."""
     if os.getpid() != 1 or os.getuid() == 0:
         raise RuntimeError("the supervisor must be PID 1, and not root")
-    if _control(_GET_SECCOMP) != _FILTER_MODE:
+    # A runtime's name is only the operator's word. This file is gVisor's own.
+    if gvisor and not os.path.exists("/proc/sentry-meminfo"):
+        raise RuntimeError(NOT_GVISOR)
+    if not gvisor and _control(_GET_SECCOMP) != _FILTER_MODE:
         raise RuntimeError("the engine applied no seccomp profile")
     _control(_SET_DUMPABLE, 0)
     program = _Program(len(seccomp_filter) // 8, seccomp_filter)

@@ -6,7 +6,7 @@ import sys
 
 from . import confine, process, scratch, wire
 from .doors import Doors
-from .meters import Meters
+from .meters import GvisorMeters, Meters
 from .preload import Preloaded
 from .relay import Relay
 from .setup import Setup
@@ -18,9 +18,10 @@ def main(values: dict[str, object]) -> None:
     # Pipes must land above the numbers that a call's process moves them to.
     while os.open(os.devnull, os.O_RDONLY) < process.RESULT:
         pass
-    relay, meters, doors = Relay(), Meters(), Doors(setup.doors)
-    confine.confine(bytes.fromhex(setup.seccomp))
-    clean = scratch.usage()
+    relay, doors = Relay(), Doors(setup.doors)
+    meters = GvisorMeters(setup.processes) if setup.gvisor else Meters()
+    confine.confine(bytes.fromhex(setup.seccomp), setup.gvisor)
+    clean, checkable = scratch.usage(), scratch.counts_inodes()
     # Nothing reads the stream meanwhile, so a preload that hangs would outlive a dead worker.
     confine.exit_after(setup.start_s)
     preloaded = Preloaded(setup)
@@ -40,7 +41,7 @@ def main(values: dict[str, object]) -> None:
         if setup.certificates:
             scratch.remove_certificates()
         # The counters never go back, so a limit that this call survived would be blamed on a later one.
-        if meters.oom_kills() or meters.refused_forks() or not _clean_up(relay, clean):
+        if meters.oom_kills() or meters.refused_forks() or not (checkable and _clean_up(relay, clean)):
             relay.notify(wire.DIRTY, wire.UNSTARTED | wire.SPENT)
             break
     # Exiting now could race the last notice. The worker hangs up once it has read that.

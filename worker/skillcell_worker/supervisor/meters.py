@@ -1,6 +1,13 @@
-"""The cell's cgroup counters, which tell why a call died. Each has a v2 and a v1 form."""
+"""The cell's counters, which tell why a call died."""
 
 import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+# Among the fields of /proc/PID/stat that follow the name.
+_OWN_TICKS, _CHILDREN_TICKS, _THREADS = slice(11, 13), slice(13, 15), 17
 
 
 class _Counter:
@@ -27,7 +34,47 @@ class _Counter:
 
 
 class Meters:
+    """From the cgroup. Each has a v2 and a v1 form."""
+
+    refused_forks: "Callable[[], float]"
+    cpu_seconds: "Callable[[], float]"
+
     def __init__(self) -> None:
         self.oom_kills = _Counter(("memory.events", b"oom_kill", 1), ("memory/memory.oom_control", b"oom_kill", 1))
         self.refused_forks = _Counter(("pids.events", b"max", 1), ("pids/pids.events", b"max", 1))
         self.cpu_seconds = _Counter(("cpu.stat", b"usage_usec", 1e-6), ("cpuacct/cpuacct.usage", b"", 1e-9))
+
+    def before_kill(self, pid: int) -> None:
+        """The call in this process has failed, and what it started is still there."""
+
+
+class GvisorMeters(Meters):
+    """gVisor shows no cgroup, so these come from /proc. Running out of memory ends the cell, and the engine tells."""
+
+    def __init__(self, processes: int) -> None:
+        super().__init__()
+        self._processes, self._at_limit = processes, False
+        self.refused_forks, self.cpu_seconds = lambda: self._at_limit, _cpu_seconds
+
+    def before_kill(self, pid: int) -> None:
+        others = sum(max(int(fields[_THREADS]), 1) for one, fields in _processes() if one not in (1, pid))
+        self._at_limit = others + 1 >= self._processes
+
+
+def _cpu_seconds() -> float:
+    ticks = 0
+    for pid, fields in _processes():
+        ticks += sum(map(int, fields[_CHILDREN_TICKS] + (fields[_OWN_TICKS] if pid != 1 else [])))
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def _processes() -> "Iterator[tuple[int, list[bytes]]]":
+    # Parents first, so that a child that is collected meanwhile is not counted twice.
+    for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdigit()):
+        try:
+            with open(f"/proc/{pid}/stat", "rb") as stat:
+                fields = stat.read().rpartition(b")")[2].split()
+        except OSError:
+            continue  # It has gone.
+        if fields:
+            yield pid, fields

@@ -11,8 +11,13 @@ def usage() -> list[tuple[int, int]]:
     return [(stat.f_ffree, stat.f_bfree) for stat in map(os.statvfs, MOUNTS)]
 
 
+def counts_inodes() -> bool:
+    """If not, `usage` misses an empty file."""
+    return all(stat.f_files for stat in map(os.statvfs, MOUNTS))
+
+
 def full() -> bool:
-    return any(inodes == 0 or blocks == 0 for inodes, blocks in usage())
+    return any((stat.f_files and not stat.f_ffree) or not stat.f_bfree for stat in map(os.statvfs, MOUNTS))
 
 
 def prepare() -> None:

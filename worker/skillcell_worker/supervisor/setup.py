@@ -3,6 +3,7 @@
 
 class Setup:
     seccomp: str
+    gvisor: bool
     skill_dir: str
     packages_dir: str
     # Empty for a function.
@@ -14,6 +15,7 @@ class Setup:
     start_s: int
     import_s: float
     cpu_s: float | None
+    processes: int
     output_bytes: int
     printed_bytes: int
     # Where it listens. The first is the proxy.

@@ -45,6 +45,8 @@ class Watch:
         """Serves the call and reports its end. Returns whether the cell may serve another."""
         notice = self._wait()
         microseconds = int((time.monotonic() - self._since) * 1e6)
+        if notice != wire.DONE:
+            self._meters.before_kill(self._pid)
         _signal_all(_KILL)
         if notice in (wire.DONE, wire.EXITED) and not self._flags & wire.UNSTARTED:
             self._linger()

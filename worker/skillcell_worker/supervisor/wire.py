@@ -29,6 +29,9 @@ SCRATCH_FULL = 8
 TRUNCATED = 16
 SPENT = 32  # the cell takes no more calls
 
+# The last words of a supervisor that refuses its runtime.
+NOT_GVISOR = "this kernel is not gVisor"
+
 # What a call's process tells the supervisor, one byte each.
 READY, FINISHED = b"r", b"f"
 
