@@ -9,7 +9,7 @@ ENV PATH=/opt/skillcell/bin:$PATH SKILLCELL_HOME=/state
 
 COPY . /src
 # A new volume takes its owner and mode from the folder that it is mounted on.
-RUN pip install --quiet --no-cache-dir --constraint /src/requirements.lock '/src[server]' \
+RUN pip install --quiet --no-cache-dir --constraint /src/requirements.lock '/src[server,search]' \
  && groupadd --gid 10001 skillcell \
  && useradd --uid 10001 --gid 10001 --create-home skillcell \
  && install -d -o skillcell -g skillcell -m 0700 \

@@ -5,6 +5,7 @@ PYTHON ?= python3
 
 setup: .venv/installed
 	@$(BIN)/skillcell prepare >/dev/null || { scripts/apt-install mmdebstrap && $(BIN)/skillcell prepare >/dev/null; }
+	@$(BIN)/skillcell model fetch >/dev/null
 
 .venv/installed: pyproject.toml requirements.lock
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet --constraint requirements.lock uv; }

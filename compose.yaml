@@ -113,6 +113,8 @@ services:
     environment:
       <<: *addresses
       SKILLCELL_HOST: 0.0.0.0
+      # Where `skillcell model fetch` puts the search model.
+      HF_HOME: /state/dispatcher/models
     networks: [default, queue]
     ports: ["127.0.0.1:${SKILLCELL_PORTS:-${SKILLCELL_PORT:-8750}}:8750"]
     volumes: ["dispatcher:/state/dispatcher", "files:/state/files"]

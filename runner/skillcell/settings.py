@@ -87,6 +87,8 @@ class DispatcherSettings(ServiceSettings):
     result_retention_s: int = Field(86400, ge=1)
     # How much of that time a result also stays in Redis.
     result_hot_s: int = Field(300, ge=1)
+    # A model's name on the hub, a folder, or `none`. Absent: the default one.
+    search_model: str | None = None
 
 
 class WorkerSettings(ServiceSettings):

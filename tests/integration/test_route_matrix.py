@@ -14,7 +14,10 @@ ALLOWED = [
     (r"\w+ /v1/admin/approvals.*", {"approver"}),
     (r"GET /v1/admin/(audit/.*|policy|secrets)|POST /v1/admin/policy/explain", REVIEWERS),
     (r"POST /v1/admin/bases", {"operator"}),
-    (r"\w+ /v1/admin/(site|policies|tokens|keys|releases|candidates|secrets)\b.*|GET /v1/registry/token", ADMINS),
+    (
+        r"\w+ /v1/admin/(site|policies|tokens|keys|releases|candidates|secrets|search)\b.*|GET /v1/registry/token",
+        ADMINS,
+    ),
 ]
 # These say nothing of a tenant but the caller's own.
 OWN = {
@@ -42,6 +45,7 @@ def test_nothing_is_allowed_that_should_not_be(stack):
         "name": "one",
         "version": "1.0.0",
         "path": "SKILL.md",
+        "trace_id": mine.client().search("one").trace_id,
         "domain": "orders",
     }
     policy, image = stack.admin("GET", "policy", tenant=mine.name), ref.model_dump()
@@ -58,6 +62,7 @@ def test_nothing_is_allowed_that_should_not_be(stack):
         "/v1/admin/candidates": {"image": image},
         "/v1/admin/approvals/{call_id}": {"approve": False},
     }
+    bodies["/v1/admin/search/overlaps"] = bodies["/v1/admin/releases/check"]
     roles = ("agent", "admin", "approver", "auditor")
     callers = [(role, True, theirs.token("bot", role)["token"]) for role in roles]
     callers += [(role, False, mine.token("bot" if role == "agent" else "x", role)["token"]) for role in roles]

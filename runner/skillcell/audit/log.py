@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sql
 from pydantic_core import to_json
 
-from skillcell.audit import merkle
+from skillcell.audit import merkle, tallies
 from skillcell.audit.checkpoint import Checkpoint, Signer, broken
 from skillcell.audit.tables import checkpoints, entries, meta, open_database, payloads
 from skillcell.contract.names import ID
@@ -51,6 +51,7 @@ class AuditLog:
             row = {"tenant": tenant, "seq": seq, "id": event["id"], "call_id": call_id}
             rows.append({**row, "leaf": leaf.decode(), "nodes": frontier.append(leaf)})
         connection.execute(entries.insert(), rows)
+        tallies.add(connection, tenant, rows[0]["seq"], [event for event, _ in pending])
         if sealed := [{"id": event["id"], "sealed": payload} for event, payload in pending if payload]:
             connection.execute(payloads.insert(), sealed)
         note = self.signer(tenant).sign(Checkpoint(frontier.size, frontier.root()))

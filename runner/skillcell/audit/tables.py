@@ -47,6 +47,24 @@ checkpoints = sql.Table(
     sql.Column("note", sql.Text, nullable=False),
 )
 
+# These two only help to find things. The tree vouches for neither.
+traces = sql.Table(
+    "traces",
+    metadata,
+    sql.Column("tenant", sql.String(64), primary_key=True),
+    sql.Column("trace_id", sql.String(32), primary_key=True),
+    sql.Column("seq", sql.BigInteger, primary_key=True),
+)
+
+usage = sql.Table(
+    "usage",
+    metadata,
+    sql.Column("tenant", sql.String(64), primary_key=True),
+    sql.Column("skill", sql.String(64), primary_key=True),
+    sql.Column("successes", sql.BigInteger, nullable=False),
+    sql.Column("total_ms", sql.BigInteger, nullable=False),
+)
+
 
 def unavailable(error: Exception) -> SkillcellError:
     reason = str(getattr(error, "orig", error)).partition("\n")[0]

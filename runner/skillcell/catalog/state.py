@@ -55,6 +55,8 @@ class Catalog:
         self.secrets: dict[str, dict[str, Secret]] = {}
         self.bases: dict[str, Base] = {}
         self.skills: dict[str, dict[str, Skill]] = {}
+        # By tenant, the name of each skill as it changed, so that an index can catch up.
+        self.changed: dict[str, list[str]] = {}
 
     def apply(self, change: Change) -> None:
         tenant, name, value = change.tenant, change.name, change.value
@@ -76,6 +78,8 @@ class Catalog:
                 self._skill(tenant, name).releases[release.manifest.version] = release
             case "current":
                 self._skill(tenant, name).major = Current.model_validate(value).major
+        if change.table in ("release", "current"):
+            self.changed.setdefault(tenant, []).append(name)
 
     def _skill(self, tenant: str, name: str) -> Skill:
         return self.skills.setdefault(tenant, {}).setdefault(name, Skill())

@@ -18,6 +18,7 @@ app = typer.Typer()
 Agent = Annotated[str | None, typer.Option(metavar="[TENANT/]AGENT", help="With an admin's token: call in this name.")]
 Out = Annotated[Path | None, typer.Option(help="Where its files are saved. Default: skillcell-out/CALL_ID.")]
 Wait = Annotated[float, typer.Option("--wait", min=0, help="Seconds to wait. 0 does not.")]
+Trace = Annotated[str | None, typer.Option(help="The trace of an earlier search, to join.")]
 
 
 def _client(agent: str | None) -> "Client":
@@ -67,6 +68,7 @@ def call(
     out: Out = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the call and run nothing.")] = False,
     idempotency_key: Annotated[str | None, typer.Option(help="A repeat returns the first call's result.")] = None,
+    trace_id: Trace = None,
     wait_s: Wait = 300,
     agent: Agent = None,
     as_json: Json = False,
@@ -84,6 +86,7 @@ def call(
         files=files,
         dry_run=dry_run,
         idempotency_key=idempotency_key,
+        trace_id=trace_id,
         wait_s=wait_s,
     )
     _report(as_json, client, envelope, out)
@@ -104,11 +107,29 @@ def cancel(call_id: str, agent: Agent = None, as_json: Json = False) -> None:
 
 
 @app.command()
-def skills(agent: Agent = None, as_json: Json = False) -> None:
-    """List the skills that an agent may call."""
-    found = _client(agent).search()
-    rows = ((skill.name, skill.version, skill.description[:100]) for skill in found.skills)
-    show(as_json, found.model_dump(), table(rows, "This agent may call no skill yet."))
+def skills(
+    query: Annotated[str | None, typer.Argument(help="A request to search by.")] = None,
+    domain: Annotated[str | None, typer.Option(help="Only this domain's.")] = None,
+    limit: int | None = None,
+    offset: int = 0,
+    trace_id: Trace = None,
+    agent: Agent = None,
+    as_json: Json = False,
+) -> None:
+    """List the skills that an agent may call, or search them."""
+    found = _client(agent).search(query, limit=limit, domain=domain, offset=offset, trace_id=trace_id)
+    rows = (
+        (one.name, one.version, *([] if one.score is None else [f"{one.score:.3f}"]), one.description[:100])
+        for one in found.skills
+    )
+    lines = [table(rows, "No skills to show." if found.total else "This agent may call no skill yet.")]
+    if found.verdict:
+        lines.append(found.clarify.question if found.clarify else "Nothing fits well." * (found.verdict == "none"))
+        lines.append(f"{found.method} search, trace {found.trace_id}")
+    elif len(found.skills) < found.total:
+        domains = ", ".join(f"{name} ({count})" for name, count in found.domains.items())
+        lines.append(f"{len(found.skills)} of {found.total}. Search, or use --offset or --domain: {domains}.")
+    show(as_json, found.model_dump(), "\n".join(filter(None, lines)))
 
 
 @app.command()

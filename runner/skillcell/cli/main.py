@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import typer
 
-from skillcell.cli import access, audit, authoring, calls, policy, releases, stack
+from skillcell.cli import access, audit, authoring, calls, policy, releases, search, stack
 from skillcell.cli.common import progress, say
 
 app = typer.Typer(
@@ -17,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (stack.app, authoring.app, releases.app, calls.app):
+for commands in (stack.app, authoring.app, releases.app, calls.app, search.app):
     app.add_typer(commands)
 for name, commands in (
     ("policy", policy.policy),
@@ -26,6 +26,7 @@ for name, commands in (
     ("token", access.token),
     ("key", access.key),
     ("base", releases.base),
+    ("model", search.model),
     ("audit", audit.app),
 ):
     app.add_typer(commands, name=name)

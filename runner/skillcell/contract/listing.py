@@ -50,3 +50,5 @@ class Listing(BaseModel):
     verdict: Literal["match", "ambiguous", "none"] | None = None
     clarify: Clarification | None = None
     trace_id: str | None = None
+    # Whether an embedding model took part.
+    method: Literal["lexical", "hybrid"] | None = None

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
+from skillcell import limits as bounds
 from skillcell.contract import hosts
 from skillcell.contract.files import InputFile
 from skillcell.contract.listing import SkillInfo
@@ -23,6 +24,7 @@ Host = Annotated[str, AfterValidator(lambda text: str(hosts.pattern(text)))]
 SecretName = Annotated[str, StringConstraints(pattern=r"^[A-Z][A-Z0-9_]{0,63}$")]
 FactName = Annotated[str, StringConstraints(pattern=r"^[\w-]+(\.[\w-]+)*$", max_length=128)]
 ModuleName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_.]{0,127}$")]
+ExampleQuery = Annotated[str, StringConstraints(pattern=r"\S", max_length=bounds.EXAMPLE_QUERY_CHARS)]
 
 
 class Permissions(Strict):
@@ -86,6 +88,10 @@ class Settings(Strict):
     provides: Annotated[tuple[FactName, ...], Listed] = ()
     max_concurrency: int | None = Field(None, ge=1, le=100_000, strict=True)
     cache_ttl_s: float = Field(0, ge=0, le=3600, strict=True)
+    # For search: requests that it should be found by, and how it stands in a near tie.
+    queries: Annotated[tuple[ExampleQuery, ...], Field(max_length=bounds.EXAMPLE_QUERIES), Listed] = ()
+    priority: int = Field(0, ge=-10, le=10, strict=True)
+    yields_to: Annotated[tuple[Name, ...], Field(max_length=100), Listed] = ()
 
     @model_validator(mode="after")
     def _cache_is_safe(self) -> Self:

@@ -25,8 +25,10 @@ def _idle_names(policy: Policy, skills: list[Manifest]) -> Iterator[str]:
     """A misspelt name would leave a skill with no condition at all."""
     for domain, owner in policy.domains.items():
         named = {*owner.runtimes, *(name for condition in owner.conditions for name in condition.skills)}
-        for name in sorted(named - {skill.name for skill in skills if skill.domain == domain}):
-            yield f"! domains.{domain} restricts {name}, which is no published skill of that domain"
+        published = {skill.name for skill in skills if skill.domain == domain}
+        for verb, names in (("restricts", named), ("weighs", set(owner.weights))):
+            for name in sorted(names - published):
+                yield f"! domains.{domain} {verb} {name}, which is no published skill of that domain"
 
 
 def _settings(policy: Policy) -> Iterator[str]:

@@ -59,6 +59,8 @@ class Domain(Strict):
     conditions: Annotated[tuple[Condition, ...], Listed] = ()
     # By skill. It can only be stricter than the tenant's.
     runtimes: Annotated[dict[Name, Runtime], Blank] = Field(default_factory=dict)
+    # By skill: a factor on its score in a search.
+    weights: Annotated[dict[Name, Annotated[float, Field(ge=0.1, le=10)]], Blank] = Field(default_factory=dict)
 
 
 class Policy(Strict):

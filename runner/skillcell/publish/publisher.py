@@ -132,7 +132,14 @@ class Publisher:
         progress("signing and releasing")
         ref = self.sign(assembly.push(manifest))
         self._connection.request("POST", "/v1/admin/releases", ref)
-        return Published(ref, True, warnings)
+        return Published(ref, True, warnings + self._overlaps(manifest))
+
+    def _overlaps(self, manifest: Manifest) -> list[str]:
+        """Asked after the release, so that skills published together see each other. It cannot fail the publish."""
+        try:
+            return list(self._connection.request("POST", "/v1/admin/search/overlaps", manifest)["warnings"])
+        except SkillcellError as error:
+            return [f"It was not compared with the other skills: {error.error.message}"]
 
     def test(self, source: Source, drawn: int, progress: Progress = _quiet) -> trials.Report:
         """Tries a skill in a cell, and releases nothing."""

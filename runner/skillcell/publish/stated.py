@@ -19,6 +19,7 @@ FIRST_VERSION = "1.0.0"
 
 # In a skill that was not written for Skillcell, these may have any shape. None of them grants or limits anything.
 _LOOSE = {"version", "examples", "requires", "provides", "when_to_use", "when_not_to_use"}
+_LOOSE |= {"queries", "priority", "yields_to"}
 
 
 @dataclass(frozen=True)

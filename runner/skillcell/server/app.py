@@ -8,7 +8,7 @@ from rq import Queue, Worker
 
 from skillcell.calls.scripts import QUEUE
 from skillcell.contract import SkillcellError
-from skillcell.server import admin, audit, calls, errors, files, policy, registry, skills
+from skillcell.server import admin, audit, calls, errors, files, policy, registry, search, skills
 from skillcell.server.auth import Wired
 from skillcell.server.body import BodyCap
 from skillcell.server.parts import Parts
@@ -45,6 +45,7 @@ def create_app(parts: Parts) -> FastAPI:
         admin.router,
         policy.router,
         audit.router,
+        search.router,
         registry.router,
         health,
     ):

@@ -21,6 +21,7 @@ from skillcell.dispatch.acts import Acts
 from skillcell.dispatch.admission import Admission
 from skillcell.dispatch.approvals import Approvals
 from skillcell.dispatch.dispatcher import Dispatcher
+from skillcell.dispatch.finder import Finder
 from skillcell.dispatch.gate import Caller, Gate
 from skillcell.dispatch.releasing import Releasing
 from skillcell.dispatch.results import Results
@@ -36,7 +37,7 @@ from skillcell.store.health import Health
 from skillcell.store.replication import Replication
 
 _SEAL_EVERY_S, _REAP_EVERY_S, _SWEEP_EVERY_S = 0.5, 0.25, 30
-_CHECK_EVERY_S = 2
+_CHECK_EVERY_S, _INDEX_EVERY_S = 2, 0.2
 
 log = structlog.get_logger()
 
@@ -63,6 +64,7 @@ class Parts:
         tickets = Tickets(settings, self.ledger, gate, self.files, health.now)
         admission = Admission(box, self.desk, health, self.results)
         self.dispatcher = Dispatcher(box, self.ledger, gate, tickets, admission, self.desk)
+        self.finder = Finder(self.ledger.catalog, self.redis, box, self.audit, health.now, settings.search_model)
 
         token_key = settings.registry_token_key.get_secret_value()
         self.issuer = Issuer(token_key, settings.registry_token_certificate, health.now)
@@ -87,6 +89,7 @@ class Parts:
             self.desk.poll(),
             _repeat(self.health.check, _CHECK_EVERY_S),
             _repeat(self.sealer.seal, _SEAL_EVERY_S),
+            _repeat(self.finder.keep_up, _INDEX_EVERY_S),
             _repeat(self.reaper.tick, _REAP_EVERY_S),
             _repeat(self.files.sweep, min(_SWEEP_EVERY_S, self.settings.file_retention_s)),
         ]

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Response
 
+from skillcell import limits
 from skillcell.catalog.releases import VerifiedRelease
 from skillcell.contract.listing import BundledFile, Listing, SkillInfo
 from skillcell.server.auth import Agent, Wired
@@ -23,10 +24,17 @@ Permitted = Annotated[VerifiedRelease, Depends(_release)]
 
 
 @router.get("")
-def skills(parts: Wired, caller: Agent, limit: Annotated[int, Query(ge=1, le=200)] = 200) -> Listing:
-    """The skills that this caller may call."""
-    releases = parts.dispatcher.gate.callable(caller.tenant, caller.agent)
-    return Listing(skills=[release.manifest.info() for release in releases[:limit]], total=len(releases))
+def skills(
+    parts: Wired,
+    caller: Agent,
+    q: Annotated[str | None, Query(max_length=limits.QUERY_CHARS, description="A request, in any words.")] = None,
+    limit: Annotated[int | None, Query(ge=1, le=limits.PAGE_SKILLS)] = None,
+    domain: Annotated[str | None, Query(max_length=64)] = None,
+    offset: Annotated[int, Query(ge=0)] = 0,
+    trace_id: Annotated[str | None, Query(pattern=r"^[0-9a-f]{32}$", description="A trace to go on with.")] = None,
+) -> Listing:
+    """The skills that this caller may call: the best for `q` first, or with none a page of them all."""
+    return parts.finder.find(caller, q, limit=limit, domain=domain, offset=offset, trace_id=trace_id)
 
 
 @router.get("/{name}")

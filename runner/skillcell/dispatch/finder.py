@@ -1,0 +1,211 @@
+"""Lists and searches what a caller may call, and records each search. All of it runs off the event loop."""
+
+import heapq
+import threading
+import time
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+import redis
+import structlog
+from pydantic_core import to_json
+
+from skillcell import limits
+from skillcell.audit import tallies
+from skillcell.audit.log import AuditLog
+from skillcell.catalog.state import Catalog
+from skillcell.contract import SkillcellError
+from skillcell.contract.errors import did_you_mean, quote
+from skillcell.contract.listing import Listing
+from skillcell.contract.manifest import Manifest
+from skillcell.contract.names import new_id
+from skillcell.dispatch.gate import Caller
+from skillcell.dispatch.shelf import Shelf, View
+from skillcell.search import model as models
+from skillcell.search import overlap, ranking
+from skillcell.search.cards import Card
+from skillcell.search.decisions import Shown
+from skillcell.search.index import Embed
+from skillcell.search.lexical import Floats, Mask
+from skillcell.signing.box import Box
+from skillcell.store import events
+
+# One turn of background indexing. A pause follows, so calls keep most of the core.
+_TURN_S = 0.1
+_USAGE_EVERY_S = 5
+
+log = structlog.get_logger()
+
+
+class Finder:
+    def __init__(
+        self,
+        catalog: Catalog,
+        connection: redis.Redis,
+        box: Box,
+        audit: AuditLog,
+        now: Callable[[], float],
+        model_name: str | None,
+    ) -> None:
+        self._catalog, self._redis, self._box, self._audit, self._now = catalog, connection, box, audit, now
+        self._model_name, self._loading = model_name, threading.Lock()
+        self._loaded: list[models.Model | None] = []
+        self._shelves: dict[str, Shelf] = {}
+        self._usage: dict[str, tuple[float, ranking.Usage]] = {}
+        self._searched: set[str] = set()
+        self._turn = 0
+        # Skills that are published together have the same neighbours.
+        self._remembered = lru_cache(4096)(lambda _tenant, model, text: model.embed(text))
+
+    @property
+    def model(self) -> models.Model | None:
+        with self._loading:
+            if not self._loaded:
+                try:
+                    model, reason = models.load(self._model_name), "SKILLCELL_SEARCH_MODEL is none."
+                except SkillcellError as error:
+                    model, reason = None, f"{error.error.message} {error.error.hint}"
+                self._loaded.append(model)
+                if model:
+                    log.info("search uses an embedding model", model=model.name)
+                else:
+                    log.warning("search is lexical only", reason=reason)
+            return self._loaded[0]
+
+    def _shelf(self, tenant: str) -> Shelf:
+        return self._shelves.get(tenant) or self._shelves.setdefault(tenant, Shelf(self._catalog, tenant, self._now))
+
+    def keep_up(self) -> None:
+        """A turn of indexing. Tenants take turns to go first."""
+        model, deadline = self.model, time.monotonic() + _TURN_S
+        shelves = map(self._shelf, list(self._catalog.changed))
+        busy = [shelf for shelf in shelves if shelf.behind or (model and shelf.index.pending)]
+        self._turn = (self._turn + 1) % max(len(busy), 1)
+        for shelf in busy[self._turn :] + busy[: self._turn]:
+            with shelf.lock:
+                shelf.catch_up(deadline)
+                pending = list(shelf.index.pending)
+            while model and pending and time.monotonic() < deadline:
+                shelf.embed(model, pending.pop())
+        for tenant in list(self._searched):
+            if time.monotonic() >= self._usage.get(tenant, (0, {}))[0]:
+                self._searched.discard(tenant)
+                self._usage[tenant] = time.monotonic() + _USAGE_EVERY_S, tallies.used(self._audit.engine, tenant)
+
+    def _used(self, tenant: str) -> ranking.Usage:
+        """As last read in the background, so that a search works while the audit database does not."""
+        self._searched.add(tenant)
+        return self._usage.get(tenant, (0, {}))[1]
+
+    def find(
+        self,
+        caller: Caller,
+        query: str | None = None,
+        *,
+        limit: int | None = None,
+        domain: str | None = None,
+        offset: int = 0,
+        trace_id: str | None = None,
+    ) -> Listing:
+        """It blocks, and trusts that the ledger was just synced."""
+        shelf, domain = self._shelf(caller.tenant), domain or None
+        if query := (query or "").strip()[: limits.QUERY_CHARS]:
+            return self._search(shelf, caller, query, limit, domain, offset, trace_id or new_id())
+        with shelf.lock:
+            view = _view(shelf, caller.agent, domain)
+            cards = (shelf.index.cards[slot] for slot, owner in view.slots.items() if domain in (None, owner))
+            order = partial(ranking.browsing_order, usage=self._used(caller.tenant))
+            page = heapq.nsmallest(offset + (limit or limits.PAGE_SKILLS), cards, order)[offset:]
+            skills = [shelf.releases[card.name].manifest.info() for card in page]
+            return Listing(skills=skills, total=len(view.slots), domains=dict(sorted(view.domains.items())))
+
+    def _vector(self, shelf: Shelf, text: str, visible: Callable[[], Mask]) -> Floats | None:
+        """A few new skills are embedded on the spot. With more waiting, the search is lexical."""
+        model = self.model
+        if model is None or not model.reads(text):
+            return None
+        with shelf.lock:
+            waiting = shelf.index.waiting(visible())
+        if len(waiting) > limits.LISTED_SKILLS:
+            return None
+        for slot in waiting:
+            if slot in shelf.index.pending:
+                shelf.embed(model, slot)
+        return model.embed(text)
+
+    def _search(
+        self,
+        shelf: Shelf,
+        caller: Caller,
+        query: str,
+        limit: int | None,
+        domain: str | None,
+        offset: int,
+        trace_id: str,
+    ) -> Listing:
+        vector = self._vector(shelf, query, lambda: _view(shelf, caller.agent, domain).within(domain))
+        with shelf.lock:
+            view = _view(shelf, caller.agent, domain)
+            small = (view.domains[domain] if domain else len(view.slots)) <= limits.LISTED_SKILLS
+            end = offset + (limit or (limits.LISTED_SKILLS if small else limits.RECALLED_SKILLS))
+            hits, method = shelf.index.search(query, vector, max(end, ranking.POOL), view.within(domain))
+            ranked = ranking.rank([hit for hit in hits if small or hit.relevance > 0], self._used(caller.tenant))
+            page = [(one, shelf.releases[one.card.name].manifest) for one in ranked[offset:end]]
+            total, domains = len(view.slots), dict(sorted(view.domains.items()))
+        verdict, clarify = ranking.judge(ranked)
+        shown = [_shown(one, manifest) for one, manifest in page]
+        facts = {"actor": caller.actor, "agent": caller.agent, "trace_id": trace_id, "domain": domain}
+        found = {"method": method, "verdict": verdict, "offset": offset or None, "candidates": shown}
+        payload = to_json({"query": query})
+        events.record(self._redis, events.seal(self._box, caller.tenant, "search", payload, **facts, **found))
+        return Listing(
+            skills=[manifest.info().model_copy(update={"score": round(one.score, 4)}) for one, manifest in page],
+            total=total,
+            domains=domains,
+            verdict=verdict,
+            clarify=clarify,
+            trace_id=trace_id,
+            method=method,
+        )
+
+    def cards(self, tenant: str) -> list[Card]:
+        shelf = self._shelf(tenant)
+        with shelf.lock:
+            shelf.catch_up()
+            return [card for card in shelf.index.cards if card.name in shelf.releases]
+
+    def overlaps(self, manifest: Manifest) -> list[str]:
+        shelf, new, model = self._shelf(manifest.tenant), Card.of(manifest), self.model
+
+        def current() -> Mask:
+            shelf.catch_up()
+            return shelf.current()
+
+        vector = self._vector(shelf, new.heading, current)
+        with shelf.lock:
+            hits, _ = shelf.index.search(new.heading, vector, overlap.NEIGHBOURS + 1, current())
+        neighbours = [hit.card for hit in hits if hit.card.name != new.name and hit.fits]
+        embed: Embed | None = partial(self._remembered, manifest.tenant, model) if model else None
+        return overlap.warnings(new, neighbours, model, embed) if neighbours else []
+
+
+def _view(shelf: Shelf, agent: str, domain: str | None) -> View:
+    shelf.catch_up()
+    view = shelf.view(agent)
+    if domain and domain not in view.domains:
+        hint = did_you_mean(domain, view.domains) or f"Your domains: {', '.join(sorted(view.domains)[:20]) or 'none'}."
+        raise SkillcellError("not_found", f"You may call no skill in a domain {quote(domain)}.", hint)
+    return view
+
+
+def _shown(one: ranking.Ranked, manifest: Manifest) -> dict[str, object]:
+    hit = one.hit
+    return Shown(
+        name=manifest.name,
+        version=manifest.version,
+        wording=hit.card.wording,
+        score=round(one.score, 4),
+        relevance=round(hit.relevance, 4),
+        lexical=round(hit.lexical, 4),
+        semantic=None if hit.semantic is None else round(hit.semantic, 4),
+    ).model_dump(exclude_none=True)

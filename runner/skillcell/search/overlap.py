@@ -1,0 +1,50 @@
+"""Whether a new description gets in the way of the skills nearest to it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from skillcell.contract.errors import quote, shorten
+from skillcell.search.cards import Card
+from skillcell.search.index import Embed, Index
+from skillcell.search.model import Model
+from skillcell.search.terms import terms
+
+NEIGHBOURS = 8
+# Of each neighbour's queries; and the most warnings.
+_QUERIES, _SHOWN = 10, 3
+# Two purposes overlap if they share this much of their terms, or have this cosine.
+_SHARED, _ALIKE = 0.7, 0.9
+
+
+def warnings(new: Card, neighbours: Sequence[Card], model: Model | None, embed: Embed | None) -> list[str]:
+    """Descriptions compete alone here, since a query would find the skill that has it as an example."""
+    index = Index.of((card.model_copy(update={"queries": ()}) for card in (*neighbours, new)), embed)
+    without = np.arange(len(index.cards)) != index.slots[new.name]
+
+    def takes(query: str, owner: Card) -> bool:
+        vector = embed(query) if embed and model and model.reads(query) else None
+        best = index.search(query, vector, 1)[0][0]
+        if best.card.name != new.name or not best.fits:
+            return False
+        return index.search(query, vector, 1, without)[0][0].card.name == owner.name
+
+    def overlaps(other: Card) -> bool:
+        mine, theirs = set(terms(new.purpose)), set(terms(other.purpose))
+        if mine and len(mine & theirs) >= _SHARED * len(mine | theirs):
+            return True
+        if not (embed and model and model.reads(new.purpose) and model.reads(other.purpose)):
+            return False
+        return float((embed(new.purpose) * embed(other.purpose)).sum()) >= _ALIKE
+
+    taking, alike = [], []
+    for other in neighbours:
+        if other.name in new.yields_to or new.name in other.yields_to:
+            continue
+        fix = f"Say what sets it apart, or add `yields_to: [{other.name}]`."
+        if taken := [query for query in other.queries[:_QUERIES] if takes(query, other)]:
+            example = quote(shorten(taken[0], 100))
+            taking.append(f"Its description takes {len(taken)} of the queries of {other.name}, as {example}. {fix}")
+        elif overlaps(other):
+            alike.append(f"Its description overlaps that of {other.name}. {fix}")
+    return (taking + alike)[:_SHOWN]
