@@ -76,6 +76,9 @@ class ServiceSettings(BaseSettings):
 class DispatcherSettings(ServiceSettings):
     host: str = "127.0.0.1"
     port: int = 8750
+    # For /mcp: the names that it answers under beside loopback, and the web pages that may use it.
+    allowed_hosts: list[str] = []
+    allowed_origins: list[str] = []
     root_key: SecretStr
     audit_key: SecretStr
     audit_url: SecretStr | None = None

@@ -59,7 +59,7 @@ class Executor:
             if job.kind == "instructions":
                 release, bundles = self._checks.release(job), self._images.bundles
                 self._checks.conditions(claim, release)
-                return outcomes.instructions(job, bundles.instructions(release), list(bundles.sizes(release)))
+                return outcomes.instructions(job, bundles.instructions(release), list(bundles.files(release)))
             return self._run(claim, held)
         except SkillcellError as error:
             failure = error

@@ -1,16 +1,20 @@
 """What an agent may read of a skill: its instructions and references, from the signed image's own layer."""
 
+import hashlib
+import io
 import re
 import tarfile
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from typing import Any
 
 from skillcell import limits
 from skillcell.catalog.releases import VerifiedRelease
 from skillcell.contract import SkillcellError
 from skillcell.contract.errors import did_you_mean, quote
+from skillcell.contract.listing import BundledFile
 from skillcell.contract.manifest import SKILL_DIR
 from skillcell.documents import split_front_matter
 from skillcell.registry.client import Registry
@@ -37,30 +41,34 @@ class Bundles:
             except tarfile.TarError as error:
                 raise SkillcellError("untrusted_image", "The skill's layer cannot be read.") from error
 
-    def _scan(self, repository: str, digest: str) -> tuple[str, dict[str, int]]:
-        instructions, sizes = "", {}
+    def _scan(self, repository: str, digest: str) -> tuple[str, dict[str, BundledFile]]:
+        instructions, files = "", {}
         with self._layer(repository, digest) as archive:
             for path, member in _members(archive):
-                sizes[path] = member.size
+                content: Any = archive.extractfile(member)
                 if path.lower() == "skill.md" and member.size <= limits.DOCUMENT_BYTES:
-                    text = _content(archive, member).decode("utf-8-sig", "replace").replace("\r\n", "\n")
+                    content = io.BytesIO(content.read())
+                    text = content.getvalue().decode("utf-8-sig", "replace").replace("\r\n", "\n")
                     instructions = split_front_matter(text)[1].strip()
-        return instructions, sizes
+                files[path] = BundledFile(
+                    path=path, size=member.size, sha256=hashlib.file_digest(content, "sha256").hexdigest()
+                )
+        return instructions, files
 
     def instructions(self, release: VerifiedRelease) -> str:
         return self._outline(release.ref.repository, release.layers[-1])[0]
 
-    def sizes(self, release: VerifiedRelease) -> dict[str, int]:
+    def files(self, release: VerifiedRelease) -> dict[str, BundledFile]:
         found = self._outline(release.ref.repository, release.layers[-1])[1]
         hidden = release.manifest.kind == "function"
-        return {path: size for path, size in found.items() if not hidden or _OF_A_FUNCTION.fullmatch(path)}
+        return {path: file for path, file in found.items() if not hidden or _OF_A_FUNCTION.fullmatch(path)}
 
     def read(self, release: VerifiedRelease, wanted: str) -> bytes:
-        sizes = self.sizes(release)
-        if wanted not in sizes:
-            hint = did_you_mean(wanted, sizes) or f"GET /v1/skills/{release.ref.name} lists its files."
+        files = self.files(release)
+        if wanted not in files:
+            hint = did_you_mean(wanted, files) or f"GET /v1/skills/{release.ref.name} lists its files."
             raise SkillcellError("not_found", f"{release.ref.name} has no file {quote(wanted)} to read.", hint)
-        if sizes[wanted] > limits.REFERENCE_BYTES:
+        if files[wanted].size > limits.REFERENCE_BYTES:
             message = f"{wanted} is larger than {limits.REFERENCE_BYTES // limits.MB} MB."
             raise SkillcellError("too_large", message, "Only the skill's own code can read it.")
         with self._layer(release.ref.repository, release.layers[-1]) as archive:

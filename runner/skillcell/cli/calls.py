@@ -155,3 +155,13 @@ def read(
         show(as_json, {"path": path, "text": text}, text)
     else:
         sys.stdout.buffer.write(content)
+
+
+@app.command()
+def mcp(agent: Agent = None) -> None:
+    """Serve an agent's skills to an MCP client, over standard input and output."""
+    import asyncio
+
+    from skillcell.mcp.stdio import serve
+
+    asyncio.run(serve(agent))

@@ -43,8 +43,9 @@ def _fail(error: Exception) -> NoReturn:
     from skillcell.contract import SkillcellError
 
     if isinstance(error, ModuleNotFoundError):
-        hint = "Install them with `pip install 'skillcell[server]'`."
-        error = SkillcellError("unavailable", f"This command needs the server's packages ({error.name}).", hint)
+        extra = "mcp" if sys.argv[1:2] == ["mcp"] else "server"
+        hint = f"Install them with `pip install 'skillcell[{extra}]'`."
+        error = SkillcellError("unavailable", f"This command needs more packages ({error.name}).", hint)
     elif isinstance(error, BrokenPipeError):
         os._exit(1)
     elif isinstance(error, OSError):

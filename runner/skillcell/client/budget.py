@@ -30,12 +30,14 @@ def shown(envelope: Envelope, budget_chars: int) -> dict[str, Any]:
     identity["cut"] = (
         f"This is not all of it. {RESULT} with this call_id and an offset reads its {size} characters of data."
     )
+    # Under another name, since it no longer has the shape that the skill promises.
+    whole = {"data_preview" if name == "data" else name: value for name, value in whole.items()}
     return fitted(whole, budget_chars - len(as_text(identity))) | identity
 
 
 def fitted(value: dict[str, Any], budget_chars: int) -> dict[str, Any]:
     """The data gives way first, and the words about it only if they must."""
-    for names in (("data",), tuple(value)):
+    for names in (("data_preview",), tuple(value)):
         room = budget_chars
         while room >= 16:
             cut = {name: _cut(part, room) if name in names else part for name, part in value.items()}

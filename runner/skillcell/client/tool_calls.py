@@ -61,8 +61,8 @@ def tools(
     return Toolbox([*map(toolbox.tool_of, skills), *own], context or {}, budget_chars, wait_s, listing.trace_id)
 
 
-def use(box: Toolbox, name: str, arguments: dict[str, Any] | str | None, key: str | None = None) -> Steps[ToolResult]:
-    """Runs one tool. `key` is an idempotency key."""
+def use(box: Toolbox, name: str, arguments: dict[str, Any] | str | None) -> Steps[ToolResult]:
+    """Runs one tool."""
     try:
         given = from_json(arguments.strip() or "{}") if isinstance(arguments, str) else arguments or {}
         if not isinstance(given, dict):
@@ -80,7 +80,7 @@ def use(box: Toolbox, name: str, arguments: dict[str, Any] | str | None, key: st
             SkillcellError("invalid_args", f"The arguments are not usable: {problem}.", "Send a JSON object.")
         )
     try:
-        return (yield from _run(box, name if name in OWN else CALL, parsed, key))
+        return (yield from _run(box, name if name in OWN else CALL, parsed))
     except SkillcellError as error:
         # A wrong token or a dispatcher that is away is not the model's to correct.
         if error.error.code in ("unauthenticated", "unavailable"):
@@ -92,7 +92,7 @@ def _failed(error: SkillcellError) -> ToolResult:
     return ToolResult(budget.as_text({"status": "error", "error": error.error.model_dump(exclude_defaults=True)}), True)
 
 
-def _run(box: Toolbox, name: str, given: _Given, key: str | None) -> Steps[ToolResult]:
+def _run(box: Toolbox, name: str, given: _Given) -> Steps[ToolResult]:
     if name == SEARCH:
         listing = yield from calls.search(
             given.query, domain=given.domain, limit=limits.RECALLED_SKILLS if given.query else 50
@@ -117,9 +117,10 @@ def _run(box: Toolbox, name: str, given: _Given, key: str | None) -> Steps[ToolR
             context=(given.context or {}) | box.context,
             files=given.files or (),
             trace_id=given.trace_id or box.trace_id,
-            idempotency_key=key,
             wait_s=box.wait_s,
         )
+    if envelope.error and envelope.error.code == "unauthenticated":
+        raise SkillcellError.of(envelope.error)
     return ToolResult(budget.as_text(budget.shown(envelope, box.budget_chars)), envelope.status == "error", envelope)
 
 

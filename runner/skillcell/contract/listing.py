@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 class BundledFile(BaseModel):
     path: str
     size: int
+    sha256: str
 
 
 class SkillInfo(BaseModel):

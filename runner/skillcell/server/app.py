@@ -5,12 +5,14 @@ from typing import Any
 
 from fastapi import APIRouter, FastAPI
 from rq import Queue, Worker
+from starlette.routing import Route
 
 from skillcell.calls.scripts import QUEUE
 from skillcell.contract import SkillcellError
 from skillcell.server import admin, audit, calls, errors, files, policy, registry, search, skills
 from skillcell.server.auth import Wired
 from skillcell.server.body import BodyCap
+from skillcell.server.mcp import Mcp
 from skillcell.server.parts import Parts
 
 health = APIRouter(tags=["health"])
@@ -33,10 +35,9 @@ def ready(parts: Wired) -> dict[str, Any]:
 
 
 def create_app(parts: Parts) -> FastAPI:
+    mcp = Mcp(parts)
     # FastAPI's documentation pages load scripts from another host.
-    app = FastAPI(
-        title="Skillcell", version=version("skillcell"), lifespan=parts.running, docs_url=None, redoc_url=None
-    )
+    app = FastAPI(title="Skillcell", version=version("skillcell"), lifespan=mcp.running, docs_url=None, redoc_url=None)
     app.state.parts = parts
     for router in (
         calls.router,
@@ -50,6 +51,7 @@ def create_app(parts: Parts) -> FastAPI:
         health,
     ):
         app.include_router(router)
+    app.router.routes.append(Route("/mcp", mcp))
     errors.install(app)
     app.add_middleware(BodyCap)
     return app

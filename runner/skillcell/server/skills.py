@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, Query, Response
 
 from skillcell import limits
 from skillcell.catalog.releases import VerifiedRelease
-from skillcell.contract.listing import BundledFile, Listing, SkillInfo
+from skillcell.contract.listing import Listing, SkillInfo
 from skillcell.server.auth import Agent, Wired
 from skillcell.server.files import BYTES, DOWNLOAD
 
@@ -43,7 +43,7 @@ def describe(parts: Wired, caller: Agent, release: Permitted) -> SkillInfo:
     info = release.manifest.info()
     info.instructions = parts.bundles.instructions(release)
     info.examples = [example.model_dump(exclude_defaults=True) for example in release.manifest.examples]
-    info.files = [BundledFile(path=path, size=size) for path, size in parts.bundles.sizes(release).items()]
+    info.files = list(parts.bundles.files(release).values())
     parts.record(caller, "skill.read", skill=release.ref.name, version=release.ref.version)
     return info
 

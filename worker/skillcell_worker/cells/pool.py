@@ -71,7 +71,7 @@ class Pool:
 
     def _lend(self, group: _Group, cell: Cell) -> Cell:
         group.busy += 1
-        worn = cell.calls + 1 > 0.9 * group.release.manifest.max_calls_per_cell
+        worn = cell.calls + 1 > 0.9 * cell.max_calls
         old = time.monotonic() - cell.born > self._settings.cell_age_s
         if (worn or old) and cell not in self._retiring:
             self._retiring.add(cell)
@@ -112,7 +112,7 @@ class Pool:
         with self._changed:
             group = self._groups[key]
             group.busy -= 1
-            worn_out = cell.calls >= group.release.manifest.max_calls_per_cell
+            worn_out = cell.calls >= cell.max_calls
             if cell.spent or worn_out or cell in self._replaced or self._closed or self._in_the_way(cell):
                 self._destroy(cell)
             else:
