@@ -10,7 +10,7 @@ ADMINS, REVIEWERS = {"admin", "operator"}, {"admin", "operator", "auditor"}
 # The first pattern that matches a route says who may use it. A route with none fails the test.
 ALLOWED = [
     (r"GET /(healthz|readyz)", {"nobody", "agent", "approver", *REVIEWERS}),
-    (r"\w+ /v1/(calls|skills|files)\b.*", {"agent"}),
+    (r"\w+ /v1/(calls|choices|plans|skills|files)\b.*", {"agent"}),
     (r"\w+ /v1/admin/approvals.*", {"approver"}),
     (r"GET /v1/admin/(audit/.*|policy|secrets)|POST /v1/admin/policy/explain", REVIEWERS),
     (r"POST /v1/admin/bases", {"operator"}),
@@ -26,6 +26,7 @@ OWN = {
     "GET /v1/admin/site",
     "GET /v1/skills",
     "POST /v1/files",
+"POST /v1/choices",
     "GET /v1/registry/token",
 }
 
@@ -39,6 +40,7 @@ def test_nothing_is_allowed_that_should_not_be(stack):
     public = keys.public_half(keys.generate())
     names = {
         "call_id": mine.call("one").call_id,
+        "plan_id": mine.client().plan([{"id": "a", "skill": "spare"}]).plan_id,
         "ref": mine.client().upload(b"a"),
         "token_id": mine.token()["id"],
         "key_id": stack.admin("POST", "keys", {"tenant": mine.name, "public_key": public})["id"],
@@ -51,6 +53,8 @@ def test_nothing_is_allowed_that_should_not_be(stack):
     policy, image = stack.admin("GET", "policy", tenant=mine.name), ref.model_dump()
     bodies = {
         "/v1/calls": {"skill": "spare"},
+        "/v1/choices": {"trace_id": "0" * 32, "model": "m", "attempt": 0, "action": "answer", "skills": []},
+        "/v1/plans": {"steps": [{"id": "a", "skill": "spare"}]},
         "/v1/admin/policies": [policy],
         "/v1/admin/policies/diff": [policy],
         "/v1/admin/policy/explain": {"agent": "bot", "skill": "one"},

@@ -162,9 +162,11 @@ def _wake(waiter: Waiter, sealed: bytes) -> None:
 def pending(job: Job, state: bytes | None = None, attempts: int = 0) -> bytes:
     """With no state, the envelope of a call that was just accepted."""
     status: Status = "running" if state == b"running" else "queued"
-    summary = f"The call to {job.skill} is {status}, with no result yet."
+    summary = f"{job.skill} is {status}, with no result yet."
     if job.approval and state in (None, b"approval"):
         status = "awaiting_approval"
         summary = f"The call to {job.skill} has not run: it needs a person's approval {job.approval.reason}."
+    elif state == b"held":
+        status, summary = "awaiting_approval", f"{job.skill} waits: one of its steps needs a person's approval."
     next_steps = [f"Fetch the result with GET /v1/calls/{job.call_id}?wait_s=30."]
     return to_json(job.envelope(status, summary, attempts=attempts, next_steps=next_steps))

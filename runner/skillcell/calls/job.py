@@ -34,7 +34,7 @@ class Job(BaseModel):
     version: str
     digest: str
     domain: str
-    kind: SkillKind
+    kind: SkillKind | Literal["plan"]
     idempotent: bool
     # The version of the trust data that authorised it.
     trust: int
@@ -43,6 +43,8 @@ class Job(BaseModel):
     deadline_ms: int
     hot_s: int
     trace_id: str | None = None
+    # The plan that it is a step of.
+    plan_id: str | None = None
     approval: Hold | None = None
     # With an idempotency key: the fingerprint of the request.
     request: str | None = None
@@ -57,6 +59,11 @@ class Job(BaseModel):
     @property
     def ref(self) -> ImageRef:
         return ImageRef(tenant=self.tenant, name=self.skill, version=self.version, digest=self.digest)
+
+    @property
+    def is_plan(self) -> bool:
+        """A dispatcher runs it, not a worker."""
+        return self.kind in ("plan", "composite")
 
     @property
     def breaker(self) -> str:
@@ -102,17 +109,18 @@ class Job(BaseModel):
         return events.seal(
             box,
             self.tenant,
-            type,
+            type.replace("call.", "plan.") if self.kind == "plan" else type,
             payload,
             call_id=self.call_id,
             actor=self.actor,
             agent=self.agent,
-            skill=self.skill,
-            version=self.version,
-            digest=self.digest,
-            domain=self.domain,
+            skill=self.skill if self.digest else None,
+            version=self.version or None,
+            digest=self.digest or None,
+            domain=self.domain or None,
             trial=self.trial,
             trace_id=self.trace_id,
+            plan_id=self.plan_id,
             **facts,
         )
 

@@ -42,6 +42,10 @@ class Reaper:
 def settle(records: Records, lease: Lease) -> None:
     """Ends a call that was taken from the queue or from its worker, or queues it again if that is safe."""
     job = lease.job
+    if job.is_plan and lease.attempts:
+        # Whoever resumes it finds the steps that were sent, and can cancel them.
+        records.retry(lease, 0)
+        return
     if lease.cancelled:
         error = failures.cancelled(job.skill, lease.started)
     elif lease.started and not job.idempotent:

@@ -119,10 +119,10 @@ class Catalog:
     def trusted_keys(self, tenant: str) -> Mapping[str, PublisherKey]:
         return {key_id: key for key_id, key in self.known_keys(tenant).items() if not key.revoked}
 
-    def authenticate(self, secret: str) -> Token:
-        token = self.tokens.get(token_hash(secret))
+    def authenticate(self, hashed: str | None) -> Token:
+        token = self.tokens.get(hashed or "")
         if token is None:
-            problem = "The token is not known." if secret else "The request has no bearer token."
+            problem = "The token is not known." if hashed else "The request has no bearer token."
             raise SkillcellError("unauthenticated", problem, f"Send `Authorization: Bearer TOKEN`. {_NEW_TOKEN}")
         if not token.live:
             raise SpentTokenError(token)

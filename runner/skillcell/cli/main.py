@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import typer
 
-from skillcell.cli import access, audit, authoring, calls, policy, releases, search, stack
+from skillcell.cli import access, ask, audit, authoring, calls, plans, policy, releases, search, stack
 from skillcell.cli.common import progress, say
 
 app = typer.Typer(
@@ -17,9 +17,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (stack.app, authoring.app, releases.app, calls.app, search.app):
+for commands in (stack.app, authoring.app, releases.app, calls.app, search.app, ask.app):
     app.add_typer(commands)
 for name, commands in (
+    ("plan", plans.app),
     ("policy", policy.policy),
     ("secret", policy.secret),
     ("approval", policy.approval),
@@ -43,7 +44,7 @@ def _fail(error: Exception) -> NoReturn:
     from skillcell.contract import SkillcellError
 
     if isinstance(error, ModuleNotFoundError):
-        extra = "mcp" if sys.argv[1:2] == ["mcp"] else "server"
+        extra = sys.argv[1] if sys.argv[1:2] in (["mcp"], ["ask"]) else "server"
         hint = f"Install them with `pip install 'skillcell[{extra}]'`."
         error = SkillcellError("unavailable", f"This command needs more packages ({error.name}).", hint)
     elif isinstance(error, BrokenPipeError):

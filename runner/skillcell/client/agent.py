@@ -11,7 +11,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import httpx2
 
 from skillcell import limits
-from skillcell.client import calls, files, tool_calls
+from skillcell.client import calls, files, plans, tool_calls
 from skillcell.client.connection import Connection, broken, http_options, locate, query
 from skillcell.client.steps import Answer, BrokenError, Pause, Request, Steps
 
@@ -41,6 +41,7 @@ class Client(Connection):
     call, submit, wait, cancel = _sync(calls.call), _sync(calls.submit), _sync(calls.wait), _sync(calls.cancel)
     search, describe, read = _sync(calls.search), _sync(calls.describe), _sync(calls.read)
     upload, attach, download, save = _sync(files.upload), _sync(files.attach), _sync(files.download), _sync(files.save)
+    plan, wait_plan, cancel_plan = _sync(plans.plan), _sync(plans.wait_plan), _sync(plans.cancel_plan)
     tools, use, answer = _sync(tool_calls.tools), _sync(tool_calls.use), _sync(tool_calls.answer)
 
     def run(self, steps: Steps[T]) -> T:
@@ -87,6 +88,7 @@ class AsyncDriver:
         _async(files.download),
         _async(files.save),
     )
+    plan, wait_plan, cancel_plan = _async(plans.plan), _async(plans.wait_plan), _async(plans.cancel_plan)
     tools, use, answer = _async(tool_calls.tools), _async(tool_calls.use), _async(tool_calls.answer)
 
     async def take(self, request: Request) -> Answer:

@@ -12,8 +12,8 @@ def as_text(value: Any) -> str:
     return to_json(value).decode()
 
 
-def shown(envelope: Envelope, budget_chars: int) -> dict[str, Any]:
-    """Valid JSON within the budget. The start of each part is kept, so the shape of the data still shows."""
+def essence(envelope: Envelope) -> dict[str, Any]:
+    """What a model needs of an envelope."""
     whole: dict[str, Any] = {"status": envelope.status, "result_summary": envelope.result_summary}
     rest = {
         "data": envelope.data,
@@ -22,7 +22,12 @@ def shown(envelope: Envelope, budget_chars: int) -> dict[str, Any]:
         "warnings": envelope.warnings or None,
         "next_steps": (envelope.next_steps or None) if envelope.final else [f"Wait for it with {RESULT}."],
     }
-    whole |= {name: value for name, value in rest.items() if value is not None}
+    return whole | {name: value for name, value in rest.items() if value is not None}
+
+
+def shown(envelope: Envelope, budget_chars: int) -> dict[str, Any]:
+    """Valid JSON within the budget. The start of each part is kept, so the shape of the data still shows."""
+    whole = essence(envelope)
     identity = {"call_id": envelope.call_id}
     if len(as_text(whole | identity)) <= budget_chars:
         return whole | identity

@@ -6,7 +6,8 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+from skillcell.contract.plans import PlanEnvelope
 
 from pydantic import ValidationError
 from pydantic_core import to_json
@@ -19,6 +20,8 @@ from skillcell.contract.listing import Listing, SkillInfo
 
 # A local file or folder, a file as the API takes it, or an earlier call's output.
 Attachment = Path | str | InputFile | OutputFile | dict[str, Any]
+
+Ending = TypeVar("Ending", Envelope, PlanEnvelope)
 
 _TRIES = 5
 
@@ -39,11 +42,42 @@ def _persistent(request: Request) -> Steps[Answer]:
     return answer
 
 
-def _envelope(answer: Answer) -> Envelope:
+def fetch(model: type[Ending], request: Request) -> Steps[Ending]:
+    answer = yield from _persistent(request)
     try:
-        return Envelope.model_validate_json(answer.content)
+        return model.model_validate_json(answer.content)
     except ValidationError:
         raise answer.refusal() from None
+
+
+def send(
+    model: type[Ending], path: str, body: dict[str, Any], options: dict[str, Any], key: str | None, wait_s: float
+) -> Steps[Ending]:
+    # With a key, sending it again cannot run it again.
+    key = key or f"auto:{os.urandom(16).hex()}"
+    body |= {name: value for name, value in options.items() if value}
+    body |= {"idempotency_key": key, "wait_s": min(wait_s, limits.WAIT_S)}
+    try:
+        envelope = yield from fetch(model, Request("POST", path, to_json(body)))
+    except BrokenError as error:
+        if not error.sent:
+            raise
+        message = f"It is not known whether it was accepted. {error.error.message}"
+        raise SkillcellError("outcome_unknown", message, f"Send it again with idempotency_key={key!r}.") from error
+    if wait_s > limits.WAIT_S and envelope.status in ("queued", "running"):
+        name = envelope.call_id if isinstance(envelope, Envelope) else envelope.plan_id
+        return (yield from poll(model, f"{path}/{name}", wait_s - limits.WAIT_S))
+    return envelope
+
+
+def poll(model: type[Ending], path: str, wait_s: float) -> Steps[Ending]:
+    deadline = time.monotonic() + wait_s
+    while True:
+        left = min(max(deadline - time.monotonic(), 0), limits.WAIT_S)
+        envelope = yield from fetch(model, Request("GET", path, params={"wait_s": round(left, 3)}))
+        if envelope.final or deadline - time.monotonic() < 0.1:
+            return envelope
+        yield Pause(0.05)
 
 
 def call(
@@ -63,22 +97,9 @@ def call(
     attached: list[object] = []
     for file in files:
         attached += (yield from file_steps.attach(Path(file))) if isinstance(file, Path | str) else [file]
-    # With a key, sending it again cannot run it again.
-    key = idempotency_key or f"auto:{os.urandom(16).hex()}"
+    body = {"skill": skill, "args": {} if args is None else args, "queue_timeout_s": queue_timeout_s}
     options = {"version": version, "context": context, "files": attached, "dry_run": dry_run, "trace_id": trace_id}
-    body: dict[str, Any] = {name: value for name, value in options.items() if value}
-    body |= {"skill": skill, "args": {} if args is None else args, "idempotency_key": key}
-    body |= {"queue_timeout_s": queue_timeout_s, "wait_s": min(wait_s, limits.WAIT_S)}
-    try:
-        envelope = _envelope((yield from _persistent(Request("POST", "/v1/calls", to_json(body)))))
-    except BrokenError as error:
-        if not error.sent:
-            raise
-        message = f"It is not known whether the call was accepted. {error.error.message}"
-        raise SkillcellError("outcome_unknown", message, f"Send it again with idempotency_key={key!r}.") from error
-    if wait_s > limits.WAIT_S and envelope.status in ("queued", "running"):
-        return (yield from wait(envelope.call_id, wait_s - limits.WAIT_S))
-    return envelope
+    return (yield from send(Envelope, "/v1/calls", body, options, idempotency_key, wait_s))
 
 
 def submit(
@@ -108,18 +129,12 @@ def submit(
 
 def wait(call_id: str, wait_s: float = 30) -> Steps[Envelope]:
     """The call's envelope, as soon as it is final or as it stands after `wait_s`."""
-    deadline, request = time.monotonic() + wait_s, Request("GET", f"/v1/calls/{segment(call_id)}")
-    while True:
-        left = min(max(deadline - time.monotonic(), 0), limits.WAIT_S)
-        envelope = _envelope((yield from _persistent(replace(request, params={"wait_s": round(left, 3)}))))
-        if envelope.final or deadline - time.monotonic() < 0.1:
-            return envelope
-        yield Pause(0.05)
+    return poll(Envelope, f"/v1/calls/{segment(call_id)}", wait_s)
 
 
 def cancel(call_id: str) -> Steps[Envelope]:
     """Ends a call that waits or runs. One that has ended keeps its envelope."""
-    return _envelope((yield from _persistent(Request("POST", f"/v1/calls/{segment(call_id)}/cancel"))))
+    return fetch(Envelope, Request("POST", f"/v1/calls/{segment(call_id)}/cancel"))
 
 
 def search(
@@ -145,3 +160,9 @@ def read(skill: str, path: str, version: str | None = None) -> Steps[bytes]:
     """One of a skill's bundled files."""
     request = Request("GET", f"/v1/skills/{segment(skill)}/files/{segment(path)}", params={"version": version})
     return (yield from _persistent(request)).checked()
+
+
+def record_choice(trace_id: str, model: str, attempt: int, action: str, skills: list[str]) -> Steps[None]:
+    """Adds what a model chose to a trace, also when that was to run nothing."""
+    body = to_json({"trace_id": trace_id, "model": model, "attempt": attempt, "action": action, "skills": skills})
+    (yield Request("POST", "/v1/choices", body)).checked()

@@ -7,12 +7,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import from_json
 
 from skillcell import limits
-from skillcell.client import budget, calls, toolbox
+from skillcell.client import budget, calls, plans, toolbox
 from skillcell.client.steps import Steps
-from skillcell.client.toolbox import CALL, CONTEXT, DESCRIBE, FILES, OWN, RESULT, SEARCH, Toolbox
+from skillcell.client.toolbox import CALL, CONTEXT, DESCRIBE, FILES, OWN, PLAN, RESULT, SEARCH, Toolbox
 from skillcell.contract import Envelope, SkillcellError
 from skillcell.contract.errors import path_text
-from skillcell.contract.listing import Listing
+from skillcell.contract.listing import Listing, SkillInfo
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,18 @@ class _Given(BaseModel):
     files: list[dict[str, Any]] | None = None
     trace_id: str | None = None
     call_id: str = ""
+    steps: list[dict[str, Any]] = Field(default_factory=list)
+    dry_run: bool = False
+
+
+def recall(query: str | None) -> Steps[tuple[list[SkillInfo], Listing]]:
+    """What a model is shown: a small catalog whole, or the best of a large one."""
+    listing = yield from calls.search(query, limit=limits.LISTED_SKILLS)
+    if listing.total > limits.LISTED_SKILLS:
+        return listing.skills[: limits.RECALLED_SKILLS * bool(query)], listing
+    found = {skill.name for skill in listing.skills}
+    rest = (yield from calls.search(limit=limits.LISTED_SKILLS)).skills if len(found) < listing.total else []
+    return listing.skills + [skill for skill in rest if skill.name not in found], listing
 
 
 def tools(
@@ -50,14 +62,9 @@ def tools(
     wait_s: float = 30,
 ) -> Steps[Toolbox]:
     """A small catalog whole. Of a large one the best for `query`, and tools to search, describe and call the rest."""
-    listing = yield from calls.search(query, limit=limits.LISTED_SKILLS)
+    skills, listing = yield from recall(query)
     small = listing.total <= limits.LISTED_SKILLS
-    skills = listing.skills if small else listing.skills[: limits.RECALLED_SKILLS * bool(query)]
-    if small and len(skills) < listing.total:
-        found = {skill.name for skill in skills}
-        rest = yield from calls.search(limit=limits.LISTED_SKILLS)
-        skills += [skill for skill in rest.skills if skill.name not in found]
-    own = [OWN[DESCRIBE], OWN[RESULT]] if small else list(OWN.values())
+    own = [OWN[DESCRIBE], OWN[PLAN], OWN[RESULT]] if small else list(OWN.values())
     return Toolbox([*map(toolbox.tool_of, skills), *own], context or {}, budget_chars, wait_s, listing.trace_id)
 
 
@@ -110,6 +117,13 @@ def _run(box: Toolbox, name: str, given: _Given) -> Steps[ToolResult]:
         envelope = yield from calls.wait(given.call_id, box.wait_s)
         if envelope.final and given.offset is not None:
             return ToolResult(budget.page(budget.as_text(envelope.data), given.offset, box.budget_chars))
+    elif name == PLAN:
+        # The host's context holds over a step's own, too.
+        steps = [step | {"context": step["context"] | box.context} if isinstance(step.get("context"), dict) else step for step in given.steps]
+        context, trace_id = (given.context or {}) | box.context, given.trace_id or box.trace_id
+        plan = yield from plans.plan(steps, context=context, dry_run=given.dry_run, trace_id=trace_id, wait_s=box.wait_s)
+        data = {name: budget.essence(step) for name, step in plan.steps.items()} or None
+        envelope = Envelope(call_id=plan.plan_id, data=data, **plan.model_dump(exclude={"plan_id", "steps"}))
     else:
         envelope = yield from calls.call(
             given.skill,

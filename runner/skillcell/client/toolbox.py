@@ -7,7 +7,7 @@ from skillcell.contract.errors import shorten
 from skillcell.contract.listing import SkillInfo
 
 # No skill's name has two underscores in a row, or an argument of ours one at its start.
-SEARCH, DESCRIBE, CALL, RESULT = (f"skillcell__{verb}" for verb in ("search", "describe", "call", "result"))
+SEARCH, DESCRIBE, CALL, PLAN, RESULT = (f"skillcell__{verb}" for verb in ("search", "describe", "call", "plan", "result"))
 FILES, CONTEXT = "_files", "_context"
 
 BUDGET_CHARS = 8000
@@ -15,6 +15,7 @@ BUDGET_CHARS = 8000
 _DESCRIPTION_CHARS = 1024
 
 _TEXT = {"type": "string"}
+_TEXTS = {"type": "array", "items": _TEXT}
 _FILES = {
     "type": "array",
     "description": "Files for its working folder: each a path with its text, or with the ref of an earlier output.",
@@ -62,9 +63,26 @@ OWN = {
         files=_FILES,
         trace_id={"type": "string", "description": "From the search."},
     ),
+    PLAN: _own(
+        PLAN,
+        "Run several skills at once. In `args` or `files`, {{ID.data.FIELD}} and {{ID.files}} stand for an earlier "
+        "step's result. The plan is checked whole before any step runs.",
+        ["steps"],
+        steps={
+            "type": "array",
+            "items": {
+                "type": "object",
+                "properties": {"id": _TEXT, "skill": _TEXT, "args": {"type": "object"}, "after": _TEXTS, "files": _TEXTS},
+                "required": ["id", "skill"],
+            },
+        },
+        context={"type": "object", "description": "What the skills require."},
+        dry_run={"type": "boolean"},
+        trace_id={"type": "string", "description": "From the search."},
+    ),
     RESULT: _own(
         RESULT,
-        "Wait for a call that has not ended. With `offset`, read on in a result that was cut.",
+        "Wait for a call or plan that has not ended. With `offset`, read on in a result that was cut.",
         ["call_id"],
         call_id=_TEXT,
         offset=_OFFSET,

@@ -13,30 +13,34 @@ from skillcell.contract.strict import Strict
 Status = Literal["success", "error", "queued", "running", "awaiting_approval"]
 
 
-class CallRequest(Strict):
-    skill: str = Field(max_length=128)
-    args: Any = Field(default_factory=dict, description="What the skill's schema asks for.")
-    version: str | None = Field(None, max_length=128, description="Exact, or a range such as ^1.9.0.")
+class Request(Strict):
+    """What a call and a plan have in common."""
+
     context: dict[str, Any] = Field(default_factory=dict, description="Facts of the conversation, for the skill.")
-    files: tuple[InputFile, ...] = Field((), max_length=limits.CALL_FILES, description="Put in its working folder.")
-    dry_run: bool = Field(False, description="Check the call and run nothing.")
-    idempotency_key: str | None = Field(
-        None, min_length=1, max_length=255, description="Or the Idempotency-Key header."
-    )
-    queue_timeout_s: float | None = Field(None, gt=0, description="Give up if no worker has taken it by then.")
+    dry_run: bool = Field(False, description="Check it and run nothing.")
+    idempotency_key: str | None = Field(None, min_length=1, max_length=255, description="Or the Idempotency-Key header.")
     trace_id: str | None = Field(None, pattern=r"^[0-9a-f]{32}$", description="Of the search that led to it.")
     wait_s: float = Field(30, ge=0, le=limits.WAIT_S, description="How long to wait. 0 only enqueues.")
 
-    @field_validator("args", "context")
+    @field_validator("args", "context", "steps", "given", check_fields=False)
     @classmethod
     def _finite(cls, value: Any) -> Any:
         """A parser reads 1e999 as infinity, which JSON cannot carry on."""
-        if b"Infinity" in (text := to_json(value)) or b"NaN" in text:
+        plain = [dict(step) for step in value] if isinstance(value, tuple) else value
+        if b"Infinity" in (text := to_json(plain)) or b"NaN" in text:
             try:
                 from_json(text, allow_inf_nan=False)
             except ValueError:
                 raise ValueError("finite numbers") from None
         return value
+
+
+class CallRequest(Request):
+    skill: str = Field(max_length=128)
+    args: Any = Field(default_factory=dict, description="What the skill's schema asks for.")
+    version: str | None = Field(None, max_length=128, description="Exact, or a range such as ^1.9.0.")
+    files: tuple[InputFile, ...] = Field((), max_length=limits.CALL_FILES, description="Put in its working folder.")
+    queue_timeout_s: float | None = Field(None, gt=0, description="Give up if no worker has taken it by then.")
 
     @field_validator("files")
     @classmethod

@@ -22,6 +22,7 @@ CODES: dict[str, tuple[int, Kind]] = {
     "too_large": (413, "correctable"),
     "invalid_args": (422, "correctable"),
     "missing_context": (422, "correctable"),
+    "invalid_plan": (422, "correctable"),
     "invalid_skill": (422, "correctable"),
     "invalid_policy": (422, "correctable"),
     "rate_limited": (429, "retryable"),
@@ -40,6 +41,7 @@ CODES: dict[str, tuple[int, Kind]] = {
     "output_too_large": (200, "correctable"),
     "queue_timeout": (200, "retryable"),
     "approval_expired": (200, "fatal"),
+    "skipped": (200, "fatal"),
     "cancelled": (200, "fatal"),
     "outcome_unknown": (200, "fatal"),
 }

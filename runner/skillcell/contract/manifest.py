@@ -6,13 +6,16 @@ from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from skillcell import limits as bounds
 from skillcell.contract import hosts
-from skillcell.contract.files import InputFile
+from skillcell.contract.files import InputFile, OutputFile
 from skillcell.contract.listing import SkillInfo
+from skillcell.contract.plans import Step
+from skillcell.limits import PLAN_STEPS
+from pydantic_core import from_json
 from skillcell.contract.names import Blank, Digest, Listed, Name, Version
 from skillcell.contract.strict import Strict
 
 Schema = dict[str, Any]
-SkillKind = Literal["function", "script", "instructions"]
+SkillKind = Literal["function", "script", "instructions", "composite"]
 
 # Where an image keeps things.
 MANIFEST_LABEL = "dev.skillcell.manifest"
@@ -86,6 +89,9 @@ class Settings(Strict):
     # Names in a call's context, and in its result.
     requires: Annotated[tuple[FactName, ...], Listed] = ()
     provides: Annotated[tuple[FactName, ...], Listed] = ()
+    # A composite skill's plan, and the template of its data.
+    steps: tuple[Step, ...] = Field((), max_length=PLAN_STEPS)
+    result: Any = None
     max_concurrency: int | None = Field(None, ge=1, le=100_000, strict=True)
     cache_ttl_s: float = Field(0, ge=0, le=3600, strict=True)
     # For search: requests that it should be found by, and how it stands in a near tie.
@@ -100,9 +106,14 @@ class Settings(Strict):
         return self
 
 
+_TEXT = {"type": "string"}
+RESULTS: dict[str, Schema] = {
+    "script": {"type": "object", "properties": {"exit_code": {"type": ["integer", "null"]}, "stdout": _TEXT, "stderr": _TEXT}},
+    "instructions": _TEXT,
+}
 _SHOWN = (
     *("name", "version", "domain", "kind", "description", "when_to_use", "when_not_to_use"),
-    *("parameters", "returns", "requires", "provides", "idempotent"),
+    *("parameters", "requires", "provides", "idempotent"),
 )
 
 
@@ -135,23 +146,38 @@ class Manifest(Settings):
     def label(self) -> str:
         return f"{self.name}@{self.version}"
 
+    @property
+    def result_schema(self) -> Schema | None:
+        return RESULTS.get(self.kind, self.returns)
+
     def info(self) -> SkillInfo:
         shared = {name: getattr(self, name) for name in _SHOWN}
-        reaches = bool(self.permissions.network)
+        reaches = bool(self.permissions.network or self.steps)
         # With no network, a skill has nothing that it could change.
-        return SkillInfo(**shared, read_only=bool(self.cache_ttl_s) or not reaches, open_world=reaches)
+        return SkillInfo(**shared, returns=self.result_schema, read_only=bool(self.cache_ttl_s) or not reaches, open_world=reaches)
+
+
+def lookup(facts: object, name: str) -> object:
+    if not isinstance(facts, dict):
+        return None
+    first, _, rest = name.partition(".")
+    return facts.get(name) if name in facts or not rest else lookup(facts.get(first), rest)
 
 
 def lacking(names: tuple[str, ...], facts: object) -> list[str]:
     """The dotted names that lead to nothing, or to null."""
+    return [name for name in names if lookup(facts, name) is None]
 
-    def find(value: object, name: str) -> object:
-        if not isinstance(value, dict):
-            return None
-        first, _, rest = name.partition(".")
-        return value.get(name) if name in value or not rest else find(value.get(first), rest)
 
-    return [name for name in names if find(facts, name) is None]
+def provided(data: Any, files: list[OutputFile]) -> dict[str, Any]:
+    """What a result provides: its fields. A script also provides its files, and the JSON object that it printed."""
+    if not isinstance(data, dict) or data.keys() != RESULTS["script"]["properties"].keys():
+        return data if isinstance(data, dict) else {}
+    try:
+        printed = from_json(data["stdout"], allow_inf_nan=False)
+    except (ValueError, TypeError):
+        printed = None
+    return {**data, **(printed if isinstance(printed, dict) else {}), **{one.path: one.model_dump() for one in files}}
 
 
 def missing_limits(engine_info: dict[str, Any]) -> list[str]:

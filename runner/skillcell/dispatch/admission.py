@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -38,6 +39,8 @@ class Ticket:
 class Admission:
     def __init__(self, box: Box, desk: Desk, health: Health, results: Results) -> None:
         self._box, self._desk, self._health, self._results = box, desk, health, results
+        # Spares a new plan the wait for the driver's next look.
+        self.on_plan: Callable[[str], None] = lambda _: None
 
     async def admit(self, cursor: int, ticket: Ticket, policy: Policy, wait_s: float, **facts: object) -> Reply | None:
         """None if the catalog has changed since `cursor`, and nothing was written."""
@@ -60,6 +63,8 @@ class Admission:
                 self._health.sound = False
                 return _in_doubt(job, "Redis stopped answering")
             if verdict == b"accepted":
+                if job.is_plan and not (hit or job.approval):
+                    self.on_plan(job.call_id)
                 log.info("call accepted", call_id=job.call_id, tenant=job.tenant, agent=job.agent, skill=job.skill)
                 return Reply.of(to_json(hit), True) if hit else Reply.of(*await self._desk.wait(job, waiter, wait_s))
         if verdict == b"repeat":
@@ -104,6 +109,7 @@ def _terms(ticket: Ticket, policy: Policy) -> dict[str, Any]:
         "agent": job.agent,
         "skill": job.skill,
         "deadline_ms": str(job.deadline_ms),
+        "plan": job.is_plan,
         "held": job.approval is not None,
         "hot_s": job.hot_s,
         "once": ticket.once,

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import redis
 import structlog
@@ -15,10 +15,12 @@ from skillcell.catalog.ledger import Ledger
 from skillcell.catalog.releases import VerifiedRelease
 from skillcell.catalog.state import SpentTokenError
 from skillcell.contract import CallRequest, Envelope, SkillcellError
-from skillcell.contract.manifest import Example
+from skillcell.contract.manifest import Example, Manifest
 from skillcell.contract.names import SYSTEM, new_id
 from skillcell.dispatch import dry_run
-from skillcell.dispatch.admission import Admission
+from skillcell.dispatch.admission import Admission, Ticket
+from skillcell.contract.envelope import Request
+from typing import Any, TypeVar
 from skillcell.dispatch.gate import Caller, Credentials, Gate, Permit
 from skillcell.dispatch.results import Reply
 from skillcell.dispatch.tickets import Tickets
@@ -30,8 +32,13 @@ from skillcell.store.connection import unavailable
 
 log = structlog.get_logger()
 
+Asked = TypeVar("Asked", bound=Request)
+
 
 class Dispatcher:
+    # Turns a composite skill's ticket into a plan's. Plans sit above dispatch, so they supply it.
+    compose: Callable[[Credentials, Caller, Manifest, Ticket, Any, CallRequest], Awaitable[Ticket]]
+
     def __init__(
         self, box: Box, ledger: Ledger, gate: Gate, tickets: Tickets, admission: Admission, desk: Desk
     ) -> None:
@@ -42,23 +49,50 @@ class Dispatcher:
     async def sync(self) -> None:
         await asyncio.to_thread(self._ledger.sync)
 
-    async def dispatch(self, credentials: Credentials, read: Callable[[], CallRequest]) -> Reply:
+    async def dispatch(
+        self, credentials: Credentials, read: Callable[[], CallRequest], call_id: str | None = None, plan: Job | None = None
+    ) -> Reply:
+        """A plan's step comes with its plan, and with the id that was chosen for it."""
+
+        async def accept(cursor: int, call_id: str, caller: Caller, request: CallRequest) -> Reply | None:
+            permit = self.gate.permit(caller, request.skill, request.version)
+            manifest, facts = permit.release.manifest, {"rule": permit.rule, "signer": permit.release.signer}
+            ticket, args = await self._tickets.issue(call_id, caller, permit, request)
+            if plan:
+                # After a restore, a step of an older plan may have run already.
+                ticket.job.plan_id, ticket.job.accepted_ms = plan.call_id, plan.accepted_ms
+            if manifest.steps:
+                ticket = await self.compose(credentials, caller, manifest, ticket, args, request)
+            if request.dry_run:
+                return await self.rehearse(cursor, ticket, dry_run.envelope(ticket.job, manifest, args), **facts)
+            return await self.admit(cursor, ticket, request.wait_s, **facts)
+
+        return await self.guarded(credentials, read, accept, call_id=call_id)
+
+    async def guarded(
+        self,
+        credentials: Credentials,
+        read: Callable[[], Asked],
+        accept: Callable[[int, str, Caller, Asked], Awaitable[Reply | None]],
+        what: str = "call",
+        call_id: str | None = None,
+    ) -> Reply:
         """Decides on the catalog in memory. The write that follows fails if that was stale, and it decides again."""
-        call_id = new_id()
-        request: CallRequest | None = None
+        call_id = call_id or new_id()
+        request: Asked | None = None
         try:
             while True:
                 cursor = self._ledger.cursor
                 token: Token | None = None
                 caller: Caller | None = None
                 try:
-                    token = self._ledger.catalog.authenticate(credentials.token)
+                    token = self._ledger.catalog.authenticate(credentials.hashed)
                     caller = self.gate.caller(token, credentials.acting_as)
                     request = read()
-                    reply = await self._accept(cursor, call_id, caller, request)
+                    reply = await accept(cursor, call_id, caller, request)
                 except SkillcellError as error:
                     token = error.token if isinstance(error, SpentTokenError) else token
-                    reply = await self._refuse(cursor, call_id, token, caller, request, error)
+                    reply = await self._refuse(cursor, what, call_id, token, caller, request, error)
                 if reply:
                     return reply
                 await self.sync()
@@ -67,23 +101,21 @@ class Dispatcher:
         except SkillcellError as error:
             return _refusal(call_id, request, error)
 
-    async def _accept(self, cursor: int, call_id: str, caller: Caller, request: CallRequest) -> Reply | None:
-        permit = self.gate.permit(caller, request.skill, request.version)
-        ticket, args = await self._tickets.issue(call_id, caller, permit, request)
-        facts = {"rule": permit.rule, "signer": permit.release.signer}
-        if request.dry_run:
-            noted = await self._desk.note(cursor, ticket.job.event(self._box, "call.dry_run", ticket.input, **facts))
-            return Reply(to_json(dry_run.envelope(ticket.job, permit.release.manifest, args)), 200) if noted else None
-        policy = self._ledger.catalog.policy(caller.tenant)
-        return await self._admission.admit(cursor, ticket, policy, request.wait_s, **facts)
+    async def admit(self, cursor: int, ticket: Ticket, wait_s: float, **facts: object) -> Reply | None:
+        return await self._admission.admit(cursor, ticket, self._ledger.catalog.policy(ticket.job.tenant), wait_s, **facts)
+
+    async def rehearse(self, cursor: int, ticket: Ticket, envelope: Envelope, **facts: object) -> Reply | None:
+        noted = await self._desk.note(cursor, ticket.job.event(self._box, "call.dry_run", ticket.input, **facts))
+        return Reply(to_json(envelope), 200) if noted else None
 
     async def _refuse(
         self,
         cursor: int,
+        what: str,
         call_id: str,
         token: Token | None,
         caller: Caller | None,
-        request: CallRequest | None,
+        request: Request | None,
         error: SkillcellError,
     ) -> Reply | None:
         tenant = caller.tenant if caller else (token and token.tenant) or SYSTEM
@@ -92,14 +124,14 @@ class Dispatcher:
             "call_id": call_id,
             "actor": token and token.actor,
             "agent": caller and caller.agent,
-            "skill": request and request.skill,
+            "skill": getattr(request, "skill", None),
             "trace_id": request and request.trace_id,
             "outcome": error.error.code,
             "rule": error.error.rule,
         }
         event = b""
         if token or self.may_record_anonymous():
-            event = events.seal(self._box, tenant, "call.refused", b'{"envelope":%b}' % reply.body, **facts)
+            event = events.seal(self._box, tenant, f"{what}.refused", b'{"envelope":%b}' % reply.body, **facts)
         if not await self._desk.note(cursor, event):
             return None
         if event:
@@ -122,17 +154,15 @@ class Dispatcher:
         request = CallRequest(skill=manifest.name, wait_s=limits.WAIT_S, **given)
         ticket, _ = await self._tickets.issue(new_id(), caller, permit, request)
         ticket.job.trial = "run" if case else "describe"
-        while True:
-            cursor, policy = self._ledger.cursor, self._ledger.catalog.policy(caller.tenant)
-            if reply := await self._admission.admit(cursor, ticket, policy, request.wait_s, signer=release.signer):
-                return reply
+        while not (reply := await self.admit(self._ledger.cursor, ticket, request.wait_s, signer=release.signer)):
             await self.sync()
+        return reply
 
 
-def _refusal(call_id: str, request: CallRequest | None, error: SkillcellError) -> Reply:
+def _refusal(call_id: str, request: Request | None, error: SkillcellError) -> Reply:
     envelope = Envelope(
         call_id=call_id,
-        skill=request.skill if request else None,
+        skill=getattr(request, "skill", None),
         status="error",
         result_summary=error.error.message,
         error=error.error,

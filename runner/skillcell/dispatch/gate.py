@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from skillcell.catalog.entries import Release, Token
+from skillcell.catalog.entries import Release, Token, token_hash
 from skillcell.catalog.ledger import Ledger
 from skillcell.catalog.releases import check_not_revoked, check_signer
 from skillcell.contract import SkillcellError
@@ -17,9 +17,14 @@ from skillcell.schema.contracts import arguments_of
 
 @dataclass(frozen=True, slots=True)
 class Credentials:
-    token: str
+    # Of the token. None if there was none.
+    hashed: str | None
     # `agent` or `tenant/agent`, for an admin who calls in an agent's name.
     acting_as: str = ""
+
+    @classmethod
+    def of(cls, token: str, acting_as: str = "") -> "Credentials":
+        return cls(token_hash(token) if token else None, acting_as)
 
 
 @dataclass(frozen=True, slots=True)

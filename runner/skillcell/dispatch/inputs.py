@@ -18,7 +18,7 @@ def check_context(manifest: Manifest, context: dict[str, Any], callable: Callabl
         return
     others, advice = [release.manifest for release in callable()], []
     for name in missing:
-        providers = [one.name for one in others if any(_overlap(name, given) for given in one.provides)]
+        providers = [one.name for one in others if provides(one, name)]
         source = f"from the result of {' or '.join(providers[:5])}" if providers else "(no skill of yours provides it)"
         advice.append(f"{name} {source}")
     raise SkillcellError(
@@ -29,9 +29,9 @@ def check_context(manifest: Manifest, context: dict[str, Any], callable: Callabl
     )
 
 
-def _overlap(required: str, provided: str) -> bool:
+def provides(manifest: Manifest, required: str) -> bool:
     """`order` may hold `order.id`, and whoever provides `order.id` provides an `order`."""
-    return f"{required}.".startswith(f"{provided}.") or provided.startswith(f"{required}.")
+    return any(f"{required}.".startswith(f"{one}.") or one.startswith(f"{required}.") for one in manifest.provides)
 
 
 def attach(

@@ -59,7 +59,7 @@ class Releasing:
     def candidate(self, by: Token, ref: ImageRef) -> VerifiedRelease:
         self._acts.catalog.tenant_for(by, ref.tenant)
         verified = self._verifier.verified(ref)
-        if not verified.manifest.candidate:
+        if not verified.manifest.candidate or verified.manifest.steps:
             raise SkillcellError("invalid_request", "That image is not a candidate.", "Use `skillcell publish`.")
         # It gets no permissions, so only its limits are held to the cap.
         bare = verified.manifest.model_copy(update={"permissions": Permissions()})

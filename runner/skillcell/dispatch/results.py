@@ -67,17 +67,18 @@ class Results:
                     event, payload = events.unseal(self._box, sealed)
                 except ForgedError:
                     continue
-                if (event["type"], event["tenant"], event.get("agent"), event["call_id"]) == (
-                    "call.finished",
-                    tenant,
-                    agent,
-                    call_id,
-                ):
+                ended = event["type"] in ("call.finished", "plan.finished")
+                if ended and (event["tenant"], event.get("agent"), event["call_id"]) == (tenant, agent, call_id):
                     fresh = self._health.now() - event["ended_ms"] / 1000 < self._retention_s
                     return Found(to_json(from_json(payload)["envelope"]), event.get("request_hash")) if fresh else None
             if not attempt:
                 self._sealer.seal()
         return None
+
+    async def was_accepted(self, tenant: str, call_id: str) -> bool:
+        """The log still knows of a call whose result has expired."""
+        pages = await asyncio.to_thread(lambda: list(self._audit.leaves(tenant, call_id)))
+        return any(from_json(leaf)["type"] == "call.accepted" for page in pages for _, leaf in page)
 
     async def fetch(self, tenant: str, agent: str, call_id: str, wait_s: float) -> Reply:
         with self._desk.waiter(call_id) as waiter:

@@ -12,6 +12,9 @@ from skillcell import limits
 from skillcell.calls.job import Hold, Job
 from skillcell.catalog.ledger import Ledger
 from skillcell.contract import CallRequest
+from dataclasses import asdict
+from skillcell.contract.envelope import Request
+from skillcell.contract.plans import PlanRequest
 from skillcell.dispatch import inputs
 from skillcell.dispatch.admission import Ticket
 from skillcell.dispatch.gate import Caller, Gate, Permit
@@ -80,12 +83,33 @@ class Tickets:
         if manifest.cache_ttl_s and not (files or hold or manifest.candidate):
             job.cache = "sc:cache:" + self._fingerprint(*who, job.digest, args, request.context)
             job.cache_ms = max(int(manifest.cache_ttl_s * 1000), 1)
-        once, once_s = "", 0
-        if key := request.idempotency_key:
-            job.request = self._fingerprint(*who, request.skill, request.version, request.args, request.context, hashes)
-            once = "sc:once:" + self._fingerprint(*who, key)
-            # It must outlast the call, however long that waits and runs.
-            longest_s = int(queue_s + manifest.limits.timeout_s) + 1
-            once_s = _AUTOMATIC_KEY_S if key.startswith(_AUTOMATIC_KEY) else max(settings.result_retention_s, longest_s)
+        once = self._once(job, request, queue_s + manifest.limits.timeout_s, request.skill, request.version, request.args, hashes)
         input = to_json({"args": args, "context": request.context, "files": hashes})
-        return Ticket(job, input, manifest.max_concurrency, once, once_s), args
+        return Ticket(job, input, manifest.max_concurrency, *once), args
+
+    def for_plan(self, plan_id: str, caller: Caller, request: PlanRequest, input: bytes) -> Ticket:
+        settings, now_ms = self._settings, int(self._now() * 1000)
+        job = Job(
+            **asdict(caller),
+            call_id=plan_id,
+            skill="The plan",
+            version="",
+            digest="",
+            domain="",
+            kind="plan",
+            idempotent=False,
+            trust=self._ledger.version,
+            accepted_ms=now_ms,
+            deadline_ms=now_ms + settings.queue_deadline_s * 1000,
+            hot_s=min(settings.result_retention_s, settings.result_hot_s),
+            trace_id=request.trace_id or plan_id,
+        )
+        return Ticket(job, input, None, *self._once(job, request, settings.queue_deadline_s, request.model_dump(include={"steps", "given"})))
+
+    def _once(self, job: Job, request: Request, longest_s: float, *asked: object) -> tuple[str, int]:
+        """The Redis key of an idempotency key, and how long it is kept: past the call's end, however late."""
+        if not (key := request.idempotency_key):
+            return "", 0
+        job.request = self._fingerprint(job.tenant, job.agent, request.context, *asked)
+        seconds = max(self._settings.result_retention_s, int(longest_s) + 1)
+        return "sc:once:" + self._fingerprint(job.tenant, job.agent, key), _AUTOMATIC_KEY_S if key.startswith(_AUTOMATIC_KEY) else seconds

@@ -77,7 +77,7 @@ class Assembly:
                 # An archive or a checkout on Windows loses the bit that lets one script start another.
                 (root / name).chmod(0o755 if file.executable or name in source.scripts else 0o644)
             # The supervisor compiles run.py itself.
-            if source.kind != "instructions":
+            if source.kind in ("function", "script"):
                 layers.compile_bytecode(root, SKILL_DIR, self._base.python, skip="run.py")
             self._add(layers.pack(root, SKILL_DIR, Path(scratch, "layer.tar.gz")))
 

@@ -19,7 +19,7 @@ def lint(folder: Path, choices: Choices) -> list[str]:
         advice.append("It has no `when_to_use`, which tells a model when to choose it.")
     if not settings.when_not_to_use:
         advice.append("It has no `when_not_to_use`, which keeps a model from choosing it by mistake.")
-    if skill.kind != "instructions" and not settings.examples:
+    if skill.kind in ("function", "script") and not settings.examples:
         advice.append("It has no `examples`, which `test` runs and a dry run shows.")
     if skill.kind == "function" and settings.returns is None and not skill.typed:
         advice.append("It has no `returns`, so its results are not checked.")

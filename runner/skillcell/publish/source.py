@@ -75,13 +75,25 @@ def _load(folder: Path, choices: Choices) -> Source:
     if "run.py" in files and entry is None and not has_scripts:
         raise invalid(f"{files['run.py'].source} has no function `run`.", "Define `run(args)` or `run(args, ctx)`.")
     kind: SkillKind = "function" if entry else "script" if has_scripts else "instructions"
-    if kind != "function" and (said.pop("returns", None) or short):
-        warnings.append("`parameters` and `returns` are ignored: only a skill with run.py has its own.")
+    steps = said.get("steps")
+    # Other tools list prose under `steps`.
+    if isinstance(steps, list) and any(isinstance(step, dict) and "skill" in step for step in steps):
+        if kind != "instructions":
+            raise invalid(f"{folder} has both `steps` and code.", "A composite skill only calls other skills.")
+        kind = "composite"
+    elif said.pop("steps", None):
+        warnings.append("`steps` names no skill, and is ignored.")
+    foreign = kind in ("script", "instructions")
+    if foreign and (said.pop("returns", None) or short):
+        warnings.append("`parameters` and `returns` are ignored: only a function or a composite skill has its own.")
     origin = " or ".join(
         [str(skill_md), *([skill_yaml.name] if skill_yaml else []), *["its override"] * bool(override)]
     )
-    settings, versioned = stated.settings(said, body, origin, choices, kind != "function", warnings)
+    settings, versioned = stated.settings(said, body, origin, choices, foreign, warnings)
     source = Source(folder, kind, settings, versioned, files, warnings)
+    if kind == "composite":
+        source.parameters = _schema(files, short)
+        return source
     if kind == "instructions":
         if commands:
             warnings.append(f"It has no scripts/ folder, so {next(iter(commands))} can be read but not run.")

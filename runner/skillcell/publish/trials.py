@@ -73,7 +73,8 @@ def run(manifest: Manifest, call: Callable[[Example], Envelope], modules: set[st
 
 def _cases(manifest: Manifest, drawn: int) -> Iterator[tuple[str, Example]]:
     arguments = arguments_of(manifest)
-    for number, example in enumerate(manifest.examples, 1):
+    # A composite skill has no code to try, and its steps are other skills' real calls.
+    for number, example in enumerate(() if manifest.steps else manifest.examples, 1):
         yield f"example {number}", example
     if manifest.kind != "function":
         return

@@ -9,7 +9,7 @@ from starlette.routing import Route
 
 from skillcell.calls.scripts import QUEUE
 from skillcell.contract import SkillcellError
-from skillcell.server import admin, audit, calls, errors, files, policy, registry, search, skills
+from skillcell.server import admin, audit, calls, errors, files, plans, policy, registry, search, skills
 from skillcell.server.auth import Wired
 from skillcell.server.body import BodyCap
 from skillcell.server.mcp import Mcp
@@ -40,7 +40,7 @@ def create_app(parts: Parts) -> FastAPI:
     app = FastAPI(title="Skillcell", version=version("skillcell"), lifespan=mcp.running, docs_url=None, redoc_url=None)
     app.state.parts = parts
     for router in (
-        calls.router,
+        calls.router, plans.router,
         skills.router,
         files.router,
         admin.router,

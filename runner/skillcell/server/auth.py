@@ -15,7 +15,7 @@ _bearer = HTTPBearer(auto_error=False, scheme_name="bearer")
 
 def credentials(request: Request) -> Credentials:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    return Credentials(token.strip() if scheme.lower() == "bearer" else "", request.headers.get("skillcell-agent", ""))
+    return Credentials.of(token.strip() if scheme.lower() == "bearer" else "", request.headers.get("skillcell-agent", ""))
 
 
 async def _parts(request: Request) -> Parts:
@@ -29,7 +29,7 @@ Wired = Annotated[Parts, Depends(_parts)]
 async def _token(request: Request, parts: Wired, _: Annotated[object, Depends(_bearer)]) -> Token:
     await parts.dispatcher.sync()
     # Kept on the request, so that a refusal is audited under its name.
-    token = request.state.token = parts.ledger.catalog.authenticate(credentials(request).token)
+    token = request.state.token = parts.ledger.catalog.authenticate(credentials(request).hashed)
     return token
 
 

@@ -3,8 +3,10 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import ValidationError
-from pydantic_core import from_json
+from pydantic import BaseModel
+from pydantic_core import from_json, to_json
+from collections.abc import Callable
+from skillcell.dispatch.dispatcher import Asked
 
 from skillcell import documents, limits
 from skillcell.contract import CallRequest, Envelope, SkillcellError
@@ -25,42 +27,45 @@ def respond(reply: Reply) -> Response:
     return Response(reply.body, reply.status, headers, "application/json")
 
 
-def _parse(body: bytes | SkillcellError, key: str | None) -> CallRequest:
-    if isinstance(body, SkillcellError):
-        raise body
-    try:
-        fields = from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
-        if key is not None and isinstance(fields, dict):
-            fields["idempotency_key"] = key
-        return CallRequest.model_validate(fields)
-    except ValidationError as error:
-        raise documents.explain(error.errors(), "The request", "invalid_request", CallRequest) from error
-    except ValueError as error:
-        hint = 'Send UTF-8 JSON such as {"skill": "name", "args": {}}, nested at most 200 deep.'
-        raise SkillcellError("invalid_request", f"The request is not valid JSON: {error}.", hint) from error
-
-
-@router.post(
-    "/calls",
-    responses=_ENVELOPES,
-    openapi_extra={
-        "security": [{"bearer": []}],
-        "requestBody": {"required": True, "content": {"application/json": {"schema": CallRequest.model_json_schema()}}},
-    },
-)
-async def call(request: Request) -> Response:
-    """Calls a skill, and waits up to `wait_s` for its envelope."""
-    parts: Parts = request.app.state.parts
+async def reader(request: Request, model: type[Asked]) -> Callable[[], Asked]:
+    """The body is parsed only once its sender is known, and its faults are refusals like any other."""
     body: bytes | SkillcellError
     try:
         body = await request.body()
     except TooLargeError as error:
         body = error.refusal
-    return respond(
-        await parts.dispatcher.dispatch(
-            credentials(request), lambda: _parse(body, request.headers.get("idempotency-key"))
-        )
-    )
+
+    def read() -> Asked:
+        if isinstance(body, SkillcellError):
+            raise body
+        try:
+            fields = from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+        except ValueError as error:
+            hint = 'Send UTF-8 JSON such as {"skill": "name", "args": {}}, nested at most 200 deep.'
+            raise SkillcellError("invalid_request", f"The request is not valid JSON: {error}.", hint) from error
+        if (key := request.headers.get("idempotency-key")) is not None and isinstance(fields, dict):
+            fields["idempotency_key"] = key
+        return documents.validate(model, fields, "The request", "invalid_request")
+
+    return read
+
+
+def documented(model: type[BaseModel]) -> dict[str, Any]:
+    """For a route that reads its own body. Its parts are written out, having no place among the components."""
+    schema = model.model_json_schema()
+    parts = schema.pop("$defs", {})
+    text = to_json(schema)
+    for name, part in parts.items():
+        text = text.replace(b'{"$ref":"#/$defs/%b"}' % name.encode(), to_json(part))
+    content = {"application/json": {"schema": from_json(text)}}
+    return {"security": [{"bearer": []}], "requestBody": {"required": True, "content": content}}
+
+
+@router.post("/calls", responses=_ENVELOPES, openapi_extra=documented(CallRequest))
+async def call(request: Request) -> Response:
+    """Calls a skill, and waits up to `wait_s` for its envelope."""
+    parts: Parts = request.app.state.parts
+    return respond(await parts.dispatcher.dispatch(credentials(request), await reader(request, CallRequest)))
 
 
 @router.get("/calls/{call_id}", responses=_ENVELOPES)

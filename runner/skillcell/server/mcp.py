@@ -83,7 +83,7 @@ class Mcp:
     def _check_caller(self, request: Request) -> None:
         """A first look, on the catalog in memory. Whatever is asked for is then checked like any request."""
         given = credentials(request)
-        token = request.state.token = self._parts.ledger.catalog.authenticate(given.token)
+        token = request.state.token = self._parts.ledger.catalog.authenticate(given.hashed)
         self._parts.dispatcher.gate.caller(token, given.acting_as)
 
     def _refuse_browsers(self, request: Request) -> None:

@@ -29,6 +29,9 @@ from skillcell.dispatch.tickets import Tickets
 from skillcell.files.store import Files
 from skillcell.registry import login
 from skillcell.registry.client import Registry
+from skillcell.plans.driver import Driver
+from skillcell.plans.planner import Planner
+from skillcell.plans.progress import Progress
 from skillcell.registry.tokens import Issuer
 from skillcell.settings import DispatcherSettings
 from skillcell.signing.box import Box
@@ -65,6 +68,9 @@ class Parts:
         admission = Admission(box, self.desk, health, self.results)
         self.dispatcher = Dispatcher(box, self.ledger, gate, tickets, admission, self.desk)
         self.finder = Finder(self.ledger.catalog, self.redis, box, self.audit, health.now, settings.search_model)
+        self.planner, self.progress = Planner(self.dispatcher, tickets), Progress(self.redis, box)
+        self.driver = Driver(self.dispatcher, self.results, records, self.progress, self.ledger)
+        self.dispatcher.compose, admission.on_plan = self.planner.compose, self.driver.start
 
         token_key = settings.registry_token_key.get_secret_value()
         self.issuer = Issuer(token_key, settings.registry_token_certificate, health.now)
@@ -87,6 +93,7 @@ class Parts:
         work = [
             self.desk.listen(),
             self.desk.poll(),
+            self.driver.tick_forever(),
             _repeat(self.health.check, _CHECK_EVERY_S),
             _repeat(self.sealer.seal, _SEAL_EVERY_S),
             _repeat(self.finder.keep_up, _INDEX_EVERY_S),
@@ -98,6 +105,7 @@ class Parts:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
+        await self.driver.hand_over()
 
 
 async def _repeat(work: Callable[[], None], seconds: float) -> None:

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Query, Request
 from fastapi.security import HTTPBasic, HTTPBasicCredentials
 
 from skillcell import limits
-from skillcell.catalog.entries import Token
+from skillcell.catalog.entries import Token, token_hash
 from skillcell.contract import SkillcellError
 from skillcell.contract.errors import quote
 from skillcell.contract.names import SYSTEM
@@ -38,7 +38,7 @@ def token(
     admin = None
     worker_password = parts.settings.worker_password.get_secret_value()
     if login.username != WORKER_USER or not hmac.compare_digest(login.password.encode(), worker_password.encode()):
-        admin = request.state.token = parts.ledger.sync().authenticate(login.password)
+        admin = request.state.token = parts.ledger.sync().authenticate(token_hash(login.password))
         require_role(admin, "admin")
     if parts.settings.external_registry_url:
         hint = "Set SKILLCELL_PUSH_USER and SKILLCELL_PUSH_PASSWORD to your own account there."

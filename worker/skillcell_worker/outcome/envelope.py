@@ -9,7 +9,7 @@ from skillcell.calls.records import Health
 from skillcell.contract import Envelope, Error, Issue, OutputFile, SkillcellError
 from skillcell.contract.admin import Trial
 from skillcell.contract.errors import shorten
-from skillcell.contract.manifest import Manifest, lacking
+from skillcell.contract.manifest import Manifest, lacking, provided
 from skillcell_worker.cells.cell import LOST, Run
 from skillcell_worker.cells.outputs import Outputs
 from skillcell_worker.cells.spec import printed_bytes
@@ -104,7 +104,7 @@ def _classify(outcome: Outcome, error: Error, job: Job, run: Run, failure: Failu
 
 
 def _check_provides(manifest: Manifest, answer: Answer, files: list[OutputFile]) -> None:
-    if missing := lacking(manifest.provides, script.facts(answer.data, files) if manifest.scripts else answer.data):
+    if missing := lacking(manifest.provides, provided(answer.data, files)):
         raise SkillcellError(
             "invalid_result",
             f"The result of {manifest.name} lacks {', '.join(missing)}, which it promises under `provides`.",

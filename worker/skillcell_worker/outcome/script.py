@@ -53,12 +53,3 @@ def read(manifest: Manifest, run: Run, files: list[OutputFile], reading: Reading
     lines = said.count("\n") + 1
     ending = "nothing." if not said else f"this: {last}" if lines == 1 else f"{lines} lines, ending with: {last}"
     return Answer(data=reading.data, summary=f"{summary} and printed {ending}")
-
-
-def facts(data: dict[str, str], files: list[OutputFile]) -> dict[str, object]:
-    """A script provides the files that it wrote, and the keys of the JSON object that it printed."""
-    try:
-        printed = from_json(data["stdout"])
-    except ValueError:
-        printed = None
-    return {**data, **(printed if isinstance(printed, dict) else {}), **{file.path: file for file in files}}

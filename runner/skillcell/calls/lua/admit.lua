@@ -50,12 +50,14 @@ redis.call('HINCRBY', load, 'open', 1)
 redis.call('HINCRBY', load, 'open' .. agent, 1)
 redis.call('HINCRBY', load, 'bytes', #input)
 redis.call('ZADD', DEADLINES, terms.deadline_ms, id)
+if terms.plan then redis.call('HSET', key, 'plan', 1) end
 if terms.held then
   redis.call('HSET', key, 'state', 'approval')
   redis.call('ZADD', 'sc:approvals:' .. terms.tenant, now, id)
   return {'accepted'}
 end
-backlog({id = id, tenant = terms.tenant, agent = agent, skill = ':' .. terms.skill, load = load}, 'RPUSH')
+local lane = {id = id, tenant = terms.tenant, agent = agent, skill = ':' .. terms.skill, load = load, plan = terms.plan}
+backlog(lane, 'RPUSH')
 
 -- A tenant that has used less goes ahead of the one call that was chosen before it came.
 local chosen = redis.call('LLEN', QUEUE) == 1 and read(redis.call('LINDEX', QUEUE, 0))

@@ -5,5 +5,5 @@ local call = read(id)
 if not call.state or call.state == 'done' then return {} end
 if redis.call('HSETNX', call.key, 'cancel', 1) == 1 then audit(event) end
 call.cancel = true
-if call.state == 'running' and call.started then return {} end
+if (call.state == 'running' and call.started) or (call.plan and call.attempts > 0) then return {} end
 return {take(call, fence, lease_ms)}

@@ -2,7 +2,7 @@
 -- The call counts as started from here, which spares a warm call a second write.
 local id, fence, lease_ms = unpack(ARGV)
 local call = read(id)
-redis.call('LREM', DELIVERED, 1, id)
+if redis.call('LREM', DELIVERED, 1, id) == 0 then redis.call('ZREM', PLANS, id) end
 feed()
 if call.state == 'fed' then
   call.attempts = call.attempts + 1

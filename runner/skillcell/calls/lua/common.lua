@@ -6,6 +6,8 @@ local LEDGER, AUDIT = 'sc:ledger', 'sc:audit'
 local LEASES, DEADLINES, DELAYED = 'sc:leases', 'sc:deadlines', 'sc:delayed'
 -- The tenants that have a backlog, by worker-milliseconds over weight, and the score that was last served.
 local WAITING, LEVEL = 'sc:waiting', 'sc:level'
+-- Plans that wait for a dispatcher. They take no slot: their steps do.
+local PLANS = 'sc:plans'
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
@@ -24,12 +26,13 @@ end
 local function read(id)
   local key = 'sc:call:' .. id
   local r = redis.call('HMGET', key, 'state', 'fence', 'tenant', 'agent', 'skill', 'size', 'estimate', 'since',
-    'attempts', 'started', 'cancel', 'deadline')
+    'attempts', 'started', 'cancel', 'deadline', 'plan')
   local tenant, agent, skill = r[3] or '', '/' .. (r[4] or ''), ':' .. (r[5] or '')
   return {
     id = id, key = key, state = r[1], fence = r[2], tenant = tenant, agent = agent, skill = skill,
     size = tonumber(r[6]) or 0, estimate = tonumber(r[7]), since = tonumber(r[8]), attempts = tonumber(r[9]) or 0,
     started = r[10] == '1', cancel = r[11], deadline = tonumber(r[12]) or 0, load = 'sc:load:' .. tenant,
+    plan = r[13],
   }
 end
 
@@ -45,6 +48,11 @@ end
 
 -- A backlog has a lane for each agent and skill, so that one at its cap holds up no other.
 local function backlog(call, command)
+  if call.plan then
+    redis.call('HSET', 'sc:call:' .. call.id, 'state', 'fed')
+    redis.call('ZADD', PLANS, now, call.id)
+    return
+  end
   local lane = call.agent .. call.skill
   if redis.call(command, 'sc:lane:' .. call.tenant .. lane, call.id) == 1 then
     if redis.call('RPUSH', 'sc:lanes:' .. call.tenant, lane) == 1 then
@@ -124,6 +132,7 @@ local function take(call, fence, lease_ms)
   end
   redis.call('LREM', QUEUE, 1, call.id)
   redis.call('ZREM', DELAYED, call.id)
+  redis.call('ZREM', PLANS, call.id)
   redis.call('ZREM', 'sc:approvals:' .. call.tenant, call.id)
   redis.call('ZREM', DEADLINES, call.id)
   redis.call('HSET', call.key, 'state', 'running', 'fence', fence)

@@ -1,0 +1,75 @@
+"""Accepts a plan, or the call of a composite skill. Either becomes a call record that a dispatcher runs."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic_core import to_json
+
+from skillcell import limits
+from skillcell.calls.job import Job
+from skillcell.contract import CallRequest
+from skillcell.contract.manifest import Manifest
+from skillcell.contract.names import new_id
+from skillcell.contract.plans import PlanRequest, Step
+from skillcell.dispatch import dry_run
+from skillcell.dispatch.admission import Ticket
+from skillcell.dispatch.dispatcher import Dispatcher
+from skillcell.dispatch.gate import Caller, Credentials
+from skillcell.dispatch.results import Reply
+from skillcell.dispatch.tickets import Tickets
+from skillcell.plans.checking import Checked, Checker
+from skillcell.plans.program import Pinned, Program
+
+# A plan this short is checked in less time than a thread takes to answer.
+_SHORT = 25
+
+
+class Planner:
+    def __init__(self, dispatcher: Dispatcher, tickets: Tickets) -> None:
+        self._dispatcher, self._tickets = dispatcher, tickets
+
+    async def submit(self, credentials: Credentials, read: Callable[[], PlanRequest]) -> Reply:
+        async def accept(cursor: int, plan_id: str, caller: Caller, request: PlanRequest) -> Reply | None:
+            checked = await self._check(caller, request.steps, request.context, request.given)
+            program = _program(checked, credentials, request.context, request.given, request.max_parallel)
+            ticket = self._tickets.for_plan(plan_id, caller, request, to_json(program))
+            if not request.dry_run:
+                return await self._dispatcher.admit(cursor, ticket, request.wait_s, steps=len(checked))
+            steps = {one.step.id: dry_run.envelope(_as_step(ticket.job, one), one.manifest, one.sample) for one in checked}
+            summary = f"Dry run: all {len(steps)} steps would be accepted, and none ran."
+            return await self._dispatcher.rehearse(cursor, ticket, ticket.job.envelope("success", summary, data=steps, dry_run=True))
+
+        return await self._dispatcher.guarded(credentials, read, accept, "plan")
+
+    async def compose(
+        self, credentials: Credentials, caller: Caller, manifest: Manifest, ticket: Ticket, args: Any, request: CallRequest
+    ) -> Ticket:
+        """Its steps are checked, and later called, with the caller's own rights."""
+        files = [{"path": path, "ref": file.id, "executable": file.executable} for path, file in ticket.job.files.items()]
+        given = {"args": args, "context": request.context, "files": files}
+        checked = await self._check(caller, manifest.steps, request.context, given)
+        program = _program(checked, credentials, request.context, given, limits.PARALLEL_STEPS)
+        return replace(ticket, input=to_json(program.model_copy(update={"args": args, "result": manifest.result})))
+
+    async def _check(self, caller: Caller, steps: Sequence[Step], context: dict[str, Any], given: Mapping[str, Any]) -> list[Checked]:
+        checker = Checker(lambda skill, version: self._dispatcher.gate.permit(caller, skill, version))
+        if len(steps) <= _SHORT and len(to_json(steps)) < 64 * limits.KB:
+            return checker.check(steps, context, given)
+        return await asyncio.to_thread(checker.check, steps, context, given)
+
+
+def _program(
+    checked: list[Checked], credentials: Credentials, context: dict[str, Any], given: dict[str, Any], max_parallel: int
+) -> Program:
+    steps = [
+        Pinned(step=one.step.model_copy(update={"version": one.manifest.version}), needs=sorted(one.needs), providers=one.providers, call_id=new_id())
+        for one in checked
+    ]
+    return Program(steps=steps, context=context, given=given, max_parallel=max_parallel, credentials=credentials)
+
+
+def _as_step(plan: Job, one: Checked) -> Job:
+    named = {"skill": one.manifest.name, "version": one.manifest.version, "digest": one.permit.release.digest}
+    return plan.model_copy(update=named)

@@ -1,0 +1,157 @@
+"""Runs one plan's steps, each as an ordinary call, as soon as those that it needs have succeeded."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import redis
+from pydantic_core import to_json
+
+from skillcell import documents, limits
+from skillcell.calls.job import Job
+from skillcell.contract import CallRequest, Envelope, SkillcellError
+from skillcell.contract.manifest import lookup, provided
+from skillcell.dispatch.dispatcher import Dispatcher
+from skillcell.dispatch.gate import Caller
+from skillcell.dispatch.results import Reply, Results
+from skillcell.plans.program import Pinned, Program
+from skillcell.schema import references
+
+_WAIT_S = 60
+# How often a step that meets a quota or an outage is sent again before that is its end.
+_TRIES = 120
+
+
+class Run:
+    def __init__(self, dispatcher: Dispatcher, results: Results, job: Job, program: Program, resumed: bool) -> None:
+        self._dispatcher, self._results, self._job, self._program, self._resumed = dispatcher, results, job, program, resumed
+        self._steps = {one.step.id: one for one in program.steps}
+        # How each step stands, and which of those are not stored yet.
+        self.envelopes: dict[str, Envelope] = {}
+        self.unsaved: set[str] = set()
+        self._known = dict(program.given) | dict.fromkeys(self._steps)
+        self._ended = {name: asyncio.Event() for name in self._steps}
+        self._slots = asyncio.Semaphore(program.max_parallel)
+        self._bytes_left = limits.PLAN_RESULT_BYTES
+        self._active = 0
+        self._stop: SkillcellError | None = None
+
+    @property
+    def held(self) -> bool:
+        """Whether only an approver can move it on."""
+        return not self._active and any(one.status == "awaiting_approval" for one in self.envelopes.values())
+
+    async def all_steps(self) -> dict[str, Envelope]:
+        async with asyncio.TaskGroup() as tasks:
+            for one in self._program.steps:
+                tasks.create_task(self._step(one))
+        return {name: self.envelopes[name] for name in self._steps}
+
+    def result(self, template: Any) -> Any:
+        return references.substitute(template, self._known)
+
+    async def stop(self, why: SkillcellError) -> None:
+        """No step starts, and those under way are cancelled."""
+        self._stop = self._stop or why
+        caller = Caller(self._job.tenant, self._job.agent, self._job.actor)
+        open = [one for name, one in self._steps.items() if name in self.envelopes and not self.envelopes[name].final]
+        await asyncio.gather(*(self._results.cancel(caller, one.call_id) for one in open), return_exceptions=True)
+
+    async def _step(self, one: Pinned) -> None:
+        name = one.step.id
+        for needed in one.needs:
+            await self._ended[needed].wait()
+        envelope = self.envelopes.get(name)
+        if not (envelope and envelope.final):
+            try:
+                envelope = await self._outcome(one)
+            except SkillcellError as error:
+                envelope = unfinished(one, "error", error.error.message, error=error.error)
+        self._bytes_left -= len(to_json(envelope.data))
+        if self._bytes_left < 0 and envelope.data is not None:
+            message = f"The step ended, but the plan's results passed {limits.PLAN_RESULT_BYTES // limits.MB} MB."
+            too_large = SkillcellError("too_large", message, "Fetch its call by its id.", kind="fatal").error
+            envelope = unfinished(one, "error", message, error=too_large)
+        self._note(name, envelope)
+        self._known[name] = {"data": envelope.data, **envelope.model_dump(include={"files", "result_summary", "call_id"})}
+        self._ended[name].set()
+
+    def _note(self, name: str, envelope: Envelope) -> None:
+        if self.envelopes.get(name) is not envelope:
+            self.envelopes[name] = envelope
+            self.unsaved.add(name)
+
+    async def _outcome(self, one: Pinned) -> Envelope:
+        if failed := [name for name in one.needs if self.envelopes[name].status != "success"]:
+            raise SkillcellError("skipped", f"It did not run, because step {failed[0]} did not succeed.", "See that step.")
+        async with self._slots:
+            self._active += 1
+            try:
+                envelope = await self._begin(one)
+                while envelope.status in ("queued", "running"):
+                    envelope = await self._wait(one, envelope)
+            finally:
+                self._active -= 1
+        # One that waits for a person holds no slot.
+        while not envelope.final:
+            envelope = await self._wait(one, envelope)
+        return envelope
+
+    async def _begin(self, one: Pinned) -> Envelope:
+        job, name = self._job, one.step.id
+        if self._resumed and (found := await _patiently(lambda: self._results.find(job.tenant, job.agent, one.call_id))):
+            return Envelope.model_validate_json(found.body)
+        if self._resumed and await _patiently(lambda: self._results.was_accepted(job.tenant, one.call_id)):
+            raise SkillcellError("outcome_unknown", "It ran, but its result expired before the plan went on.", "See the log.")
+        request = self._request(one)
+        for _ in range(_TRIES):
+            if self._stop:
+                raise self._stop
+            self._note(name, unfinished(one, "running", "It has been sent."))
+            reply = await self._dispatcher.dispatch(self._program.credentials, lambda: request, one.call_id, job)
+            envelope = Envelope.model_validate_json(reply.body)
+            if reply.status != 503 and not (envelope.error and envelope.error.code == "rate_limited"):
+                break
+            await asyncio.sleep(reply.retry_after_s or 1)
+        return envelope
+
+    def _request(self, one: Pinned) -> CallRequest:
+        step = one.step
+        filled = references.substitute({"args": step.args, "context": step.context, "files": step.files}, self._known)
+        context = self._program.context | filled["context"]
+        for name, provider in one.providers.items():
+            source, top = self.envelopes[provider], name.partition(".")[0]
+            facts = provided(source.data, source.files)
+            context |= {name: facts[name]} if name in facts else {top: lookup(facts, top)}
+        fields = {
+            "skill": step.skill,
+            "version": step.version,
+            "args": filled.get("args", {}),
+            "context": context,
+            # A reference to all of a step's files stands for each of them.
+            "files": [file for item in filled["files"] for file in (item if isinstance(item, list) else [item])],
+            # A dispatcher that has lost the plan may not know it yet.
+            "idempotency_key": f"plan:{one.call_id}",
+            "trace_id": self._job.trace_id,
+            "wait_s": _WAIT_S,
+        }
+        return documents.validate(CallRequest, fields, f"Step {step.id}", "invalid_args")
+
+    async def _wait(self, one: Pinned, envelope: Envelope) -> Envelope:
+        self._note(one.step.id, envelope)
+        reply: Reply = await _patiently(lambda: self._results.fetch(self._job.tenant, self._job.agent, one.call_id, _WAIT_S))
+        return Envelope.model_validate_json(reply.body)
+
+
+async def _patiently(read: Callable[[], Awaitable[Any]]) -> Any:
+    while True:
+        try:
+            return await read()
+        except redis.RedisError:
+            await asyncio.sleep(0.5)
+
+
+def unfinished(one: Pinned, status: Any, summary: str, **more: Any) -> Envelope:
+    """For a step that has no envelope of its own."""
+    step = one.step
+    return Envelope(call_id=one.call_id, skill=step.skill, version=step.version, status=status, result_summary=summary, **more)

@@ -1,0 +1,154 @@
+import json
+
+import pytest
+
+from skillcell import Client
+from skillcell.client.connection import Connection
+from skillcell.contract import SkillcellError
+from tests.support import probe
+from tests.support.stack import until
+
+ADD = {"parameters": {"a": "integer", "b": "integer"}, "returns": {"sum": "integer"}}
+HELD = {"conditions": [{"skills": ["add"], "when": {"a": {"above": 100}}, "then": "require_approval"}]}
+
+
+def step(id, skill="work", args=None, **more):
+    return {"id": id, "skill": skill, "args": args or {}, **more}
+
+
+@pytest.fixture(scope="module")
+def shop(stack):
+    granted = {"grants": [{"to": "clerk", "skills": ["twice", "outer"]}]}
+    tenant = stack.tenant("plans", domains={"orders": HELD | granted, "finance": {}})
+    tenant.publish("work", probe.CODE)
+    tenant.publish("add", "def run(args): return {'sum': args['a'] + args['b']}", **ADD)
+    tenant.publish("user", "def run(args, ctx): return {'user': {'id': 7}, 'seen': ctx}", provides=["user"])
+    tenant.publish("greet", "def run(args, ctx): return ctx['user']['id']", requires=["user.id"])
+    tenant.publish("books", None, domain="finance")
+    steps = [step("a", "add", {"a": "{{args.n}}", "b": "{{args.n}}"}), step("b", "add", {"a": 0, "b": "{{a.data.sum}}"})]
+    tenant.release("twice", None, steps=steps, parameters={"n": "integer"}, result="{{b.data.sum}}", returns="integer")
+    tenant.release("outer", None, steps=[step("a", "twice", {"n": 4})])
+    tenant.release("endless", None, steps=[step("a", "endless")])
+    tenant.approver = Connection(stack.url, tenant.token("grace", "approver")["token"])
+    return tenant
+
+
+def accepted(shop):
+    return [event for event in shop.events() if event["type"] == "call.accepted"]
+
+
+def test_values_keep_their_types_and_are_expanded_once(shop):
+    plan = shop.client().plan(
+        [
+            step("c", args={"echo": ["{{b.data.echo}}", "sum {{a.result.sum}}", "{{a.data}}"]}),
+            step("b", args={"echo": "\\{{a.data.sum}}"}),
+            step("a", "add", {"a": 1, "b": "2"}),
+        ]
+    )
+    assert (plan.status, list(plan.steps)) == ("success", ["c", "b", "a"])
+    assert plan.steps["c"].data["echo"] == ["{{a.data.sum}}", "sum 3", {"sum": 3}]
+    assert shop.client().wait(plan.steps["a"].call_id) == plan.steps["a"]
+    assert shop.client().wait_plan(plan.plan_id) == plan
+    assert [event["type"] for event in shop.events(call_id=plan.plan_id)] == ["plan.accepted", "plan.finished"]
+    assert {event["plan_id"] for event in shop.events(call_id=plan.steps["b"].call_id)} == {plan.plan_id}
+    with pytest.raises(SkillcellError, match="no such call"):
+        shop.client("clerk").wait_plan(plan.plan_id)
+
+
+def test_order_follows_after_and_what_steps_require_and_provide(shop):
+    plan = shop.client().plan([step("g", "greet"), step("u", "user"), step("second", after="first"), step("first", args={"sleep": 0.2})])
+    assert plan.steps["g"].data == 7
+    assert plan.steps["second"].data["began"] >= plan.steps["first"].data["ended"]
+
+
+def test_independent_steps_run_together_five_at_a_time(shop):
+    steps = [step(str(number), args={"sleep": 0.3}) for number in range(10)]
+    until(lambda: (most := probe.most_at_once(shop.client().plan(steps).steps.values())) == 5 or (most > 5 and pytest.fail("too many")))
+    assert probe.most_at_once(shop.client().plan(steps[:3], max_parallel=1).steps.values()) == 1
+
+
+@pytest.mark.parametrize(
+    ("steps", "code", "said"),
+    [
+        ([step("b", "wrok")], "not_found", "Did you mean 'work'"),
+        ([step("b", "books")], "forbidden", "domain-ownership"),
+        ([step("b", after="c"), step("c", args={"x": "{{b.data}}"})], "invalid_plan", "wait for each other"),
+        ([step("b", args={"x": "{{nobody.data}}"})], "invalid_plan", "no step nobody"),
+        ([step("a")], "invalid_plan", "is taken"),
+        ([step("b", "add", {"a": "{{a.data.sum}}", "b": "x"})], "invalid_args", "b: expected integer"),
+        ([step("b", "add", {"a": "{{a.data.sum}}"})], "invalid_args", "b: expected integer (required)"),
+        ([step("b", args={"x": "{{a.data.summ}}"})], "invalid_plan", "Did you mean 'sum'"),
+        ([step("b", args={"x": "{{a.data.sum.deeper}}"})], "invalid_plan", "cannot exist"),
+        ([step("b", args={"x": "{{a.dta}}"})], "invalid_plan", "no part of a result"),
+        ([step("b", "add", {"a": "{{a.data}}", "b": 1})], "invalid_plan", "takes integer"),
+        ([step("b", files=[{"path": "../x", "text": ""}])], "invalid_plan", "relative path"),
+        ([step("b", "greet")], "missing_context", "no step provides it"),
+        ([step("b", "greet"), step("u", "user"), step("v", "user")], "missing_context", "several steps"),
+        ([step("b", "endless")], "invalid_plan", "cannot contain itself"),
+    ],
+)
+def test_a_plan_is_checked_whole_before_anything_runs(shop, steps, code, said):
+    before = len(accepted(shop))
+    plan = shop.client().plan([step("a", "add", {"a": 1, "b": 1}), *steps])
+    assert (plan.status, plan.error.code, plan.steps) == ("error", code, {})
+    assert said in f"{plan.error.message} {plan.error.hint}"
+    assert (len(accepted(shop)), shop.events(call_id=plan.plan_id)[0]["type"]) == (before, "plan.refused")
+
+
+def test_a_failed_step_skips_what_depends_on_it_and_leaves_the_rest(shop):
+    steps = [step("bad", args={"error": {}}), step("next", after="bad"), step("last", args={"x": "{{next.data}}"}), step("free", args={"sleep": 0.2})]
+    plan = shop.client().plan([*steps, step("lost", args={"x": "{{free.data.absent}}"})])
+    codes = {name: one.error and one.error.code for name, one in plan.steps.items()}
+    assert codes == {"bad": "skill_failed", "next": "skipped", "last": "skipped", "free": None, "lost": "invalid_args"}
+    assert (plan.status, plan.result_summary) == ("error", "Step bad (work) failed: It failed. These steps succeeded: free.")
+
+
+def test_a_plan_waits_through_an_approval_with_its_versions_pinned(shop):
+    plan = shop.client().plan([step("big", "add", {"a": 101, "b": 1}), step("then", "user", after="big"), step("free")])
+    assert [plan.status, *(one.status for one in plan.steps.values())] == ["awaiting_approval", "awaiting_approval", "queued", "success"]
+    shop.publish("user", "def run(): return {'user': {'id': 7}}", provides=["user"], version="1.1.0")
+    shop.approver.request("POST", f"/v1/admin/approvals/{plan.steps['big'].call_id}", {"approve": True})
+    ended = shop.client().wait_plan(plan.plan_id)
+    assert (ended.status, ended.steps["then"].version, ended.steps["free"]) == ("success", "1.0.0", plan.steps["free"])
+
+
+def test_cancelling_or_revoking_the_token_stops_the_rest(shop):
+    steps = [step("slow", args={"sleep": 25}), step("next", after="slow")]
+    plan = shop.client().plan(steps, wait_s=0.5)
+    cancelled = shop.client().cancel_plan(plan.plan_id)
+    assert [one.error.code for one in (cancelled, *cancelled.steps.values())] == ["cancelled", "cancelled", "skipped"]
+
+    token = shop.token()
+    held = Client(shop.stack.url, token["token"]).plan([step("big", "add", {"a": 101, "b": 1}), step("next", after="big")])
+    shop.stack.admin("POST", f"tokens/{token['id']}/revoke")
+    shop.approver.request("POST", f"/v1/admin/approvals/{held.steps['big'].call_id}", {"approve": True})
+    assert shop.client().wait_plan(held.plan_id).steps["next"].error.code == "unauthenticated"
+
+
+def test_a_dry_run_runs_nothing_and_a_key_runs_a_plan_once(shop):
+    steps, before = [step("a", "add", {"a": 1, "b": 1}), step("b", args={"x": "{{a.data.sum}}"})], len(accepted(shop))
+    dry = shop.client().plan(steps, dry_run=True)
+    assert (dry.status, dry.dry_run, dry.steps["a"].dry_run, len(accepted(shop))) == ("success", True, True, before)
+    assert shop.client().plan(steps, idempotency_key="k") == shop.client().plan(steps, idempotency_key="k")
+    assert shop.client().plan(steps[:1], idempotency_key="k").error.code == "conflict"
+
+
+def test_a_composite_skill_is_one_call_with_no_right_of_its_own(shop):
+    assert (shop.data("twice", {"n": "21"}), shop.data("outer")) == (42, 8)
+    assert shop.call("twice", {"n": "x"}).error.code == "invalid_args"
+    for skill, args in (("twice", {"n": 1}), ("outer", {})):
+        refused = shop.client("clerk").call(skill, args)
+        assert (refused.error.rule, refused.attempts) == ("domain-ownership", 0)
+    held = shop.call("twice", {"n": 101})
+    assert held.status == "awaiting_approval"
+    assert shop.client().cancel(held.call_id).error.code == "cancelled"
+    assert shop.approver.request("GET", "/v1/admin/approvals")["approvals"] == []
+    with pytest.raises(SkillcellError, match="no step nobody"):
+        shop.release("broken", None, steps=[step("a", args={"x": "{{nobody.data}}"})])
+
+
+def test_plans_through_the_command_line_and_as_a_models_tool(shop, tmp_path):
+    (tmp_path / "plan.yaml").write_text('steps:\n- {id: a, skill: add, args: {a: 1, b: 2}}\n- id: b\n  skill: work\n  args: {echo: "{{a.data.sum}}"}')
+    assert shop.stack.json("plan", "run", tmp_path / "plan.yaml", SKILLCELL_TOKEN=shop.client().token)["steps"]["b"]["data"]["echo"] == 3
+    result = shop.client().use(shop.client().tools(), "skillcell__plan", {"steps": [step("a", "add", {"a": 1, "b": 2})]})
+    assert json.loads(result.text)["data"]["a"]["data"] == {"sum": 3}
