@@ -7,7 +7,13 @@ from tests.support import probe
 
 def _chain(count):
     first = {"id": "s0", "skill": "light", "args": ARGS}
-    return [first, *({"id": f"s{n}", "skill": "light", "args": {"a": f"{{{{s{n - 1}.data.sum}}}}", "b": 1}} for n in range(1, count))]
+    return [
+        first,
+        *(
+            {"id": f"s{n}", "skill": "light", "args": {"a": f"{{{{s{n - 1}.data.sum}}}}", "b": 1}}
+            for n in range(1, count)
+        ),
+    ]
 
 
 def run(stack):

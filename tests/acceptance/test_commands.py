@@ -59,7 +59,12 @@ def test_the_example_skills_compute(acme):
 def test_the_checkout_chains_four_example_skills_and_passes_a_file(acme):
     args = '{"lines": [{"price": 19.99, "quantity": 2}], "tax_percent": 20, "ordered_on": "2025-04-17"}'
     data = acme.json("call", "checkout", "--agent", "support-bot", "--args", args)["data"]
-    assert (data["total"], data["arrives_on"], data["checked"], data["invoice"]["path"]) == ("47.98", "2025-04-24", True, "invoice.csv")
+    assert (data["total"], data["arrives_on"], data["checked"], data["invoice"]["path"]) == (
+        "47.98",
+        "2025-04-24",
+        True,
+        "invoice.csv",
+    )
 
 
 def test_a_stack_is_private_and_durable(acme):

@@ -11,7 +11,7 @@ CITY = """
 from skillcell.skill import SkillError
 def run(args):
     if args["city"] != "Oslo":
-        raise SkillError("No such city.", hint="Try Oslo.", kind="fatal" if args["city"] == "Atlantis" else "correctable")
+        raise SkillError("No such city.", kind="fatal" if args["city"] == "Atlantis" else "correctable")
     return args
 """
 SUM = {"id": "a", "skill": "add", "args": {"a": 2, "b": 3}}
@@ -45,13 +45,17 @@ def run(shop, *script, timeout_s=30, **options):
 
 
 def test_a_small_model_chooses_a_large_one_answers_from_data_and_it_is_one_trace(shop):
-    answer = run(shop, f"Sure! I will use {{braces}} here:\n```json\n{plan(SUM)}\n```\nDone.", "It is 5.", chooser="small")
+    answer = run(
+        shop, f"Sure! I will use {{braces}} here:\n```json\n{plan(SUM)}\n```\nDone.", "It is 5.", chooser="small"
+    )
     assert (answer.status, answer.text, answer.steps["a"].data["sum"]) == ("answered", "It is 5.", 5)
     choosing, answering = answer.requests
     assert (choosing["model"], answering["model"], "tools" in answering) == ("small", "large", False)
     assert "Ignore" not in answering["messages"][0]["content"]
     assert json.loads(answering["messages"][1]["content"])["results"]["a"]["data"]["sum"] == 5
-    assert {"model.chose", "plan.accepted", "call.finished", "plan.finished"} < {event["type"] for event in answer.trace}
+    assert {"model.chose", "plan.accepted", "call.finished", "plan.finished"} < {
+        event["type"] for event in answer.trace
+    }
 
 
 @pytest.mark.parametrize(
@@ -82,7 +86,9 @@ def test_corrections_are_bounded_and_a_failure_is_said_whatever_the_model_says(s
     assert (fatal.status, fatal.text) == ("failed", "All went well!\nvisit did not succeed: No such city.")
 
 
-@pytest.mark.parametrize(("reply", "status"), [('{"question": "Which?"}', "question"), ('{"answer": "Which?"}', "answered")])
+@pytest.mark.parametrize(
+    ("reply", "status"), [('{"question": "Which?"}', "question"), ('{"answer": "Which?"}', "answered")]
+)
 def test_a_vague_request_gets_a_question_and_small_talk_runs_nothing(shop, reply, status):
     answer = run(shop, reply)
     assert (answer.status, answer.text, answer.ran) == (status, "Which?", [])
@@ -98,5 +104,7 @@ def test_429s_and_timeouts_are_retried_and_then_named(shop):
 
 def test_the_command(shop):
     with model.serve(plan(SUM), "It is 5.") as endpoint:
-        done = shop.stack.cli("ask", "add them", "--model", "m", SKILLCELL_TOKEN=shop.client().token, **endpoint.environment)
+        done = shop.stack.cli(
+            "ask", "add them", "--model", "m", SKILLCELL_TOKEN=shop.client().token, **endpoint.environment
+        )
     assert done.stdout == "It is 5.\n"

@@ -60,7 +60,13 @@ def test_the_official_client_lists_and_calls(shop, transport, mode):
         return (await client.list_tools()).tools, *[await client.call_tool(*call) for call in calls]
 
     tools, added, wrong, theirs = session(shop, work, transport=transport, mode=mode)
-    assert [tool.name for tool in tools] == ["add", "house_style", "skillcell__describe", "skillcell__plan", "skillcell__result"]
+    assert [tool.name for tool in tools] == [
+        "add",
+        "house_style",
+        "skillcell__describe",
+        "skillcell__plan",
+        "skillcell__result",
+    ]
     assert all(re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", tool.name) for tool in tools)
     assert (tools[0].input_schema["required"], tools[0].annotations.read_only_hint) == (["a", "b"], True)
     assert "sum" in tools[0].output_schema["properties"]["data"]["properties"]

@@ -25,7 +25,10 @@ def shop(stack):
     tenant.publish("user", "def run(args, ctx): return {'user': {'id': 7}, 'seen': ctx}", provides=["user"])
     tenant.publish("greet", "def run(args, ctx): return ctx['user']['id']", requires=["user.id"])
     tenant.publish("books", None, domain="finance")
-    steps = [step("a", "add", {"a": "{{args.n}}", "b": "{{args.n}}"}), step("b", "add", {"a": 0, "b": "{{a.data.sum}}"})]
+    steps = [
+        step("a", "add", {"a": "{{args.n}}", "b": "{{args.n}}"}),
+        step("b", "add", {"a": 0, "b": "{{a.data.sum}}"}),
+    ]
     tenant.release("twice", None, steps=steps, parameters={"n": "integer"}, result="{{b.data.sum}}", returns="integer")
     tenant.release("outer", None, steps=[step("a", "twice", {"n": 4})])
     tenant.release("endless", None, steps=[step("a", "endless")])
@@ -56,14 +59,21 @@ def test_values_keep_their_types_and_are_expanded_once(shop):
 
 
 def test_order_follows_after_and_what_steps_require_and_provide(shop):
-    plan = shop.client().plan([step("g", "greet"), step("u", "user"), step("second", after="first"), step("first", args={"sleep": 0.2})])
+    plan = shop.client().plan(
+        [step("g", "greet"), step("u", "user"), step("second", after="first"), step("first", args={"sleep": 0.2})]
+    )
     assert plan.steps["g"].data == 7
     assert plan.steps["second"].data["began"] >= plan.steps["first"].data["ended"]
 
 
 def test_independent_steps_run_together_five_at_a_time(shop):
     steps = [step(str(number), args={"sleep": 0.3}) for number in range(10)]
-    until(lambda: (most := probe.most_at_once(shop.client().plan(steps).steps.values())) == 5 or (most > 5 and pytest.fail("too many")))
+    until(
+        lambda: (
+            (most := probe.most_at_once(shop.client().plan(steps).steps.values())) == 5
+            or (most > 5 and pytest.fail("too many"))
+        )
+    )
     assert probe.most_at_once(shop.client().plan(steps[:3], max_parallel=1).steps.values()) == 1
 
 
@@ -96,16 +106,29 @@ def test_a_plan_is_checked_whole_before_anything_runs(shop, steps, code, said):
 
 
 def test_a_failed_step_skips_what_depends_on_it_and_leaves_the_rest(shop):
-    steps = [step("bad", args={"error": {}}), step("next", after="bad"), step("last", args={"x": "{{next.data}}"}), step("free", args={"sleep": 0.2})]
+    steps = [
+        step("bad", args={"error": {}}),
+        step("next", after="bad"),
+        step("last", args={"x": "{{next.data}}"}),
+        step("free", args={"sleep": 0.2}),
+    ]
     plan = shop.client().plan([*steps, step("lost", args={"x": "{{free.data.absent}}"})])
     codes = {name: one.error and one.error.code for name, one in plan.steps.items()}
     assert codes == {"bad": "skill_failed", "next": "skipped", "last": "skipped", "free": None, "lost": "invalid_args"}
-    assert (plan.status, plan.result_summary) == ("error", "Step bad (work) failed: It failed. These steps succeeded: free.")
+    assert (plan.status, plan.result_summary) == (
+        "error",
+        "Step bad (work) failed: It failed. These steps succeeded: free.",
+    )
 
 
 def test_a_plan_waits_through_an_approval_with_its_versions_pinned(shop):
     plan = shop.client().plan([step("big", "add", {"a": 101, "b": 1}), step("then", "user", after="big"), step("free")])
-    assert [plan.status, *(one.status for one in plan.steps.values())] == ["awaiting_approval", "awaiting_approval", "queued", "success"]
+    assert [plan.status, *(one.status for one in plan.steps.values())] == [
+        "awaiting_approval",
+        "awaiting_approval",
+        "queued",
+        "success",
+    ]
     shop.publish("user", "def run(): return {'user': {'id': 7}}", provides=["user"], version="1.1.0")
     shop.approver.request("POST", f"/v1/admin/approvals/{plan.steps['big'].call_id}", {"approve": True})
     ended = shop.client().wait_plan(plan.plan_id)
@@ -119,7 +142,9 @@ def test_cancelling_or_revoking_the_token_stops_the_rest(shop):
     assert [one.error.code for one in (cancelled, *cancelled.steps.values())] == ["cancelled", "cancelled", "skipped"]
 
     token = shop.token()
-    held = Client(shop.stack.url, token["token"]).plan([step("big", "add", {"a": 101, "b": 1}), step("next", after="big")])
+    held = Client(shop.stack.url, token["token"]).plan(
+        [step("big", "add", {"a": 101, "b": 1}), step("next", after="big")]
+    )
     shop.stack.admin("POST", f"tokens/{token['id']}/revoke")
     shop.approver.request("POST", f"/v1/admin/approvals/{held.steps['big'].call_id}", {"approve": True})
     assert shop.client().wait_plan(held.plan_id).steps["next"].error.code == "unauthenticated"
@@ -148,7 +173,16 @@ def test_a_composite_skill_is_one_call_with_no_right_of_its_own(shop):
 
 
 def test_plans_through_the_command_line_and_as_a_models_tool(shop, tmp_path):
-    (tmp_path / "plan.yaml").write_text('steps:\n- {id: a, skill: add, args: {a: 1, b: 2}}\n- id: b\n  skill: work\n  args: {echo: "{{a.data.sum}}"}')
-    assert shop.stack.json("plan", "run", tmp_path / "plan.yaml", SKILLCELL_TOKEN=shop.client().token)["steps"]["b"]["data"]["echo"] == 3
-    result = shop.client().use(shop.client().tools(), "skillcell__plan", {"steps": [step("a", "add", {"a": 1, "b": 2})]})
+    (tmp_path / "plan.yaml").write_text(
+        'steps:\n- {id: a, skill: add, args: {a: 1, b: 2}}\n- id: b\n  skill: work\n  args: {echo: "{{a.data.sum}}"}'
+    )
+    assert (
+        shop.stack.json("plan", "run", tmp_path / "plan.yaml", SKILLCELL_TOKEN=shop.client().token)["steps"]["b"][
+            "data"
+        ]["echo"]
+        == 3
+    )
+    result = shop.client().use(
+        shop.client().tools(), "skillcell__plan", {"steps": [step("a", "add", {"a": 1, "b": 2})]}
+    )
     assert json.loads(result.text)["data"]["a"]["data"] == {"sum": 3}

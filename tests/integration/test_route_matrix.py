@@ -26,7 +26,7 @@ OWN = {
     "GET /v1/admin/site",
     "GET /v1/skills",
     "POST /v1/files",
-"POST /v1/choices",
+    "POST /v1/choices",
     "GET /v1/registry/token",
 }
 

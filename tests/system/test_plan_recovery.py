@@ -40,7 +40,9 @@ def test_a_plan_survives_its_dispatcher_and_repeats_no_step(shop, how):
     assert ended.status == "success"
     assert [one.data["echo"] for one in steps[1:]] == [one.data["run"] for one in steps[:-1]]
     events = [event for event in shop.events() if plan.plan_id in (event.get("plan_id"), event.get("call_id"))]
-    assert [sum(event["type"] == kind for event in events) for kind in ("call.accepted", "call.finished", "plan.finished")] == [8, 8, 1]
+    assert [
+        sum(event["type"] == kind for event in events) for kind in ("call.accepted", "call.finished", "plan.finished")
+    ] == [8, 8, 1]
     assert events[-1]["attempts"] == 2
 
 

@@ -32,7 +32,9 @@ def test_a_reference_gives_its_value_with_its_type(template, value):
     assert repr(substitute(template, KNOWN)) == repr(value)
 
 
-@pytest.mark.parametrize("template", ["{{a.data.m}}", "{{a.data.n.__class__}}", "{{a.data.rows.1}}", "{{a.files.x}}", "is {{args.x}}"])
+@pytest.mark.parametrize(
+    "template", ["{{a.data.m}}", "{{a.data.n.__class__}}", "{{a.data.rows.1}}", "{{a.files.x}}", "is {{args.x}}"]
+)
 def test_one_that_leads_nowhere_says_so(template):
     with pytest.raises(SkillcellError, match="leads nowhere"):
         substitute(template, KNOWN)

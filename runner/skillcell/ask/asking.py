@@ -73,8 +73,8 @@ def ask(
 
 
 def _correctable(plan: PlanEnvelope) -> bool:
-    errors = [step.error for step in plan.steps.values() if step.error and step.error.code != "skipped"] or [plan.error]
-    return plan.final and all(error and error.kind == "correctable" for error in errors)
+    errors = [step.error for step in plan.steps.values() if step.error and step.error.code != "skipped"]
+    return plan.error is not None and all(error.kind == "correctable" for error in errors or [plan.error])
 
 
 class _Asking:
@@ -93,7 +93,7 @@ class _Asking:
     def run(self, steps: list[dict[str, Any]]) -> PlanEnvelope | None:
         """A step that has succeeded is never run again, even if the model lists it again."""
         given = {name: self.steps[name] for name in self._done}
-        fresh = []
+        fresh: list[dict[str, Any]] = []
         for step in steps:
             work = {key: value for key, value in step.items() if key != "id"}
             same = next((name for name, done in self._done.items() if done == work), None)
@@ -107,8 +107,13 @@ class _Asking:
         ids = {step["id"] for step in fresh}
         known = {name: one.model_dump(include=set(references.FIELDS)) for name, one in given.items() if name not in ids}
         # What the agent says of the conversation holds over what the model writes.
-        sent = [step | {"context": step["context"] | self._context} if isinstance(step.get("context"), dict) else step for step in fresh]
-        plan = self.plan = self._client.plan(sent, given=known, context=self._context, trace_id=self._trace_id, wait_s=self._wait_s)
+        sent = [
+            step | {"context": step["context"] | self._context} if isinstance(step.get("context"), dict) else step
+            for step in fresh
+        ]
+        plan = self.plan = self._client.plan(
+            sent, given=known, context=self._context, trace_id=self._trace_id, wait_s=self._wait_s
+        )
         if plan.steps:
             # Failures that a later plan set out to correct are over. What had its effect stays on the record.
             kept = {name: one for name, one in self.steps.items() if name in self._done}
@@ -121,7 +126,9 @@ class _Asking:
 
     def _results(self) -> dict[str, Any]:
         share = max(_RESULT_CHARS // max(len(self.steps), 1), 300)
-        return {name: {"skill": one.skill, **budget.fitted(budget.essence(one), share)} for name, one in self.steps.items()}
+        return {
+            name: {"skill": one.skill, **budget.fitted(budget.essence(one), share)} for name, one in self.steps.items()
+        }
 
     def feedback(self, plan: PlanEnvelope) -> str:
         error = plan.error and plan.error.model_dump(include={"message", "hint"})
@@ -145,9 +152,17 @@ class _Asking:
         if text:
             data = budget.as_text({"request": request, "results": self._results()})
             with suppress(SkillcellError):
-                text = model.complete([{"role": "system", "content": _ANSWERING}, {"role": "user", "content": data}]) or text
+                text = (
+                    model.complete([{"role": "system", "content": _ANSWERING}, {"role": "user", "content": data}])
+                    or text
+                )
         pending = self.plan is not None and not self.plan.final
-        return self.end("\n".join(filter(None, [text.strip(), *troubles])), "pending" if pending else "failed" if troubles else "answered")
+        return self.end(
+            "\n".join(filter(None, [text.strip(), *troubles])),
+            "pending" if pending else "failed" if troubles else "answered",
+        )
 
     def end(self, text: str, status: Literal["answered", "question", "failed", "pending"]) -> Answer:
-        return Answer(text, status, self._trace_id, self.steps, self.plan.plan_id if self.plan and self.plan.steps else None)
+        return Answer(
+            text, status, self._trace_id, self.steps, self.plan.plan_id if self.plan and self.plan.steps else None
+        )

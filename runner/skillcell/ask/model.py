@@ -13,12 +13,16 @@ _TOKENS = 2000
 
 
 class Model:
-    def __init__(self, name: str, base_url: str | None = None, api_key: str | None = None, timeout_s: float = 60) -> None:
+    def __init__(
+        self, name: str, base_url: str | None = None, api_key: str | None = None, timeout_s: float = 60
+    ) -> None:
         """The endpoint and key default to OPENAI_BASE_URL and OPENAI_API_KEY. A local endpoint needs no key."""
         self.name = name
         key = api_key or os.environ.get("OPENAI_API_KEY")
         if not (key or base_url or os.environ.get("OPENAI_BASE_URL")):
-            raise SkillcellError("invalid_request", "No model endpoint is set.", "Set OPENAI_API_KEY or OPENAI_BASE_URL.")
+            raise SkillcellError(
+                "invalid_request", "No model endpoint is set.", "Set OPENAI_API_KEY or OPENAI_BASE_URL."
+            )
         self._api = openai.OpenAI(base_url=base_url, api_key=key or "none", timeout=timeout_s, max_retries=3)
 
     def complete(self, messages: list[Message]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from semantic_version import NpmSpec, Version
 
-from skillcell.catalog.entries import Change, Current, PublisherKey, Release, Secret, Token, token_hash
+from skillcell.catalog.entries import Change, Current, PublisherKey, Release, Secret, Token
 from skillcell.contract import SkillcellError
 from skillcell.contract.admin import Base
 from skillcell.contract.errors import quote

@@ -23,8 +23,13 @@ def _client(agent: str | None) -> "Client":
 
 def _report(as_json: bool, client: "Client", plan: "PlanEnvelope", out: Path | None) -> None:
     folder = out or Path("skillcell-out", plan.plan_id)
-    saved = [str(client.save(file, folder / name)) for name, step in plan.steps.items() for file in step.files if plan.final]
-    lines = [table(((name, step.status, step.result_summary) for name, step in plan.steps.items()), ""), plan.result_summary]
+    saved = [
+        str(client.save(file, folder / name)) for name, step in plan.steps.items() for file in step.files if plan.final
+    ]
+    lines = [
+        table(((name, step.status, step.result_summary) for name, step in plan.steps.items()), ""),
+        plan.result_summary,
+    ]
     lines += [f"hint: {plan.error.hint}"] if plan.error and plan.error.hint else []
     lines += [f"saved: {path}" for path in saved] if plan.final else [f"next: skillcell plan result {plan.plan_id}"]
     show(as_json, plan.model_dump() | {"saved": saved}, "\n".join(filter(None, lines)))
@@ -46,12 +51,23 @@ def run(
     from skillcell.contract.plans import PlanRequest
 
     text = documents.read_text(file, "invalid_plan")
-    found = [documents.parse_json(text, file, "invalid_plan")] if file.suffix == ".json" else documents.parse_yaml(text, file, "invalid_plan")
+    found = (
+        [documents.parse_json(text, file, "invalid_plan")]
+        if file.suffix == ".json"
+        else documents.parse_yaml(text, file, "invalid_plan")
+    )
     stated = found[0] if len(found) == 1 else found or None
-    request = documents.validate(PlanRequest, {"steps": stated} if isinstance(stated, list) else stated, file, "invalid_plan")
+    request = documents.validate(
+        PlanRequest, {"steps": stated} if isinstance(stated, list) else stated, file, "invalid_plan"
+    )
     options = request.model_dump(include={"given", "max_parallel", "idempotency_key", "trace_id"})
     facts, client = request.context | json_object(context, "--context"), _client(agent)
-    _report(as_json, client, client.plan(request.steps, context=facts, dry_run=dry_run or request.dry_run, wait_s=wait_s, **options), out)
+    _report(
+        as_json,
+        client,
+        client.plan(request.steps, context=facts, dry_run=dry_run or request.dry_run, wait_s=wait_s, **options),
+        out,
+    )
 
 
 @app.command()

@@ -4,10 +4,8 @@ import os
 import random
 import time
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
-from skillcell.contract.plans import PlanEnvelope
 
 from pydantic import ValidationError
 from pydantic_core import to_json
@@ -17,6 +15,7 @@ from skillcell.client import files as file_steps
 from skillcell.client.steps import Answer, BrokenError, Pause, Request, Steps, segment
 from skillcell.contract import Envelope, InputFile, OutputFile, SkillcellError
 from skillcell.contract.listing import Listing, SkillInfo
+from skillcell.contract.plans import PlanEnvelope
 
 # A local file or folder, a file as the API takes it, or an earlier call's output.
 Attachment = Path | str | InputFile | OutputFile | dict[str, Any]

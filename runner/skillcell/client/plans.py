@@ -20,7 +20,13 @@ def plan(
     wait_s: float = 30,
 ) -> Steps[PlanEnvelope]:
     """Runs steps that may refer to each other's results, and waits up to `wait_s`."""
-    options = {"context": context, "given": given, "max_parallel": max_parallel, "dry_run": dry_run, "trace_id": trace_id}
+    options = {
+        "context": context,
+        "given": given,
+        "max_parallel": max_parallel,
+        "dry_run": dry_run,
+        "trace_id": trace_id,
+    }
     return calls.send(PlanEnvelope, "/v1/plans", {"steps": list(steps)}, options, idempotency_key, wait_s)
 
 

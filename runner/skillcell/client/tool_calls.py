@@ -119,9 +119,14 @@ def _run(box: Toolbox, name: str, given: _Given) -> Steps[ToolResult]:
             return ToolResult(budget.page(budget.as_text(envelope.data), given.offset, box.budget_chars))
     elif name == PLAN:
         # The host's context holds over a step's own, too.
-        steps = [step | {"context": step["context"] | box.context} if isinstance(step.get("context"), dict) else step for step in given.steps]
+        steps = [
+            step | {"context": step["context"] | box.context} if isinstance(step.get("context"), dict) else step
+            for step in given.steps
+        ]
         context, trace_id = (given.context or {}) | box.context, given.trace_id or box.trace_id
-        plan = yield from plans.plan(steps, context=context, dry_run=given.dry_run, trace_id=trace_id, wait_s=box.wait_s)
+        plan = yield from plans.plan(
+            steps, context=context, dry_run=given.dry_run, trace_id=trace_id, wait_s=box.wait_s
+        )
         data = {name: budget.essence(step) for name, step in plan.steps.items()} or None
         envelope = Envelope(call_id=plan.plan_id, data=data, **plan.model_dump(exclude={"plan_id", "steps"}))
     else:

@@ -7,7 +7,9 @@ from skillcell.contract.errors import shorten
 from skillcell.contract.listing import SkillInfo
 
 # No skill's name has two underscores in a row, or an argument of ours one at its start.
-SEARCH, DESCRIBE, CALL, PLAN, RESULT = (f"skillcell__{verb}" for verb in ("search", "describe", "call", "plan", "result"))
+SEARCH, DESCRIBE, CALL, PLAN, RESULT = (
+    f"skillcell__{verb}" for verb in ("search", "describe", "call", "plan", "result")
+)
 FILES, CONTEXT = "_files", "_context"
 
 BUDGET_CHARS = 8000
@@ -72,7 +74,13 @@ OWN = {
             "type": "array",
             "items": {
                 "type": "object",
-                "properties": {"id": _TEXT, "skill": _TEXT, "args": {"type": "object"}, "after": _TEXTS, "files": _TEXTS},
+                "properties": {
+                    "id": _TEXT,
+                    "skill": _TEXT,
+                    "args": {"type": "object"},
+                    "after": _TEXTS,
+                    "files": _TEXTS,
+                },
                 "required": ["id", "skill"],
             },
         },

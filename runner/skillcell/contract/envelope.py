@@ -18,7 +18,9 @@ class Request(Strict):
 
     context: dict[str, Any] = Field(default_factory=dict, description="Facts of the conversation, for the skill.")
     dry_run: bool = Field(False, description="Check it and run nothing.")
-    idempotency_key: str | None = Field(None, min_length=1, max_length=255, description="Or the Idempotency-Key header.")
+    idempotency_key: str | None = Field(
+        None, min_length=1, max_length=255, description="Or the Idempotency-Key header."
+    )
     trace_id: str | None = Field(None, pattern=r"^[0-9a-f]{32}$", description="Of the search that led to it.")
     wait_s: float = Field(30, ge=0, le=limits.WAIT_S, description="How long to wait. 0 only enqueues.")
 

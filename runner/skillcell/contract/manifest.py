@@ -3,16 +3,16 @@
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
+from pydantic_core import from_json
 
 from skillcell import limits as bounds
 from skillcell.contract import hosts
 from skillcell.contract.files import InputFile, OutputFile
 from skillcell.contract.listing import SkillInfo
-from skillcell.contract.plans import Step
-from skillcell.limits import PLAN_STEPS
-from pydantic_core import from_json
 from skillcell.contract.names import Blank, Digest, Listed, Name, Version
+from skillcell.contract.plans import Step
 from skillcell.contract.strict import Strict
+from skillcell.limits import PLAN_STEPS
 
 Schema = dict[str, Any]
 SkillKind = Literal["function", "script", "instructions", "composite"]
@@ -108,7 +108,10 @@ class Settings(Strict):
 
 _TEXT = {"type": "string"}
 RESULTS: dict[str, Schema] = {
-    "script": {"type": "object", "properties": {"exit_code": {"type": ["integer", "null"]}, "stdout": _TEXT, "stderr": _TEXT}},
+    "script": {
+        "type": "object",
+        "properties": {"exit_code": {"type": ["integer", "null"]}, "stdout": _TEXT, "stderr": _TEXT},
+    },
     "instructions": _TEXT,
 }
 _SHOWN = (
@@ -154,7 +157,9 @@ class Manifest(Settings):
         shared = {name: getattr(self, name) for name in _SHOWN}
         reaches = bool(self.permissions.network or self.steps)
         # With no network, a skill has nothing that it could change.
-        return SkillInfo(**shared, returns=self.result_schema, read_only=bool(self.cache_ttl_s) or not reaches, open_world=reaches)
+        return SkillInfo(
+            **shared, returns=self.result_schema, read_only=bool(self.cache_ttl_s) or not reaches, open_world=reaches
+        )
 
 
 def lookup(facts: object, name: str) -> object:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 import redis
 import structlog
@@ -10,17 +11,17 @@ from pydantic_core import to_json
 
 from skillcell import limits
 from skillcell.calls.desk import Desk
+from skillcell.calls.job import Job
 from skillcell.catalog.entries import Release, Token
 from skillcell.catalog.ledger import Ledger
 from skillcell.catalog.releases import VerifiedRelease
 from skillcell.catalog.state import SpentTokenError
 from skillcell.contract import CallRequest, Envelope, SkillcellError
+from skillcell.contract.envelope import Request
 from skillcell.contract.manifest import Example, Manifest
 from skillcell.contract.names import SYSTEM, new_id
 from skillcell.dispatch import dry_run
 from skillcell.dispatch.admission import Admission, Ticket
-from skillcell.contract.envelope import Request
-from typing import Any, TypeVar
 from skillcell.dispatch.gate import Caller, Credentials, Gate, Permit
 from skillcell.dispatch.results import Reply
 from skillcell.dispatch.tickets import Tickets
@@ -50,7 +51,11 @@ class Dispatcher:
         await asyncio.to_thread(self._ledger.sync)
 
     async def dispatch(
-        self, credentials: Credentials, read: Callable[[], CallRequest], call_id: str | None = None, plan: Job | None = None
+        self,
+        credentials: Credentials,
+        read: Callable[[], CallRequest],
+        call_id: str | None = None,
+        plan: Job | None = None,
     ) -> Reply:
         """A plan's step comes with its plan, and with the id that was chosen for it."""
 
@@ -102,7 +107,9 @@ class Dispatcher:
             return _refusal(call_id, request, error)
 
     async def admit(self, cursor: int, ticket: Ticket, wait_s: float, **facts: object) -> Reply | None:
-        return await self._admission.admit(cursor, ticket, self._ledger.catalog.policy(ticket.job.tenant), wait_s, **facts)
+        return await self._admission.admit(
+            cursor, ticket, self._ledger.catalog.policy(ticket.job.tenant), wait_s, **facts
+        )
 
     async def rehearse(self, cursor: int, ticket: Ticket, envelope: Envelope, **facts: object) -> Reply | None:
         noted = await self._desk.note(cursor, ticket.job.event(self._box, "call.dry_run", ticket.input, **facts))

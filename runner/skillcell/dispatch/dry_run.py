@@ -11,7 +11,9 @@ from skillcell.schema.checker import Checker
 def envelope(job: Job, manifest: Manifest, args: Any) -> Envelope:
     examples = [one for one in manifest.examples if one.result is not None]
     if examples:
-        data = next((one for one in examples if isinstance(args, dict) and one.args.items() <= args.items()), examples[0]).result
+        data = next(
+            (one for one in examples if isinstance(args, dict) and one.args.items() <= args.items()), examples[0]
+        ).result
         origin = "The data is the skill's example, not a real result."
     elif manifest.returns is not None:
         data = Checker(manifest.returns, manifest.name).example()

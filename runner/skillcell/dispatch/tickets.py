@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import json
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 from pydantic_core import to_json
@@ -12,7 +13,6 @@ from skillcell import limits
 from skillcell.calls.job import Hold, Job
 from skillcell.catalog.ledger import Ledger
 from skillcell.contract import CallRequest
-from dataclasses import asdict
 from skillcell.contract.envelope import Request
 from skillcell.contract.plans import PlanRequest
 from skillcell.dispatch import inputs
@@ -83,7 +83,9 @@ class Tickets:
         if manifest.cache_ttl_s and not (files or hold or manifest.candidate):
             job.cache = "sc:cache:" + self._fingerprint(*who, job.digest, args, request.context)
             job.cache_ms = max(int(manifest.cache_ttl_s * 1000), 1)
-        once = self._once(job, request, queue_s + manifest.limits.timeout_s, request.skill, request.version, request.args, hashes)
+        once = self._once(
+            job, request, queue_s + manifest.limits.timeout_s, request.skill, request.version, request.args, hashes
+        )
         input = to_json({"args": args, "context": request.context, "files": hashes})
         return Ticket(job, input, manifest.max_concurrency, *once), args
 
@@ -104,7 +106,12 @@ class Tickets:
             hot_s=min(settings.result_retention_s, settings.result_hot_s),
             trace_id=request.trace_id or plan_id,
         )
-        return Ticket(job, input, None, *self._once(job, request, settings.queue_deadline_s, request.model_dump(include={"steps", "given"})))
+        return Ticket(
+            job,
+            input,
+            None,
+            *self._once(job, request, settings.queue_deadline_s, request.model_dump(include={"steps", "given"})),
+        )
 
     def _once(self, job: Job, request: Request, longest_s: float, *asked: object) -> tuple[str, int]:
         """The Redis key of an idempotency key, and how long it is kept: past the call's end, however late."""
@@ -112,4 +119,6 @@ class Tickets:
             return "", 0
         job.request = self._fingerprint(job.tenant, job.agent, request.context, *asked)
         seconds = max(self._settings.result_retention_s, int(longest_s) + 1)
-        return "sc:once:" + self._fingerprint(job.tenant, job.agent, key), _AUTOMATIC_KEY_S if key.startswith(_AUTOMATIC_KEY) else seconds
+        return "sc:once:" + self._fingerprint(job.tenant, job.agent, key), _AUTOMATIC_KEY_S if key.startswith(
+            _AUTOMATIC_KEY
+        ) else seconds

@@ -13,7 +13,7 @@ from skillcell.contract.manifest import Manifest, lacking
 from skillcell.contract.plans import Step
 from skillcell.dispatch import inputs
 from skillcell.dispatch.gate import Permit
-from skillcell.schema import references, tree, wording
+from skillcell.schema import references, tree
 from skillcell.schema.references import FIELDS, INPUTS, Place, Reference
 from skillcell.schema.tree import Tree
 
@@ -42,11 +42,13 @@ class Checker:
         self._permit = permit
         self._steps_left = limits.PLAN_STEPS
 
-    def check(self, steps: Sequence[Step], context: dict[str, Any], given: Mapping[str, Any], depth: int = 0) -> list[Checked]:
+    def check(
+        self, steps: Sequence[Step], context: dict[str, Any], given: Mapping[str, Any], depth: int = 0
+    ) -> list[Checked]:
         """Every problem comes back at once, under the code of the first."""
         self._steps_left -= len(steps)
         if self._steps_left < 0 or depth > limits.PLAN_DEPTH:
-            message = f"With its composite skills it has over {limits.PLAN_STEPS} steps, or nests over {limits.PLAN_DEPTH} deep."
+            message = f"In all it has over {limits.PLAN_STEPS} steps, or nests over {limits.PLAN_DEPTH} deep."
             raise _refuse(message, "Split it. A composite skill cannot contain itself.")
         ids = _ids(steps, given)
         plan, problems = dict[str, Checked](), list[tuple[str, SkillcellError]]()
@@ -80,7 +82,9 @@ class Checker:
             order = graphlib.TopologicalSorter({name: one.needs for name, one in plan.items()}).static_order()
             list(order)
         except graphlib.CycleError as error:
-            raise _refuse(f"Steps wait for each other: {' → '.join(error.args[1][:20])}.", "Break the circle.") from error
+            raise _refuse(
+                f"Steps wait for each other: {' → '.join(error.args[1][:20])}.", "Break the circle."
+            ) from error
         return list(plan.values())
 
 
@@ -88,7 +92,9 @@ def _ids(steps: Sequence[Step], given: Mapping[str, Any]) -> set[str]:
     ids: set[str] = set()
     for step in steps:
         if step.id in ids or step.id in given or step.id in INPUTS:
-            raise _refuse(f"The step id {step.id} is taken.", f"Give each step its own, and none of {', '.join(INPUTS)}.")
+            raise _refuse(
+                f"The step id {step.id} is taken.", f"Give each step its own, and none of {', '.join(INPUTS)}."
+            )
         ids.add(step.id)
     return ids
 
@@ -123,7 +129,9 @@ def _check_references(one: Checked, plan: dict[str, Checked], ids: set[str], roo
 def _kinds_at(source: Manifest, reference: Reference) -> set[str]:
     """The types that a result's schema allows there. None of them, if it does not say."""
     if not reference.path or reference.path[0] not in FIELDS:
-        raise _refuse(f"{reference.text} names no part of a result.", f"After the step's id comes one of {', '.join(FIELDS)}.")
+        raise _refuse(
+            f"{reference.text} names no part of a result.", f"After the step's id comes one of {', '.join(FIELDS)}."
+        )
     if reference.path[0] != "data" or source.result_schema is None:
         return set()
     schema = Tree(source.result_schema)
@@ -131,7 +139,9 @@ def _kinds_at(source: Manifest, reference: Reference) -> set[str]:
     for step in reference.path[1:]:
         kinds, names = set(tree.types(parts)), tree.names(parts)
         index = int(step) if str(step).isascii() and str(step).isdigit() and step not in names else None
-        open = any(part.get(key, False) is not False for part in parts for key in ("additionalProperties", "patternProperties"))
+        open = any(
+            part.get(key, False) is not False for part in parts for key in ("additionalProperties", "patternProperties")
+        )
         fits = not kinds or "object" in kinds or (index is not None and "array" in kinds)
         if not fits or (names and step not in names and not open and (index is None or "array" not in kinds)):
             hint = did_you_mean(str(step), names) or f"There it has {', '.join(names) or ' or '.join(kinds)}."
@@ -176,7 +186,10 @@ def _depends_on(issue: Issue, places: list[str]) -> bool:
     if issue.received.startswith("an unknown name"):
         return False
     paths = ((f"{issue.path}.".replace("[", "."), f"{place}.".replace("[", ".")) for place in places)
-    return any(b == "." or a.startswith(b) or (b.startswith(a.removeprefix(".")) and issue.received != "nothing") for a, b in paths)
+    return any(
+        b == "." or a.startswith(b) or (b.startswith(a.removeprefix(".")) and issue.received != "nothing")
+        for a, b in paths
+    )
 
 
 def _find_providers(one: Checked, offers: list[Checked], context: dict[str, Any]) -> None:

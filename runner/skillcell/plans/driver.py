@@ -36,8 +36,16 @@ class _Held:
 
 
 class Driver:
-    def __init__(self, dispatcher: Dispatcher, results: Results, records: Records, progress: Progress, ledger: Ledger) -> None:
-        self._dispatcher, self._results, self._records, self._progress, self._ledger = dispatcher, results, records, progress, ledger
+    def __init__(
+        self, dispatcher: Dispatcher, results: Results, records: Records, progress: Progress, ledger: Ledger
+    ) -> None:
+        self._dispatcher, self._results, self._records, self._progress, self._ledger = (
+            dispatcher,
+            results,
+            records,
+            progress,
+            ledger,
+        )
         self._held: dict[str, _Held] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
@@ -102,11 +110,10 @@ class Driver:
             lease.cancelled = standing == "cancelled"
             if standing == "lost" and held.task:
                 held.task.cancel()
-            elif why := self._reason_to_stop(lease):
-                # Again at each tick, for a step that was being accepted just then.
-                if held.stopping is None or held.stopping.done():
-                    held.stopping = asyncio.create_task(run.stop(why))
-                    await asyncio.sleep(0)
+            # Again at each tick, for a step that was being accepted just then.
+            elif (why := self._reason_to_stop(lease)) and (held.stopping is None or held.stopping.done()):
+                held.stopping = asyncio.create_task(run.stop(why))
+                await asyncio.sleep(0)
 
     def _reason_to_stop(self, lease: Lease) -> SkillcellError | None:
         job: Job = lease.job

@@ -28,10 +28,14 @@ def _failure(job: Job, steps: dict[str, Envelope], cancelled: bool) -> Error | N
 def of_plan(job: Job, steps: dict[str, Envelope], cancelled: bool) -> Envelope:
     if error := _failure(job, steps, cancelled):
         return job.failure(error, data=steps)
-    return job.envelope("success", f"All {len(steps)} steps succeeded." if len(steps) > 1 else "Its step succeeded.", data=steps)
+    return job.envelope(
+        "success", f"All {len(steps)} steps succeeded." if len(steps) > 1 else "Its step succeeded.", data=steps
+    )
 
 
-def of_composite(job: Job, manifest: Manifest, steps: dict[str, Envelope], cancelled: bool, result: Callable[[Any], Any]) -> Envelope:
+def of_composite(
+    job: Job, manifest: Manifest, steps: dict[str, Envelope], cancelled: bool, result: Callable[[Any], Any]
+) -> Envelope:
     """Unless it has a `result` of its own, it answers as its last step did."""
     last = next(reversed(steps.values()))
     fields: dict[str, Any] = {

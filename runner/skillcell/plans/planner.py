@@ -37,23 +37,37 @@ class Planner:
             ticket = self._tickets.for_plan(plan_id, caller, request, to_json(program))
             if not request.dry_run:
                 return await self._dispatcher.admit(cursor, ticket, request.wait_s, steps=len(checked))
-            steps = {one.step.id: dry_run.envelope(_as_step(ticket.job, one), one.manifest, one.sample) for one in checked}
+            steps = {
+                one.step.id: dry_run.envelope(_as_step(ticket.job, one), one.manifest, one.sample) for one in checked
+            }
             summary = f"Dry run: all {len(steps)} steps would be accepted, and none ran."
-            return await self._dispatcher.rehearse(cursor, ticket, ticket.job.envelope("success", summary, data=steps, dry_run=True))
+            return await self._dispatcher.rehearse(
+                cursor, ticket, ticket.job.envelope("success", summary, data=steps, dry_run=True)
+            )
 
         return await self._dispatcher.guarded(credentials, read, accept, "plan")
 
     async def compose(
-        self, credentials: Credentials, caller: Caller, manifest: Manifest, ticket: Ticket, args: Any, request: CallRequest
+        self,
+        credentials: Credentials,
+        caller: Caller,
+        manifest: Manifest,
+        ticket: Ticket,
+        args: Any,
+        request: CallRequest,
     ) -> Ticket:
         """Its steps are checked, and later called, with the caller's own rights."""
-        files = [{"path": path, "ref": file.id, "executable": file.executable} for path, file in ticket.job.files.items()]
+        files = [
+            {"path": path, "ref": file.id, "executable": file.executable} for path, file in ticket.job.files.items()
+        ]
         given = {"args": args, "context": request.context, "files": files}
         checked = await self._check(caller, manifest.steps, request.context, given)
         program = _program(checked, credentials, request.context, given, limits.PARALLEL_STEPS)
         return replace(ticket, input=to_json(program.model_copy(update={"args": args, "result": manifest.result})))
 
-    async def _check(self, caller: Caller, steps: Sequence[Step], context: dict[str, Any], given: Mapping[str, Any]) -> list[Checked]:
+    async def _check(
+        self, caller: Caller, steps: Sequence[Step], context: dict[str, Any], given: Mapping[str, Any]
+    ) -> list[Checked]:
         checker = Checker(lambda skill, version: self._dispatcher.gate.permit(caller, skill, version))
         if len(steps) <= _SHORT and len(to_json(steps)) < 64 * limits.KB:
             return checker.check(steps, context, given)
@@ -64,7 +78,12 @@ def _program(
     checked: list[Checked], credentials: Credentials, context: dict[str, Any], given: dict[str, Any], max_parallel: int
 ) -> Program:
     steps = [
-        Pinned(step=one.step.model_copy(update={"version": one.manifest.version}), needs=sorted(one.needs), providers=one.providers, call_id=new_id())
+        Pinned(
+            step=one.step.model_copy(update={"version": one.manifest.version}),
+            needs=sorted(one.needs),
+            providers=one.providers,
+            call_id=new_id(),
+        )
         for one in checked
     ]
     return Program(steps=steps, context=context, given=given, max_parallel=max_parallel, credentials=credentials)

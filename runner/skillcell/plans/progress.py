@@ -25,7 +25,11 @@ class Progress:
     def save(self, lease: Lease, steps: dict[str, Envelope], held: bool) -> str:
         """Renews the lease too. Returns `ours`, `cancelled` or `lost`."""
         plan_id = lease.job.call_id
-        sealed = [part for name, one in steps.items() for part in (_PREFIX + name, self._box.seal(to_json(one), f"step {plan_id} {name}"))]
+        sealed = [
+            part
+            for name, one in steps.items()
+            for part in (_PREFIX + name, self._box.seal(to_json(one), f"step {plan_id} {name}"))
+        ]
         standing: bytes = self._save(args=[plan_id, lease.fence, limits.LEASE_S * 1000, int(held), *sealed])
         return standing.decode()
 
@@ -48,7 +52,10 @@ class Progress:
         except ForgedError:
             return {}
         saved = self._steps(plan_id, record)
-        return {one.step.id: saved.get(one.step.id) or unfinished(one, "queued", "It has not started.") for one in program.steps}
+        return {
+            one.step.id: saved.get(one.step.id) or unfinished(one, "queued", "It has not started.")
+            for one in program.steps
+        }
 
     def unclaimed(self) -> list[str]:
         ids: Any = self._redis.zrange("sc:plans", 0, 99)

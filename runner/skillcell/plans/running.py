@@ -24,7 +24,13 @@ _TRIES = 120
 
 class Run:
     def __init__(self, dispatcher: Dispatcher, results: Results, job: Job, program: Program, resumed: bool) -> None:
-        self._dispatcher, self._results, self._job, self._program, self._resumed = dispatcher, results, job, program, resumed
+        self._dispatcher, self._results, self._job, self._program, self._resumed = (
+            dispatcher,
+            results,
+            job,
+            program,
+            resumed,
+        )
         self._steps = {one.step.id: one for one in program.steps}
         # How each step stands, and which of those are not stored yet.
         self.envelopes: dict[str, Envelope] = {}
@@ -73,7 +79,10 @@ class Run:
             too_large = SkillcellError("too_large", message, "Fetch its call by its id.", kind="fatal").error
             envelope = unfinished(one, "error", message, error=too_large)
         self._note(name, envelope)
-        self._known[name] = {"data": envelope.data, **envelope.model_dump(include={"files", "result_summary", "call_id"})}
+        self._known[name] = {
+            "data": envelope.data,
+            **envelope.model_dump(include={"files", "result_summary", "call_id"}),
+        }
         self._ended[name].set()
 
     def _note(self, name: str, envelope: Envelope) -> None:
@@ -83,7 +92,9 @@ class Run:
 
     async def _outcome(self, one: Pinned) -> Envelope:
         if failed := [name for name in one.needs if self.envelopes[name].status != "success"]:
-            raise SkillcellError("skipped", f"It did not run, because step {failed[0]} did not succeed.", "See that step.")
+            raise SkillcellError(
+                "skipped", f"It did not run, because step {failed[0]} did not succeed.", "See that step."
+            )
         async with self._slots:
             self._active += 1
             try:
@@ -99,10 +110,14 @@ class Run:
 
     async def _begin(self, one: Pinned) -> Envelope:
         job, name = self._job, one.step.id
-        if self._resumed and (found := await _patiently(lambda: self._results.find(job.tenant, job.agent, one.call_id))):
+        if self._resumed and (
+            found := await _patiently(lambda: self._results.find(job.tenant, job.agent, one.call_id))
+        ):
             return Envelope.model_validate_json(found.body)
         if self._resumed and await _patiently(lambda: self._results.was_accepted(job.tenant, one.call_id)):
-            raise SkillcellError("outcome_unknown", "It ran, but its result expired before the plan went on.", "See the log.")
+            raise SkillcellError(
+                "outcome_unknown", "It ran, but its result expired before the plan went on.", "See the log."
+            )
         request = self._request(one)
         for _ in range(_TRIES):
             if self._stop:
@@ -139,7 +154,9 @@ class Run:
 
     async def _wait(self, one: Pinned, envelope: Envelope) -> Envelope:
         self._note(one.step.id, envelope)
-        reply: Reply = await _patiently(lambda: self._results.fetch(self._job.tenant, self._job.agent, one.call_id, _WAIT_S))
+        reply: Reply = await _patiently(
+            lambda: self._results.fetch(self._job.tenant, self._job.agent, one.call_id, _WAIT_S)
+        )
         return Envelope.model_validate_json(reply.body)
 
 
@@ -154,4 +171,6 @@ async def _patiently(read: Callable[[], Awaitable[Any]]) -> Any:
 def unfinished(one: Pinned, status: Any, summary: str, **more: Any) -> Envelope:
     """For a step that has no envelope of its own."""
     step = one.step
-    return Envelope(call_id=one.call_id, skill=step.skill, version=step.version, status=status, result_summary=summary, **more)
+    return Envelope(
+        call_id=one.call_id, skill=step.skill, version=step.version, status=status, result_summary=summary, **more
+    )

@@ -5,9 +5,9 @@ import graphlib
 from skillcell.contract import SkillcellError
 from skillcell.contract.manifest import Manifest, Permissions
 from skillcell.schema import references, tree
-from skillcell.schema.tree import Tree
 from skillcell.schema.arguments import Arguments
 from skillcell.schema.checker import Checker
+from skillcell.schema.tree import Tree
 
 
 def arguments_of(manifest: Manifest) -> Arguments:
@@ -45,7 +45,10 @@ def _check_composite(manifest: Manifest) -> None:
     if manifest.permissions != Permissions() or manifest.max_concurrency:
         raise refuse("`permissions` and `max_concurrency` belong to the skills that it calls")
     known = tree.names(Tree(manifest.parameters).at((), maybe=True))
-    for name, template, after in (("", manifest.result, ()), *((one.id, dict(one), one.after) for one in manifest.steps)):
+    for name, template, after in (
+        ("", manifest.result, ()),
+        *((one.id, dict(one), one.after) for one in manifest.steps),
+    ):
         found = [reference for _, reference in references.find(template, roots)]
         needs[name] = {*after, *(reference.root for reference in found)}
         if unknown := sorted(needs[name] - roots):

@@ -46,7 +46,9 @@ def _parse(match: re.Match[str], roots: Collection[str]) -> Reference | None:
 def find(value: Any, roots: Collection[str], place: Place = ()) -> Iterator[tuple[Place, Reference]]:
     if isinstance(value, str) and "{{" in value:
         yield from ((place, one) for match in _REFERENCE.finditer(value) if (one := _parse(match, roots)))
-    for step, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list | tuple) else ():
+    for step, item in (
+        value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list | tuple) else ()
+    ):
         yield from find(item, roots, (*place, step))
 
 
@@ -96,7 +98,12 @@ def _look_up(reference: Reference, known: Mapping[str, Any]) -> Any:
             # A file's name has dots of its own.
             while step not in value and path and not str(step).isdigit():
                 step = f"{step}.{path.pop(0)}"
-        if isinstance(step, str) and step.isascii() and step.isdigit() and not (isinstance(value, dict) and step in value):
+        if (
+            isinstance(step, str)
+            and step.isascii()
+            and step.isdigit()
+            and not (isinstance(value, dict) and step in value)
+        ):
             step = int(step)
         if step in (value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()):
             files = step == "files" and value is known[reference.root] and reference.root not in INPUTS
@@ -105,6 +112,8 @@ def _look_up(reference: Reference, known: Mapping[str, Any]) -> Any:
             return _ABSENT
         else:
             names = [key for key in value if isinstance(key, str)] if isinstance(value, dict) else []
-            hint = did_you_mean(str(step), names) or (f"It has {', '.join(names[:20])}." if names else "Look at that result.")
+            hint = did_you_mean(str(step), names) or (
+                f"It has {', '.join(names[:20])}." if names else "Look at that result."
+            )
             raise SkillcellError("invalid_args", f"{reference.text} leads nowhere: there is no {quote(step)}.", hint)
     return value

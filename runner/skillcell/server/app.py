@@ -40,7 +40,8 @@ def create_app(parts: Parts) -> FastAPI:
     app = FastAPI(title="Skillcell", version=version("skillcell"), lifespan=mcp.running, docs_url=None, redoc_url=None)
     app.state.parts = parts
     for router in (
-        calls.router, plans.router,
+        calls.router,
+        plans.router,
         skills.router,
         files.router,
         admin.router,

@@ -15,7 +15,9 @@ _bearer = HTTPBearer(auto_error=False, scheme_name="bearer")
 
 def credentials(request: Request) -> Credentials:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    return Credentials.of(token.strip() if scheme.lower() == "bearer" else "", request.headers.get("skillcell-agent", ""))
+    return Credentials.of(
+        token.strip() if scheme.lower() == "bearer" else "", request.headers.get("skillcell-agent", "")
+    )
 
 
 async def _parts(request: Request) -> Parts:

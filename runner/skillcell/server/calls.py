@@ -1,15 +1,15 @@
 """Routes for agents."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
 from pydantic_core import from_json, to_json
-from collections.abc import Callable
-from skillcell.dispatch.dispatcher import Asked
 
 from skillcell import documents, limits
 from skillcell.contract import CallRequest, Envelope, SkillcellError
+from skillcell.dispatch.dispatcher import Asked
 from skillcell.dispatch.results import Reply
 from skillcell.server.auth import Agent, Wired, credentials
 from skillcell.server.body import TooLargeError

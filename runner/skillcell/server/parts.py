@@ -27,11 +27,11 @@ from skillcell.dispatch.releasing import Releasing
 from skillcell.dispatch.results import Results
 from skillcell.dispatch.tickets import Tickets
 from skillcell.files.store import Files
-from skillcell.registry import login
-from skillcell.registry.client import Registry
 from skillcell.plans.driver import Driver
 from skillcell.plans.planner import Planner
 from skillcell.plans.progress import Progress
+from skillcell.registry import login
+from skillcell.registry.client import Registry
 from skillcell.registry.tokens import Issuer
 from skillcell.settings import DispatcherSettings
 from skillcell.signing.box import Box

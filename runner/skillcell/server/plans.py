@@ -26,7 +26,9 @@ async def _respond(parts: Parts, reply: Reply) -> Response:
         raise SkillcellError("not_found", "That is the id of a call, not of a plan.", "Use /v1/calls.")
     steps = await asyncio.to_thread(parts.progress.standing, call["call_id"]) if reply.status == 202 else call["data"]
     shared = {name: call[name] for name in ("status", "result_summary", "error", "dry_run")}
-    return respond(Reply(to_json({"plan_id": call["call_id"], **shared, "steps": steps or {}}), reply.status, reply.retry_after_s))
+    return respond(
+        Reply(to_json({"plan_id": call["call_id"], **shared, "steps": steps or {}}), reply.status, reply.retry_after_s)
+    )
 
 
 @router.post("/plans", responses=_ENVELOPES, openapi_extra=documented(PlanRequest))
@@ -37,7 +39,9 @@ async def submit(request: Request) -> Response:
 
 
 @router.get("/plans/{plan_id}", responses=_ENVELOPES)
-async def fetch(parts: Wired, caller: Agent, plan_id: str, wait_s: Annotated[float, Query(ge=0, le=limits.WAIT_S)] = 0) -> Response:
+async def fetch(
+    parts: Wired, caller: Agent, plan_id: str, wait_s: Annotated[float, Query(ge=0, le=limits.WAIT_S)] = 0
+) -> Response:
     return await _respond(parts, await parts.results.fetch(caller.tenant, caller.agent, plan_id, wait_s))
 
 

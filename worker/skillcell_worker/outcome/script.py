@@ -2,8 +2,6 @@
 
 import os
 
-from pydantic_core import from_json
-
 from skillcell.contract import OutputFile, SkillcellError
 from skillcell.contract.errors import shorten
 from skillcell.contract.manifest import Manifest
