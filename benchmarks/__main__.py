@@ -10,7 +10,19 @@ from pathlib import Path
 from tests.support import web
 from tests.support.stack import Stack
 
-PARTS = ("calls", "cost", "interfaces", "plans", "egress", "fairness", "files", "publishing", "arguments")
+PARTS = (
+    "calls",
+    "cost",
+    "interfaces",
+    "plans",
+    "egress",
+    "fairness",
+    "files",
+    "publishing",
+    "arguments",
+    "routing",
+    "search",
+)
 
 with (
     tempfile.TemporaryDirectory() as scratch,

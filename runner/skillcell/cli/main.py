@@ -1,5 +1,6 @@
 """The command's entry, where every failure becomes a message."""
 
+import io
 import json
 import os
 import sys
@@ -34,6 +35,9 @@ for name, commands in (
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Users' text may be in any script, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app(prog_name="skillcell")
     except Exception as error:

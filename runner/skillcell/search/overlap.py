@@ -7,6 +7,7 @@ import numpy as np
 from skillcell.contract.errors import quote, shorten
 from skillcell.search.cards import Card
 from skillcell.search.index import Embed, Index
+from skillcell.search.lexical import Mask
 from skillcell.search.model import Model
 from skillcell.search.terms import terms
 
@@ -17,17 +18,29 @@ _QUERIES, _SHOWN = 10, 3
 _SHARED, _ALIKE = 0.7, 0.9
 
 
+def _with(card: Card, queries: Sequence[str]) -> Card:
+    return card.model_copy(update={"queries": tuple(queries)})
+
+
 def warnings(new: Card, neighbours: Sequence[Card], model: Model | None, embed: Embed | None) -> list[str]:
-    """Descriptions compete alone here, since a query would find the skill that has it as an example."""
-    index = Index.of((card.model_copy(update={"queries": ()}) for card in (*neighbours, new)), embed)
+    """The new description competes with no examples of its own, and a query's owner with its other examples."""
+    index = Index.of((_with(card, ()) for card in (*neighbours, new)), embed)
     without = np.arange(len(index.cards)) != index.slots[new.name]
 
     def takes(query: str, owner: Card) -> bool:
         vector = embed(query) if embed and model and model.reads(query) else None
-        best = index.search(query, vector, 1)[0][0]
-        if best.card.name != new.name or not best.fits:
+
+        def first(visible: Mask | None = None) -> str | None:
+            best = index.search(query, vector, 1, visible)[0][0]
+            return best.card.name if best.fits else None
+
+        # Most queries end here, with nothing indexed again.
+        if first() != new.name:
             return False
-        return index.search(query, vector, 1, without)[0][0].card.name == owner.name
+        index.put(_with(owner, [other for other in owner.queries[:_QUERIES] if other != query]), embed)
+        taken = first() == new.name and first(without) == owner.name
+        index.put(_with(owner, ()), embed)
+        return taken
 
     def overlaps(other: Card) -> bool:
         mine, theirs = set(terms(new.purpose)), set(terms(other.purpose))
