@@ -70,6 +70,10 @@ SECRET_CHARS = 16 * KB
 # Plans
 PLAN_STEPS = 2000
 PLAN_DEPTH = 4
+PLAN_REFERENCES = 20_000
+# Of one tenant's unfinished plans. A plan itself counts as several.
+OPEN_STEPS = 20_000
+STEPS_FOR_A_PLAN = 5
 PARALLEL_STEPS = 5
 PLAN_RESULT_BYTES = 64 * MB
 

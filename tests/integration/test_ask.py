@@ -75,8 +75,15 @@ def test_a_mistake_goes_back_to_the_model(shop, mistake, told):
 
 
 def test_a_correction_never_repeats_a_step_that_succeeded(shop):
-    answer = run(shop, plan(SUM, visit("Olso")), plan(SUM, visit("Oslo")), "Five days in Oslo.")
+    answer = run(shop, plan(SUM, visit("Olso")), plan(SUM | {"after": [], "context": {}}, visit("Oslo")), "Five.")
     assert (answer.status, answer.ran, answer.steps["b"].data["days"]) == ("answered", ["add", "visit", "visit"], 5)
+
+
+def test_a_model_may_use_an_id_again_and_the_hosts_context_is_no_template(shop):
+    other = SUM | {"args": {"a": 1, "b": 1}, "context": {"said": "the model's"}}
+    script = plan(SUM, visit("Olso")), plan(other, visit("Olso")), plan(other, visit("Oslo")), "Two."
+    answer = run(shop, *script, context={"said": "{{nobody.data}}"})
+    assert (answer.status, answer.ran.count("add"), answer.steps["b"].data["days"]) == ("answered", 2, 2)
 
 
 def test_corrections_are_bounded_and_a_failure_is_said_whatever_the_model_says(shop):

@@ -58,6 +58,19 @@ def test_q8_a_copied_or_replayed_job_does_not_run(stack, tenant):
     assert [event["type"] for event in tenant.events()].count("call.finished") == 1
 
 
+def test_q8_a_replayed_plan_runs_nothing(stack, tenant):
+    tenant.publish("slow", "import time\ndef run(): time.sleep(20)")
+    steps = [{"id": "a", "skill": "slow"}, {"id": "b", "skill": "slow"}]
+    plan_id = tenant.client().plan(steps, max_parallel=1, wait_s=0.3).plan_id
+    record = stack.redis.hgetall(f"sc:call:{plan_id}")
+    assert tenant.client().cancel_plan(plan_id).final
+    sealed = {name: record[name.encode()] for name in ("job", "input")}
+    stack.redis.hset(f"sc:call:{plan_id}", mapping=sealed | {"state": "fed", "plan": 0})
+    stack.redis.zadd("sc:plans", {plan_id: 0})
+    assert refused(stack, plan_id)
+    assert [event["type"] for event in tenant.events()].count("call.accepted") == 1
+
+
 def test_q8_one_calls_result_cannot_be_passed_off_as_anothers(stack, tenant):
     tenant.publish("echo", "def run(args): return args")
     first, second = (tenant.call("echo", {"n": n}).call_id for n in (1, 2))

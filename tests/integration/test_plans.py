@@ -94,6 +94,8 @@ def test_independent_steps_run_together_five_at_a_time(shop):
         ([step("b", files=[{"path": "../x", "text": ""}])], "invalid_plan", "relative path"),
         ([step("b", "greet")], "missing_context", "no step provides it"),
         ([step("b", "greet"), step("u", "user"), step("v", "user")], "missing_context", "several steps"),
+        ([step("b", args={"x": ["{{a.data}}"] * 20_001})], "invalid_plan", "over 20000 references"),
+        ([step("b", args=json.loads('{"x":' * 197 + "1" + "}" * 197))], "invalid_plan", "too deeply"),
         ([step("b", "endless")], "invalid_plan", "cannot contain itself"),
     ],
 )
@@ -186,3 +188,56 @@ def test_plans_through_the_command_line_and_as_a_models_tool(shop, tmp_path):
         shop.client().tools(), "skillcell__plan", {"steps": [step("a", "add", {"a": 1, "b": 2})]}
     )
     assert json.loads(result.text)["data"]["a"]["data"] == {"sum": 3}
+
+
+def test_what_steps_provide_joins_the_context_and_replaces_none_of_it(shop):
+    shop.publish("mail", "def run(): return {'user': {'mail': 'm', 'id': 0}}", provides=["user.mail"])
+    shop.publish("seen", "def run(args, ctx): return ctx['user']", requires=["user.id", "user.mail"])
+    plan = shop.client().plan([step("m", "mail"), step("s", "seen")], context={"user": {"id": 9}})
+    assert plan.steps["s"].data == {"id": 9, "mail": "m"}
+
+
+def test_a_given_result_of_any_shape_ends_the_plan(shop):
+    plan = shop.client().plan([step("a", args={"x": "{{g.files.a.path}}"})], given={"g": {"files": [1]}})
+    assert "leads nowhere" in plan.steps["a"].error.message
+
+
+def test_a_composite_passes_a_sensitive_argument_only_to_a_parameter_that_is_marked(shop):
+    pin = {"pin": {"type": "string", "writeOnly": True}, "note": "string"}
+    shop.publish("vault", "def run(args): return len(args['pin'])", parameters=pin)
+    for name, to in (("careful", "{{args.note}}"), ("careless", "pin {{args.pin}}")):
+        shop.release(name, None, steps=[step("a", "vault", {"pin": "{{args.pin}}", "note": to})], parameters=pin)
+    assert shop.data("careful", {"pin": "hunter2", "note": ""}) == 7
+    assert "writeOnly" in shop.call("careless", {"pin": "hunter2", "note": ""}).error.message
+
+
+def test_a_composite_is_authorised_again_after_it_waited(tenant):
+    held = {"skills": ["both"], "when": {"n": {"above": 0}}, "then": "require_approval"}
+    tenant.apply(domains={"orders": {"conditions": [held]}, "finance": {}})
+    tenant.publish("work", None)
+    tenant.release("both", None, steps=[step("a")], parameters={"n": "integer"})
+    approver = Connection(tenant.stack.url, tenant.token("grace", "approver")["token"])
+
+    def approved(call):
+        approver.request("POST", f"/v1/admin/approvals/{call.call_id}", {"approve": True})
+        return tenant.client().wait(call.call_id)
+
+    first, second = (tenant.call("both", {"n": 1}) for _ in range(2))
+    assert approved(first).status == "success"
+    tenant.apply(domains={"orders": {"conditions": [held | {"then": "deny"}]}, "finance": {}})
+    assert approved(second).error.code == "forbidden"
+
+
+def test_plans_have_a_cap_of_their_own_and_leave_the_backlog_to_their_steps(tenant):
+    tenant.apply(domains={"orders": HELD, "finance": {}}, quotas={"backlog": 20})
+    tenant.publish("add", "def run(args): return {'sum': 0}", **ADD)
+    big = {"a": 101, "b": 0}
+    steps = [step("a", "add", big), *(step(str(number), "add", big, after="a") for number in range(1999))]
+    plans = [tenant.client().plan(steps, wait_s=0) for _ in range(10)]
+    assert [plan.error and plan.error.rule for plan in plans] == [None] * 9 + ["tenant-plans"]
+    for plan in plans[:9]:
+        assert tenant.client().cancel_plan(plan.plan_id).final
+    tenant.apply(quotas={"backlog": 1})
+    assert tenant.client().plan([step("a", "add", big)]).status == "success"
+    load = tenant.stack.redis.hgetall(f"sc:load:{tenant.name}")
+    assert {value for field, value in load.items() if field.startswith((b"open", b"bytes"))} == {b"0"}

@@ -6,7 +6,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_each_promise_names_a_test_that_exists():
-    tests = {name for path in ROOT.glob("tests/*/test_*.py") for name in re.findall(r"def (test_\w+)", path.read_text())}
+    tests = {
+        name for path in ROOT.glob("tests/*/test_*.py") for name in re.findall(r"def (test_\w+)", path.read_text())
+    }
     named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/security.md").read_text()))
     assert named
     assert named - tests == set()

@@ -6,7 +6,13 @@ from skillcell.contract import SkillcellError
 from skillcell.schema.references import substitute
 
 FILE = {"path": "out/a.b.csv", "ref": "r"}
-KNOWN = {"a": {"data": {"n": 1, "rows": [{"x": None}], "a.b": True, "7": "seven"}, "files": [FILE]}, "args": {}}
+KNOWN = {
+    "a": {
+        "data": {"n": 1, "rows": [{"x": None}], "a.b": True, "7": "seven"},
+        "files": [FILE, {"path": "2027.csv", "ref": "y"}, 1],
+    },
+    "args": {},
+}
 
 
 @pytest.mark.parametrize(
@@ -22,6 +28,7 @@ KNOWN = {"a": {"data": {"n": 1, "rows": [{"x": None}], "a.b": True, "7": "seven"
         ("{{a.files.0.ref}}", "r"),
         ("{{a.files.out/a.b.csv.ref}}", "r"),
         ("{{a.files['out/a.b.csv']}}", FILE),
+        ("{{a.files.2027.csv.ref}}", "y"),
         ("Dear {{user.name}}", "Dear {{user.name}}"),
         ("\\{{a.data.n}}", "{{a.data.n}}"),
         ("{{a.data.n + 1}}", "{{a.data.n + 1}}"),

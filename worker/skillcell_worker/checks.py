@@ -40,10 +40,7 @@ class Checks:
         conditions = rules.conditions_on(self._ledger.catalog.policy(job.tenant), job.agent, release.manifest)
         needed = conditions and rules.restriction(conditions, job.skill, from_json(claim.input)["args"])
         if needed and not job.approval:
-            message = f"{job.skill} did not run: the policy has come to require an approval {needed[1]}."
-            raise SkillcellError(
-                "forbidden", message, "Call it again to ask for one.", rule=needed[0], kind="correctable"
-            )
+            raise failures.needs_approval(job.skill, needed[0], str(needed[1]))
 
     def release(self, job: Job) -> VerifiedRelease:
         catalog = self._ledger.catalog

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from skillcell import limits
 from skillcell.ask import choosing
 from skillcell.ask.model import Model
-from skillcell.client import Client, budget, calls, tool_calls
+from skillcell.client import Client, budget, calls, plans, tool_calls
 from skillcell.contract import Envelope, SkillcellError
 from skillcell.contract.plans import PlanEnvelope
 from skillcell.schema import references
@@ -77,6 +77,11 @@ def _correctable(plan: PlanEnvelope) -> bool:
     return plan.error is not None and all(error.kind == "correctable" for error in errors or [plan.error])
 
 
+def _work(step: dict[str, Any]) -> dict[str, Any]:
+    """What makes two steps the same, however a model spells them."""
+    return {key: step.get(key) or None for key in ("skill", "args", "context", "files")}
+
+
 class _Asking:
     def __init__(self, client: Client, trace_id: str | None, context: dict[str, Any], wait_s: float) -> None:
         self._client, self._trace_id, self._context, self._wait_s = client, trace_id, context, wait_s
@@ -92,10 +97,10 @@ class _Asking:
 
     def run(self, steps: list[dict[str, Any]]) -> PlanEnvelope | None:
         """A step that has succeeded is never run again, even if the model lists it again."""
-        given = {name: self.steps[name] for name in self._done}
+        given = {name: self.steps[name] for name in self._done if " " not in name}
         fresh: list[dict[str, Any]] = []
         for step in steps:
-            work = {key: value for key, value in step.items() if key != "id"}
+            work = _work(step)
             same = next((name for name, done in self._done.items() if done == work), None)
             redone = {other["id"] for other in fresh}
             if same and not any(reference.root in redone for _, reference in references.find(work, redone)):
@@ -106,22 +111,18 @@ class _Asking:
             return None
         ids = {step["id"] for step in fresh}
         known = {name: one.model_dump(include=set(references.FIELDS)) for name, one in given.items() if name not in ids}
-        # What the agent says of the conversation holds over what the model writes.
-        sent = [
-            step | {"context": step["context"] | self._context} if isinstance(step.get("context"), dict) else step
-            for step in fresh
-        ]
+        sent = plans.beneath(self._context, fresh)
         plan = self.plan = self._client.plan(
             sent, given=known, context=self._context, trace_id=self._trace_id, wait_s=self._wait_s
         )
         if plan.steps:
             # Failures that a later plan set out to correct are over. What had its effect stays on the record.
-            kept = {name: one for name, one in self.steps.items() if name in self._done}
-            self.steps = {f"{name} (earlier)" if name in ids else name: one for name, one in kept.items()} | plan.steps
-            self._done = {f"{name} (earlier)" if name in ids else name: work for name, work in self._done.items()}
+            kept = {name: f"{name} (earlier, {len(self._done)})" if name in ids else name for name in self._done}
+            self.steps = {new: self.steps[old] for old, new in kept.items()} | plan.steps
+            self._done = {new: self._done[old] for old, new in kept.items()}
             for step in fresh:
                 if plan.steps[step["id"]].status == "success":
-                    self._done[step["id"]] = {key: value for key, value in step.items() if key != "id"}
+                    self._done[step["id"]] = _work(step)
         return plan
 
     def _results(self) -> dict[str, Any]:

@@ -35,3 +35,8 @@ def retry_delay_s(attempts: int, outage: bool = False) -> float | None:
     if attempts >= limits.ATTEMPTS:
         return None
     return _FIRST_DELAY_S * 2.0 ** (attempts - 1) * random.uniform(0.8, 1.2) * (_OUTAGE_FACTOR if outage else 1)
+
+
+def needs_approval(skill: str, rule: str, condition: str) -> SkillcellError:
+    message = f"{skill} was stopped: the policy has come to require an approval {condition}."
+    return SkillcellError("forbidden", message, "Call it again to ask for one.", rule=rule, kind="correctable")

@@ -36,3 +36,13 @@ def wait_plan(plan_id: str, wait_s: float = 30) -> Steps[PlanEnvelope]:
 
 def cancel_plan(plan_id: str) -> Steps[PlanEnvelope]:
     return calls.fetch(PlanEnvelope, Request("POST", f"/v1/plans/{segment(plan_id)}/cancel"))
+
+
+def beneath(context: Mapping[str, Any], steps: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A model's steps, without what they say of names that the host's context has."""
+    return [
+        step | {"context": {name: fact for name, fact in own.items() if not {name, name.split(".")[0]} & {*context}}}
+        if isinstance(own := step.get("context"), dict)
+        else step
+        for step in steps
+    ]

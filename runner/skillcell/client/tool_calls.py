@@ -118,11 +118,7 @@ def _run(box: Toolbox, name: str, given: _Given) -> Steps[ToolResult]:
         if envelope.final and given.offset is not None:
             return ToolResult(budget.page(budget.as_text(envelope.data), given.offset, box.budget_chars))
     elif name == PLAN:
-        # The host's context holds over a step's own, too.
-        steps = [
-            step | {"context": step["context"] | box.context} if isinstance(step.get("context"), dict) else step
-            for step in given.steps
-        ]
+        steps = plans.beneath(box.context, given.steps)
         context, trace_id = (given.context or {}) | box.context, given.trace_id or box.trace_id
         plan = yield from plans.plan(
             steps, context=context, dry_run=given.dry_run, trace_id=trace_id, wait_s=box.wait_s

@@ -29,7 +29,9 @@ Steps = Annotated[tuple[Step, ...], Field(min_length=1, max_length=limits.PLAN_S
 class PlanRequest(Request):
     steps: Steps
     given: dict[StepId, dict[str, Any]] = Field(
-        default_factory=dict, description="Results of earlier plans, which steps can refer to by these ids."
+        default_factory=dict,
+        max_length=limits.PLAN_STEPS,
+        description="Results of earlier plans, which steps can refer to by these ids.",
     )
     max_parallel: int = Field(limits.PARALLEL_STEPS, ge=1, le=64)
 

@@ -34,6 +34,8 @@ class Ticket:
     # The Redis key of its idempotency key, and how long that is kept.
     once: str = ""
     once_s: int = 0
+    # What a plan counts for against its tenant's open steps.
+    steps: int = 0
 
 
 class Admission:
@@ -110,6 +112,8 @@ def _terms(ticket: Ticket, policy: Policy) -> dict[str, Any]:
         "skill": job.skill,
         "deadline_ms": str(job.deadline_ms),
         "plan": job.is_plan,
+        "steps": ticket.steps,
+        "open_steps": limits.OPEN_STEPS,
         "held": job.approval is not None,
         "hot_s": job.hot_s,
         "once": ticket.once,
@@ -131,6 +135,11 @@ def _refusal(job: Job, rule: str, seconds: int) -> SkillcellError:
         message = f"{job.skill} is paused: its last {limits.BREAKER_CRASHES} calls from {job.agent} crashed."
         hint = f"It is tried again in {seconds} s. Tell its author."
         return SkillcellError("circuit_open", message, hint, rule=rule, retry_after_s=seconds)
+    if rule == "tenant-plans":
+        message = f"Tenant {job.tenant}'s unfinished plans would have over {limits.OPEN_STEPS} steps (rule {rule})."
+        return SkillcellError(
+            "rate_limited", message, "Wait for some, or cancel them.", rule=rule, retry_after_s=seconds
+        )
     scope, _, quota = rule.partition("-")
     who = f"Tenant {job.tenant}" if scope == "tenant" else f"Agent {job.agent}"
     what = "calls faster than its quota allows" if quota == "rate" else "has as much waiting as its quota allows"

@@ -75,10 +75,14 @@ class Results:
                 self._sealer.seal()
         return None
 
-    async def was_accepted(self, tenant: str, call_id: str) -> bool:
-        """The log still knows of a call whose result has expired."""
-        pages = await asyncio.to_thread(lambda: list(self._audit.leaves(tenant, call_id)))
-        return any(from_json(leaf)["type"] == "call.accepted" for page in pages for _, leaf in page)
+    async def logged(self, tenant: str, call_id: str) -> set[str]:
+        """The types of a call's events. The log outlasts results, and a writer to Redis cannot change it."""
+
+        def read() -> set[str]:
+            self._sealer.seal()
+            return {from_json(leaf)["type"] for page in self._audit.leaves(tenant, call_id) for _, leaf in page}
+
+        return await asyncio.to_thread(read)
 
     async def fetch(self, tenant: str, agent: str, call_id: str, wait_s: float) -> Reply:
         with self._desk.waiter(call_id) as waiter:

@@ -4,6 +4,7 @@ import graphlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from skillcell import documents, limits
@@ -16,6 +17,8 @@ from skillcell.dispatch.gate import Permit
 from skillcell.schema import references, tree
 from skillcell.schema.references import FIELDS, INPUTS, Place, Reference
 from skillcell.schema.tree import Tree
+
+_PROBLEMS = 10
 
 
 @dataclass
@@ -40,14 +43,15 @@ def _refuse(message: str, hint: str) -> SkillcellError:
 class Checker:
     def __init__(self, permit: Callable[[str, str | None], Permit]) -> None:
         self._permit = permit
-        self._steps_left = limits.PLAN_STEPS
+        # With those of its composite skills.
+        self.steps = self._references = 0
 
     def check(
         self, steps: Sequence[Step], context: dict[str, Any], given: Mapping[str, Any], depth: int = 0
     ) -> list[Checked]:
-        """Every problem comes back at once, under the code of the first."""
-        self._steps_left -= len(steps)
-        if self._steps_left < 0 or depth > limits.PLAN_DEPTH:
+        """Problems come back together, under the code of the first."""
+        self.steps += len(steps)
+        if self.steps > limits.PLAN_STEPS or depth > limits.PLAN_DEPTH:
             message = f"In all it has over {limits.PLAN_STEPS} steps, or nests over {limits.PLAN_DEPTH} deep."
             raise _refuse(message, "Split it. A composite skill cannot contain itself.")
         ids = _ids(steps, given)
@@ -59,14 +63,22 @@ class Checker:
                 yield
             except SkillcellError as error:
                 problems.append((step.id, error))
+                # Each hint takes time to find.
+                if len(problems) == _PROBLEMS:
+                    raise _all_of(problems) from None
 
         for step in steps:
             with about(step):
                 plan[step.id] = Checked(step, self._permit(step.skill, step.version))
         roots = {*ids, *given}
         for one in plan.values():
+            parts = {"args": one.step.args, "context": one.step.context, "files": one.step.files}
+            found = list(islice(references.find(parts, roots), limits.PLAN_REFERENCES + 1))
+            self._references += len(found)
+            if self._references > limits.PLAN_REFERENCES:
+                raise _refuse(f"It has over {limits.PLAN_REFERENCES} references.", "Refer to whole lists or objects.")
             with about(one.step):
-                _check_references(one, plan, ids, roots)
+                _check_references(one, found, plan, ids, roots)
                 _check_literals(one, roots)
                 if one.manifest.steps:
                     # What it requires is checked here, so its own steps can count on that.
@@ -111,12 +123,14 @@ def _all_of(problems: list[tuple[str, SkillcellError]]) -> SkillcellError:
     return SkillcellError(first.code, message, hint, issues=issues[: limits.ISSUES], rule=first.rule, kind=first.kind)
 
 
-def _check_references(one: Checked, plan: dict[str, Checked], ids: set[str], roots: set[str]) -> None:
-    step = one.step
-    found = list(references.find({"args": step.args, "context": step.context, "files": step.files}, roots))
-    for name in (*step.after, *(reference.root for _, reference in found)):
+def _check_references(
+    one: Checked, found: list[tuple[Place, Reference]], plan: dict[str, Checked], ids: set[str], roots: set[str]
+) -> None:
+    for name in (*one.step.after, *(reference.root for _, reference in found)):
         if name not in roots:
-            raise _refuse(f"There is no step {name}.", did_you_mean(name, roots) or "Refer to the id of a step.")
+            raise _refuse(
+                f"There is no step {name}.", did_you_mean(name, islice(roots, 100)) or "Refer to the id of a step."
+            )
         if name in ids:
             one.needs.add(name)
     for place, reference in found:

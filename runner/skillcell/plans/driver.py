@@ -9,15 +9,12 @@ import redis
 import structlog
 
 from skillcell.calls import failures
-from skillcell.calls.job import Job
 from skillcell.calls.records import Claim, Lease, Records
 from skillcell.catalog.ledger import Ledger
-from skillcell.catalog.releases import check_not_revoked
 from skillcell.contract import Envelope, SkillcellError
 from skillcell.dispatch.dispatcher import Dispatcher
 from skillcell.dispatch.results import Results
 from skillcell.plans import ending
-from skillcell.plans.program import Program
 from skillcell.plans.progress import Progress
 from skillcell.plans.running import Run
 
@@ -55,8 +52,9 @@ class Driver:
 
     async def _drive(self, plan_id: str, fresh: bool) -> None:
         try:
-            if claim := await asyncio.to_thread(self._records.claim, plan_id):
-                envelope = await self._run(claim, fresh)
+            claim = await asyncio.to_thread(self._records.claim, plan_id)
+            if claim and (fresh or not await self._replayed(claim.lease)):
+                envelope = await self._outcome(claim, fresh)
                 await asyncio.to_thread(self._records.finish, claim.lease, envelope, now_ms=claim.now_ms)
         except Exception:
             # Its lease runs out, and it is resumed.
@@ -65,16 +63,36 @@ class Driver:
             self._held.pop(plan_id, None)
             del self._tasks[plan_id]
 
+    async def _replayed(self, lease: Lease) -> bool:
+        job = lease.job
+        if ended := bool({"plan.finished", "call.finished"} & await self._results.logged(job.tenant, job.call_id)):
+            await asyncio.to_thread(self._records.discard, job.call_id, lease.fence, job)
+        return ended
+
+    async def _outcome(self, claim: Claim, fresh: bool) -> Envelope:
+        job = claim.lease.job
+        try:
+            return await self._run(claim, fresh)
+        except (redis.RedisError, SkillcellError):
+            raise
+        except Exception:
+            # To resume it would meet the same fault for ever.
+            log.exception("a plan broke", call_id=job.call_id)
+            hint = "Some steps may have run. The audit log has them under its plan_id."
+            error = SkillcellError("internal_error", f"{job.skill} could not go on.", hint, kind="fatal")
+            if held := self._held.get(job.call_id):
+                await held.run.stop(error)
+            return job.failure(error.error)
+
     async def _run(self, claim: Claim, fresh: bool) -> Envelope:
+        """Only a plan that this dispatcher has just accepted is `fresh`: Redis's word on the rest is not taken."""
         lease, job = claim.lease, claim.lease.job
         if not job.is_plan:
             return job.failure(SkillcellError("internal_error", "A call was queued as a plan.", "Try again.").error)
-        resumed = lease.attempts > 1
-        run = Run(self._dispatcher, self._results, job, Program.model_validate_json(claim.input), resumed)
+        run = Run(self._dispatcher, self._results, job, claim.input, resumed=not fresh or lease.attempts > 1)
         held = self._held[job.call_id] = _Held(lease, run, asyncio.current_task())
-        if resumed:
-            run.envelopes = await asyncio.to_thread(self._progress.load, job.call_id)
         if not fresh:
+            run.envelopes = await asyncio.to_thread(self._progress.load, job.call_id)
             await self._dispatcher.sync()
             await self._tend([held])
         steps = await run.all_steps()
@@ -111,17 +129,21 @@ class Driver:
             if standing == "lost" and held.task:
                 held.task.cancel()
             # Again at each tick, for a step that was being accepted just then.
-            elif (why := self._reason_to_stop(lease)) and (held.stopping is None or held.stopping.done()):
+            elif (why := self._reason_to_stop(lease, run)) and (held.stopping is None or held.stopping.done()):
                 held.stopping = asyncio.create_task(run.stop(why))
                 await asyncio.sleep(0)
 
-    def _reason_to_stop(self, lease: Lease) -> SkillcellError | None:
-        job: Job = lease.job
+    def _reason_to_stop(self, lease: Lease, run: Run) -> SkillcellError | None:
+        job = lease.job
         if lease.cancelled:
             return failures.cancelled("The step", started=False)
         try:
-            if release := self._ledger.catalog.release(job.tenant, job.skill, job.version):
-                check_not_revoked(release)
+            # As a worker does for any other call: trust and policy may have changed while it waited or ran.
+            if job.kind == "composite":
+                permit = self._dispatcher.gate.permit(run.caller, job.skill, job.version)
+                needed = job.trust != self._ledger.version and permit.restriction(run.program.args)
+                if needed and not job.approval:
+                    return failures.needs_approval(job.skill, needed[0], str(needed[1]))
         except SkillcellError as error:
             return error
         return None

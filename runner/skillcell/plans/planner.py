@@ -1,15 +1,14 @@
 """Accepts a plan, or the call of a composite skill. Either becomes a call record that a dispatcher runs."""
 
-import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from skillcell import limits
 from skillcell.calls.job import Job
-from skillcell.contract import CallRequest
+from skillcell.contract import CallRequest, SkillcellError
 from skillcell.contract.manifest import Manifest
 from skillcell.contract.names import new_id
 from skillcell.contract.plans import PlanRequest, Step
@@ -19,11 +18,9 @@ from skillcell.dispatch.dispatcher import Dispatcher
 from skillcell.dispatch.gate import Caller, Credentials
 from skillcell.dispatch.results import Reply
 from skillcell.dispatch.tickets import Tickets
+from skillcell.plans import effort, sensitive
 from skillcell.plans.checking import Checked, Checker
 from skillcell.plans.program import Pinned, Program
-
-# A plan this short is checked in less time than a thread takes to answer.
-_SHORT = 25
 
 
 class Planner:
@@ -32,9 +29,9 @@ class Planner:
 
     async def submit(self, credentials: Credentials, read: Callable[[], PlanRequest]) -> Reply:
         async def accept(cursor: int, plan_id: str, caller: Caller, request: PlanRequest) -> Reply | None:
-            checked = await self._check(caller, request.steps, request.context, request.given)
+            checked, weight = await self._check(caller, request.steps, request.context, request.given)
             program = _program(checked, credentials, request.context, request.given, request.max_parallel)
-            ticket = self._tickets.for_plan(plan_id, caller, request, to_json(program))
+            ticket = replace(self._tickets.for_plan(plan_id, caller, request, _stored(program)), steps=weight)
             if not request.dry_run:
                 return await self._dispatcher.admit(cursor, ticket, request.wait_s, steps=len(checked))
             steps = {
@@ -61,17 +58,29 @@ class Planner:
             {"path": path, "ref": file.id, "executable": file.executable} for path, file in ticket.job.files.items()
         ]
         given = {"args": args, "context": request.context, "files": files}
-        checked = await self._check(caller, manifest.steps, request.context, given)
+        checked, weight = await self._check(caller, manifest.steps, request.context, given)
+        await effort.spend(len(ticket.input), lambda: sensitive.check(manifest, args, checked))
         program = _program(checked, credentials, request.context, given, limits.PARALLEL_STEPS)
-        return replace(ticket, input=to_json(program.model_copy(update={"args": args, "result": manifest.result})))
+        stored = _stored(program.model_copy(update={"args": args, "result": manifest.result}))
+        # As a step, it is counted with its plan.
+        return replace(ticket, input=stored, steps=0 if ticket.job.plan_id else weight)
 
     async def _check(
         self, caller: Caller, steps: Sequence[Step], context: dict[str, Any], given: Mapping[str, Any]
-    ) -> list[Checked]:
+    ) -> tuple[list[Checked], int]:
+        """The steps, and what the plan counts for against its tenant's open steps."""
         checker = Checker(lambda skill, version: self._dispatcher.gate.permit(caller, skill, version))
-        if len(steps) <= _SHORT and len(to_json(steps)) < 64 * limits.KB:
-            return checker.check(steps, context, given)
-        return await asyncio.to_thread(checker.check, steps, context, given)
+        size = len(to_json([steps, context, given]))
+        checked = await effort.spend(size, lambda: checker.check(steps, context, given))
+        return checked, checker.steps + limits.STEPS_FOR_A_PLAN
+
+
+def _stored(program: Program) -> bytes:
+    try:
+        from_json(stored := to_json(program))
+    except ValueError as error:
+        raise SkillcellError("invalid_plan", "Its values are nested too deeply.", "Flatten them.") from error
+    return stored
 
 
 def _program(

@@ -6,6 +6,7 @@ from typing import Any
 
 import redis
 from pydantic_core import to_json
+from sqlalchemy.exc import SQLAlchemyError
 
 from skillcell import documents, limits
 from skillcell.calls.job import Job
@@ -14,6 +15,7 @@ from skillcell.contract.manifest import lookup, provided
 from skillcell.dispatch.dispatcher import Dispatcher
 from skillcell.dispatch.gate import Caller
 from skillcell.dispatch.results import Reply, Results
+from skillcell.plans import effort
 from skillcell.plans.program import Pinned, Program
 from skillcell.schema import references
 
@@ -23,14 +25,10 @@ _TRIES = 120
 
 
 class Run:
-    def __init__(self, dispatcher: Dispatcher, results: Results, job: Job, program: Program, resumed: bool) -> None:
-        self._dispatcher, self._results, self._job, self._program, self._resumed = (
-            dispatcher,
-            results,
-            job,
-            program,
-            resumed,
-        )
+    def __init__(self, dispatcher: Dispatcher, results: Results, job: Job, input: bytes, resumed: bool) -> None:
+        self._dispatcher, self._results, self._job, self._resumed = dispatcher, results, job, resumed
+        program = self.program = Program.model_validate_json(input)
+        self._input_bytes, self._result_bytes = len(input), 0
         self._steps = {one.step.id: one for one in program.steps}
         # How each step stands, and which of those are not stored yet.
         self.envelopes: dict[str, Envelope] = {}
@@ -38,7 +36,6 @@ class Run:
         self._known = dict(program.given) | dict.fromkeys(self._steps)
         self._ended = {name: asyncio.Event() for name in self._steps}
         self._slots = asyncio.Semaphore(program.max_parallel)
-        self._bytes_left = limits.PLAN_RESULT_BYTES
         self._active = 0
         self._stop: SkillcellError | None = None
 
@@ -47,9 +44,13 @@ class Run:
         """Whether only an approver can move it on."""
         return not self._active and any(one.status == "awaiting_approval" for one in self.envelopes.values())
 
+    @property
+    def caller(self) -> Caller:
+        return Caller(self._job.tenant, self._job.agent, self._job.actor)
+
     async def all_steps(self) -> dict[str, Envelope]:
         async with asyncio.TaskGroup() as tasks:
-            for one in self._program.steps:
+            for one in self.program.steps:
                 tasks.create_task(self._step(one))
         return {name: self.envelopes[name] for name in self._steps}
 
@@ -59,9 +60,8 @@ class Run:
     async def stop(self, why: SkillcellError) -> None:
         """No step starts, and those under way are cancelled."""
         self._stop = self._stop or why
-        caller = Caller(self._job.tenant, self._job.agent, self._job.actor)
         open = [one for name, one in self._steps.items() if name in self.envelopes and not self.envelopes[name].final]
-        await asyncio.gather(*(self._results.cancel(caller, one.call_id) for one in open), return_exceptions=True)
+        await asyncio.gather(*(self._results.cancel(self.caller, one.call_id) for one in open), return_exceptions=True)
 
     async def _step(self, one: Pinned) -> None:
         name = one.step.id
@@ -73,8 +73,10 @@ class Run:
                 envelope = await self._outcome(one)
             except SkillcellError as error:
                 envelope = unfinished(one, "error", error.error.message, error=error.error)
-        self._bytes_left -= len(to_json(envelope.data))
-        if self._bytes_left < 0 and envelope.data is not None:
+        size = len(to_json([envelope.data, envelope.files]))
+        if self._result_bytes + size <= limits.PLAN_RESULT_BYTES or envelope.data is None:
+            self._result_bytes += size
+        else:
             message = f"The step ended, but the plan's results passed {limits.PLAN_RESULT_BYTES // limits.MB} MB."
             too_large = SkillcellError("too_large", message, "Fetch its call by its id.", kind="fatal").error
             envelope = unfinished(one, "error", message, error=too_large)
@@ -114,16 +116,16 @@ class Run:
             found := await _patiently(lambda: self._results.find(job.tenant, job.agent, one.call_id))
         ):
             return Envelope.model_validate_json(found.body)
-        if self._resumed and await _patiently(lambda: self._results.was_accepted(job.tenant, one.call_id)):
+        if self._resumed and "call.accepted" in await _patiently(lambda: self._results.logged(job.tenant, one.call_id)):
             raise SkillcellError(
                 "outcome_unknown", "It ran, but its result expired before the plan went on.", "See the log."
             )
-        request = self._request(one)
+        request = await effort.spend(self._input_bytes + self._result_bytes, lambda: self._request(one))
         for _ in range(_TRIES):
             if self._stop:
                 raise self._stop
             self._note(name, unfinished(one, "running", "It has been sent."))
-            reply = await self._dispatcher.dispatch(self._program.credentials, lambda: request, one.call_id, job)
+            reply = await self._dispatcher.dispatch(self.program.credentials, lambda: request, one.call_id, job)
             envelope = Envelope.model_validate_json(reply.body)
             if reply.status != 503 and not (envelope.error and envelope.error.code == "rate_limited"):
                 break
@@ -133,11 +135,11 @@ class Run:
     def _request(self, one: Pinned) -> CallRequest:
         step = one.step
         filled = references.substitute({"args": step.args, "context": step.context, "files": step.files}, self._known)
-        context = self._program.context | filled["context"]
+        context = self.program.context | filled["context"]
         for name, provider in one.providers.items():
-            source, top = self.envelopes[provider], name.partition(".")[0]
+            source = self.envelopes[provider]
             facts = provided(source.data, source.files)
-            context |= {name: facts[name]} if name in facts else {top: lookup(facts, top)}
+            context = _with(context, [name] if name in facts else name.split("."), lookup(facts, name))
         fields = {
             "skill": step.skill,
             "version": step.version,
@@ -160,11 +162,17 @@ class Run:
         return Envelope.model_validate_json(reply.body)
 
 
+def _with(context: Any, path: list[str], value: Any) -> dict[str, Any]:
+    """A copy, in which all that stands beside the path stays."""
+    found = context if isinstance(context, dict) else {}
+    return found | {path[0]: _with(found.get(path[0]), path[1:], value) if path[1:] else value}
+
+
 async def _patiently(read: Callable[[], Awaitable[Any]]) -> Any:
     while True:
         try:
             return await read()
-        except redis.RedisError:
+        except (redis.RedisError, SQLAlchemyError):
             await asyncio.sleep(0.5)
 
 

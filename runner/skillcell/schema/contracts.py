@@ -42,8 +42,10 @@ def _check_composite(manifest: Manifest) -> None:
     roots, needs = {*ids, *references.INPUTS}, dict[str, set[str]]()
     if manifest.kind != "composite" or not ids or len(roots) != len(ids) + len(references.INPUTS):
         raise refuse(f"each needs an id of its own, and none of {', '.join(references.INPUTS)}")
-    if manifest.permissions != Permissions() or manifest.max_concurrency:
-        raise refuse("`permissions` and `max_concurrency` belong to the skills that it calls")
+    # Memory and scratch space bound the files that it takes.
+    run_limits = manifest.limits.model_dump(exclude_defaults=True, exclude={"memory_mb", "scratch_mb"})
+    if manifest.permissions != Permissions() or manifest.max_concurrency or run_limits:
+        raise refuse("`permissions`, `limits` and `max_concurrency` belong to the skills that it calls")
     known = tree.names(Tree(manifest.parameters).at((), maybe=True))
     for name, template, after in (
         ("", manifest.result, ()),

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from pydantic_core import to_json
@@ -78,7 +79,7 @@ def substitute(value: Any, known: Mapping[str, Any]) -> Any:
 
     def give(_: Place, reference: Reference) -> Any:
         nonlocal left
-        found = _look_up(reference, known)
+        found = look_up(reference, known)
         if found is not _ABSENT and (left := left - len(to_json(found))) < 0:
             message = f"Its references hold more than {limits.REQUEST_BYTES // limits.MB} MB."
             raise SkillcellError("too_large", message, "Pass large data as a file.")
@@ -88,16 +89,13 @@ def substitute(value: Any, known: Mapping[str, Any]) -> Any:
     return None if filled is _ABSENT else filled
 
 
-def _look_up(reference: Reference, known: Mapping[str, Any]) -> Any:
+def look_up(reference: Reference, known: Mapping[str, Any]) -> Any:
     value, path = known[reference.root], list(reference.path)
     files = reference.root == "files"
     while path:
         step = path.pop(0)
         if files and isinstance(value, list):
-            value = {**dict(enumerate(value)), **{file["path"]: file for file in value}}
-            # A file's name has dots of its own.
-            while step not in value and path and not str(step).isdigit():
-                step = f"{step}.{path.pop(0)}"
+            step = _file_named(value, step, path)
         if (
             isinstance(step, str)
             and step.isascii()
@@ -111,9 +109,23 @@ def _look_up(reference: Reference, known: Mapping[str, Any]) -> Any:
         elif reference.root == "args" and reference.whole:
             return _ABSENT
         else:
-            names = [key for key in value if isinstance(key, str)] if isinstance(value, dict) else []
+            names = list(islice(value, 20)) if isinstance(value, dict) else []
             hint = did_you_mean(str(step), names) or (
-                f"It has {', '.join(names[:20])}." if names else "Look at that result."
+                f"It has {', '.join(names)}." if names else "Look at that result."
             )
             raise SkillcellError("invalid_args", f"{reference.text} leads nowhere: there is no {quote(step)}.", hint)
     return value
+
+
+def _file_named(files: list[Any], step: str | int, rest: list[str | int]) -> str | int:
+    """The number of the file that the path goes on to name, which is taken off `rest`. A name has dots of its own."""
+    if isinstance(step, int):
+        return step
+    numbers = {
+        str(file.get("path")): at for at, file in enumerate(files[: limits.CALL_FILES]) if isinstance(file, dict)
+    }
+    for more in range(len(rest), -1, -1):
+        if (name := ".".join(map(str, [step, *rest[:more]]))) in numbers:
+            del rest[:more]
+            return numbers[name]
+    return step

@@ -30,6 +30,7 @@ for _, scope in ipairs({{'', 'tenant', terms.quotas[1]}, {agent, 'agent', terms.
   end
 end
 if numbers(load, 'bytes') + #input > terms.backlog_bytes then return {'tenant-backlog', 1000} end
+if terms.steps > 0 and numbers(load, 'open-steps') + terms.steps > terms.open_steps then return {'tenant-plans', 1000} end
 
 redis.call('HSET', load, unpack(updates))
 if terms.once ~= '' then redis.call('SET', terms.once, id, 'EX', terms.once_s) end
@@ -46,11 +47,10 @@ if open_until > 0 then redis.call('HSET', terms.breaker, 'until', now + terms.pr
 
 redis.call('HSET', key, 'state', 'backlog', 'tenant', terms.tenant, 'agent', terms.agent, 'skill', terms.skill,
   'job', job, 'input', input, 'size', #input, 'watchers', watcher, 'deadline', terms.deadline_ms)
-redis.call('HINCRBY', load, 'open', 1)
-redis.call('HINCRBY', load, 'open' .. agent, 1)
+count_open(load, agent, terms.plan and terms.steps, 1)
 redis.call('HINCRBY', load, 'bytes', #input)
 redis.call('ZADD', DEADLINES, terms.deadline_ms, id)
-if terms.plan then redis.call('HSET', key, 'plan', 1) end
+if terms.plan then redis.call('HSET', key, 'plan', terms.steps) end
 if terms.held then
   redis.call('HSET', key, 'state', 'approval')
   redis.call('ZADD', 'sc:approvals:' .. terms.tenant, now, id)

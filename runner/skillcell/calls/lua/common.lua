@@ -32,7 +32,7 @@ local function read(id)
     id = id, key = key, state = r[1], fence = r[2], tenant = tenant, agent = agent, skill = skill,
     size = tonumber(r[6]) or 0, estimate = tonumber(r[7]), since = tonumber(r[8]), attempts = tonumber(r[9]) or 0,
     started = r[10] == '1', cancel = r[11], deadline = tonumber(r[12]) or 0, load = 'sc:load:' .. tenant,
-    plan = r[13],
+    plan = r[13] and (tonumber(r[13]) or 0),
   }
 end
 
@@ -40,6 +40,15 @@ local function charge(tenant, ms)
   local load = 'sc:load:' .. tenant
   local used = redis.call('HINCRBYFLOAT', load, 'used', ms / math.max(numbers(load, 'weight'), 0.01))
   redis.call('ZADD', WAITING, 'XX', used, tenant)
+end
+
+-- Plans are counted apart, by their steps, or they would fill the backlog that those need.
+local function count_open(load, agent, steps, by)
+  if not steps then
+    for _, field in ipairs({'open', 'open' .. agent}) do redis.call('HINCRBY', load, field, by) end
+  elseif steps > 0 then
+    redis.call('HINCRBY', load, 'open-steps', steps * by)
+  end
 end
 
 local function count_busy(load, agent, skill, by)

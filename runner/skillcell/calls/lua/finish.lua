@@ -10,8 +10,7 @@ if call.fence ~= fence then
 end
 local watchers, job = unpack(redis.call('HMGET', call.key, 'watchers', 'job'))
 release(call)
-redis.call('HINCRBY', call.load, 'open', -1)
-redis.call('HINCRBY', call.load, 'open' .. call.agent, -1)
+count_open(call.load, call.agent, call.plan, -1)
 redis.call('HINCRBY', call.load, 'bytes', 0 - call.size)
 redis.call('DEL', call.key)
 redis.call('HSET', call.key, 'state', 'done', 'job', job or '', 'envelope', envelope, 'ended_by', fence)
