@@ -115,3 +115,21 @@ def test_the_command(shop):
             "ask", "add them", "--model", "m", SKILLCELL_TOKEN=shop.client().token, **endpoint.environment
         )
     assert done.stdout == "It is 5.\n"
+
+
+def test_a_trace_shows_what_the_model_chose(shop):
+    answer = run(shop, plan(SUM | {"skill": "addition"}), plan(SUM), "It is 5.")
+    (step,) = shop.stack.json("trace", answer.trace_id, "--tenant", shop.name)["steps"]
+    assert step["notes"] == ["large: plan addition", "its plan was refused: not_found", "large: plan add"]
+    assert [(call["skill"], call["outcome"]) for call in step["calls"]] == [("add", "success")]
+
+
+def test_eval_scores_a_models_choices(shop, tmp_path):
+    (tmp_path / "queries.txt").write_text("two plus two -> add\nsee Oslo -> visit\nhello ->\nsum it -> add\n")
+    with model.serve(plan(SUM), plan(SUM), '{"answer": "Hello."}', "Hm.") as endpoint:
+        options = "--queries", tmp_path / "queries.txt", "--chooser", "small", "--tenant", shop.name
+        report = shop.stack.json("eval", *options, OPENAI_BASE_URL=endpoint.url)["chooser"]
+    assert (report["right"], [(one["action"], one["got"]) for one in report["wrong"]]) == (
+        0.5,
+        [("plan", ["add"]), ("unreadable", [])],
+    )

@@ -10,6 +10,7 @@ from skillcell.cli.common import Json, Tenant, admin, group, progress, show, tab
 
 if TYPE_CHECKING:
     from skillcell.search.cards import Card
+    from skillcell.search.evaluation import Outcome
     from skillcell.search.model import Model
 
 app = typer.Typer()
@@ -81,6 +82,7 @@ def evaluate(
     traces: Annotated[bool, typer.Option("--traces", help="Use recorded searches that led to a success.")] = False,
     save: Annotated[Path | None, typer.Option(help="Write the queries that were used, as JSON Lines.")] = None,
     model_name: Annotated[str | None, typer.Option("--model", envvar=_MODEL, help="A name, a folder or none.")] = None,
+    chooser: Annotated[str | None, typer.Option(help="Also score this model's choices, as `ask` gets them.")] = None,
     min_hit_at_1: Annotated[float, typer.Option(min=0, max=1, help="Fail below this.")] = 0,
     tenant: Tenant = None,
     as_json: Json = False,
@@ -114,8 +116,25 @@ def evaluate(
     report |= {"unknown_skills": unknown, "confusions": evaluation.confusions(outcomes)}
     if published and paths:
         report["changes"] = evaluation.changes(evaluator.run(before, cases), outcomes)
+    if chooser:
+        report["chooser"] = _choices(chooser, cards, outcomes)
     show(as_json, report, "\n".join(_report_lines(report)))
     raise typer.Exit((report["hit_at_1"] or 0) < min_hit_at_1)
+
+
+def _choices(name: str, cards: list["Card"], outcomes: list["Outcome"]) -> dict[str, Any]:
+    from skillcell import limits
+    from skillcell.ask import Model, scoring
+    from skillcell.contract.listing import SkillInfo
+
+    # A card's example queries are not among what is shown.
+    infos = {card.name: SkillInfo(version="", domain="", kind="", **card.model_dump()) for card in cards}
+    small = list(infos) if len(infos) <= limits.LISTED_SKILLS else []
+    trials = (
+        (one.case.query, one.case.expected, [infos[name] for name in dict.fromkeys(one.shown + small)])
+        for one in outcomes
+    )
+    return scoring.score(Model(name), trials)
 
 
 def _hits(rates: dict[str, Any]) -> str:
@@ -130,6 +149,11 @@ def _report_lines(report: dict[str, Any]) -> Iterator[str]:
     if confused := report["confusions"][:_ROWS]:
         rows = [(one["count"], one["expected"], one["got"] or "nothing", one["example"][:70]) for one in confused]
         yield "\n" + table([("times", "expected", "came first", "for example"), *rows], "")
+    if chooser := report.get("chooser"):
+        yield f"\n{chooser['model']} chose right for {chooser['right']:.0%} of {chooser['queries']} queries."
+        for one in chooser["wrong"][:_ROWS]:
+            wanted = (", ".join(one["expected"]) or "no skill") + ("" if one["shown"] else " (not shown)")
+            yield f"  {one['query'][:70]!r}: {', '.join(one['got']) or one['action']}, not {wanted}"
     if changes := report.get("changes"):
         counts = f"{len(changes['fixed'])} fixed, {len(changes['broken'])} broken"
         yield f"\nAgainst the published catalog ({_hits(changes['before'])}): {counts}."
@@ -168,6 +192,7 @@ def _step_lines(step: dict[str, Any]) -> Iterator[str]:
     ]
     if rows:
         yield table([("", "shown", *columns, "wording", "description"), *rows], "")
+    yield from step["notes"]
     for call in step["calls"]:
         yield f"called {call['skill']}: {call['outcome']} ({call['call_id']})"
     yield f"{step['finding']['cause']}: {step['finding']['text']}"

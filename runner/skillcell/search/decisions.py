@@ -41,6 +41,8 @@ class Step(BaseModel):
     verdict: str | None = None
     offset: int = 0
     candidates: list[Shown] = Field(default_factory=list)
+    # What the agent reported of its model, and the plans that were refused.
+    notes: list[str] = Field(default_factory=list)
     calls: list[Call] = Field(default_factory=list)
 
 
@@ -58,7 +60,11 @@ def steps(events: Iterable[dict[str, Any]]) -> list[Step]:
         if event["type"] == "search":
             latest[agent] = Step.model_validate(event)
             found.append(latest[agent])
-        elif call_id:
+        elif event["type"] == "model.chose" and agent in latest:
+            latest[agent].notes.append(f"{event['model']}: {' '.join([event['action'], *event['skills']])}")
+        elif event["type"] == "plan.refused" and agent in latest:
+            latest[agent].notes.append(f"its plan was refused: {event['outcome']}")
+        elif call_id and not event["type"].startswith("plan."):
             if agent not in latest and call_id not in calls:
                 latest[agent] = Step(time=event["time"], agent=agent)
                 found.append(latest[agent])
