@@ -16,7 +16,7 @@ demo: setup
 	@$(BIN)/python scripts/demo.py
 
 test: setup
-	$(BIN)/pytest tests/unit tests/integration tests/acceptance
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/unit tests/integration tests/acceptance
 
 test-full: test lint test-system
 

@@ -22,6 +22,7 @@ from skillcell_worker.cells import engine as engine_module
 from skillcell_worker.cells import spec
 from skillcell_worker.cells.cell import LOST, SILENT, Cell
 from skillcell_worker.cells.engine import Engine, engine_errors
+from skillcell_worker.cells.equipment import Equipment
 from skillcell_worker.supervisor import wire
 from tests.support.stack import until
 
@@ -133,7 +134,7 @@ def test_c1_a_preload_that_never_ends_does_not_outlive_its_stream(engine, publis
     _, stream, _attached = engine.start(spec.container_spec(release, image, engine.owner, 1))
     monkeypatch.setattr(limits, "START_S", 1)
     monkeypatch.setattr(limits, "GRACE_S", 0)
-    stream.sendall(spec.boot_message(release))
+    stream.sendall(spec.boot_message(release, Equipment()))
     stream.shutdown(2)
     until(lambda: not containers(engine), 20)
 

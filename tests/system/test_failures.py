@@ -278,7 +278,7 @@ def test_q7_mass_disconnects_never_cross_results(stack, shop, witness, worker):
         made = [pool.submit(agents.make, call) for call in calls]
         for number in range(0, len(calls), 20):
             made[number].result()
-            assert stack.redis.client_kill_filter(_type="normal", skipme=True)
+            until(lambda: stack.redis.client_kill_filter(_type="normal", skipme=True))
             stack.redis.client_kill_filter(_type="pubsub")
             for extra in range(5):
                 hang_up(number + extra)
