@@ -47,7 +47,7 @@ class Callers:
             try:
                 call.envelope = self._ask(random.choice(self.clients[call.tenant]), call)
             except SkillcellError as failure:
-                in_doubt = failure.error.message.startswith(_IN_DOUBT)
+                in_doubt = failure.error.code == "outcome_unknown"
                 if not in_doubt and failure.error.kind != "retryable":
                     raise AssertionError(f"lost or refused for good: {call}") from failure
                 if in_doubt and not call.keyed:

@@ -43,10 +43,11 @@ def soak(stack):
     tenants = [stack.tenant(name) for name in ("acme", "globex")]
     for tenant in tenants:
         tenant.publish("echo", "def run(args): return args", limits={"timeout_s": 5})
-        tenant.data("echo", wait_s=90)
+        tenant.data("echo", wait_s=90, queue_timeout_s=60)
 
     def call(number):
-        options = {"idempotency_key": str(number), "queue_timeout_s": 10} if number % 5 == 0 else {}
+        # An idempotency key, which the SDK always sends, lasts as long as its call could.
+        options = {"queue_timeout_s": 10} | ({"idempotency_key": str(number)} if number % 5 == 0 else {})
         assert tenants[number % 2].data("echo", {"n": number}, **options) == {"n": number}
 
     rests = []
@@ -58,6 +59,7 @@ def soak(stack):
             if done in (_WARM, _CALLS):
                 rests.append(_at_rest(stack))
                 _show("at rest", rests[-1].values())
+                print(*sorted(f"{key.decode()} (ttl {stack.redis.ttl(key)})" for key in stack.redis.keys()), sep=", ")
     first, last = rests
     grown = {name: (first[name], last[name]) for name in first if last[name] > first[name] + _SLACK[name.split()[-1]]}
     assert not grown, f"grew: {grown}"

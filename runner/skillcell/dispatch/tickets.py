@@ -119,6 +119,6 @@ class Tickets:
             return "", 0
         job.request = self._fingerprint(job.tenant, job.agent, request.context, *asked)
         seconds = max(self._settings.result_retention_s, int(longest_s) + 1)
-        return "sc:once:" + self._fingerprint(job.tenant, job.agent, key), _AUTOMATIC_KEY_S if key.startswith(
-            _AUTOMATIC_KEY
-        ) else seconds
+        if key.startswith(_AUTOMATIC_KEY):
+            seconds = min(seconds, _AUTOMATIC_KEY_S)
+        return "sc:once:" + self._fingerprint(job.tenant, job.agent, key), seconds
