@@ -23,7 +23,8 @@ def _sample(stack):
         figures[f"{role} MB"] = round(int(re.search(r"VmRSS:\s+(\d+)", (process / "status").read_text())[1]) / 1024, 1)
         figures[f"{role} fds"] = len(list((process / "fd").iterdir()))
     figures["redis data MB"] = round(stack.redis.info("memory")["used_memory"] / limits.MB, 1)
-    return figures | {"redis keys": stack.redis.dbsize()}
+    # DBSIZE also counts keys that have expired, until Redis comes across them.
+    return figures | {"redis keys": len(stack.redis.keys())}
 
 
 def _at_rest(stack):
@@ -59,7 +60,6 @@ def soak(stack):
             if done in (_WARM, _CALLS):
                 rests.append(_at_rest(stack))
                 _show("at rest", rests[-1].values())
-                print(*sorted(f"{key.decode()} (ttl {stack.redis.ttl(key)})" for key in stack.redis.keys()), sep=", ")
     first, last = rests
     grown = {name: (first[name], last[name]) for name in first if last[name] > first[name] + _SLACK[name.split()[-1]]}
     assert not grown, f"grew: {grown}"
