@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from skillcell.cli.calls import Agent, Wait
+from skillcell.cli.calls import Agent, Wait, client_of
 from skillcell.cli.common import Json, json_object, progress, show
 
 app = typer.Typer()
@@ -25,11 +25,10 @@ def ask(
     from pydantic_core import to_jsonable_python
 
     from skillcell.ask import Model, ask
-    from skillcell.client import Client
 
     answering, choosing = Model(model, timeout_s=timeout), Model(chooser, timeout_s=timeout) if chooser else None
     facts = json_object(context, "--context")
-    answer = ask(Client(agent=agent), request, answering, chooser=choosing, context=facts, wait_s=wait_s)
+    answer = ask(client_of(agent), request, answering, chooser=choosing, context=facts, wait_s=wait_s)
     show(as_json, to_jsonable_python(answer), answer.text)
     if not as_json:
         progress(f"trace {answer.trace_id}" + (f", plan {answer.plan_id}" if answer.plan_id else ""))

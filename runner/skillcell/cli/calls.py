@@ -21,7 +21,7 @@ Wait = Annotated[float, typer.Option("--wait", min=0, help="Seconds to wait. 0 d
 Trace = Annotated[str | None, typer.Option(help="The trace of an earlier search, to join.")]
 
 
-def _client(agent: str | None) -> "Client":
+def client_of(agent: str | None) -> "Client":
     from skillcell.client import Client
 
     return Client(agent=agent)
@@ -75,7 +75,7 @@ def call(
 ) -> None:
     """Call a skill."""
     arguments, facts = json_object(args, "--args"), json_object(context, "--context")
-    client = _client(agent)
+    client = client_of(agent)
     pairs = [(one, None) if Path(one).exists() or "=" not in one else one.rsplit("=", 1) for one in file or ()]
     files = [attached for local, path in pairs for attached in client.attach(Path(str(local)), path)]
     envelope = client.call(
@@ -95,14 +95,14 @@ def call(
 @app.command()
 def result(call_id: str, out: Out = None, wait_s: Wait = 300, agent: Agent = None, as_json: Json = False) -> None:
     """Fetch the envelope of an earlier call."""
-    client = _client(agent)
+    client = client_of(agent)
     _report(as_json, client, client.wait(call_id, wait_s), out)
 
 
 @app.command()
 def cancel(call_id: str, agent: Agent = None, as_json: Json = False) -> None:
     """End a call that waits or runs."""
-    envelope = _client(agent).cancel(call_id)
+    envelope = client_of(agent).cancel(call_id)
     show(as_json, envelope.model_dump(), envelope.result_summary)
 
 
@@ -117,7 +117,7 @@ def skills(
     as_json: Json = False,
 ) -> None:
     """List the skills that an agent may call, or search them."""
-    found = _client(agent).search(query, limit=limit, domain=domain, offset=offset, trace_id=trace_id)
+    found = client_of(agent).search(query, limit=limit, domain=domain, offset=offset, trace_id=trace_id)
     rows = (
         (one.name, one.version, *([] if one.score is None else [f"{one.score:.3f}"]), one.description[:100])
         for one in found.skills
@@ -142,14 +142,14 @@ def read(
 ) -> None:
     """Print a skill's instructions, or one of its files."""
     if path is None:
-        found = _client(agent).describe(name, version)
+        found = client_of(agent).describe(name, version)
         show(
             as_json,
             found.model_dump(),
             f"{found.instructions}\n\nFiles: {', '.join(file.path for file in found.files)}",
         )
         return
-    content = _client(agent).read(name, path, version)
+    content = client_of(agent).read(name, path, version)
     if as_json or sys.stdout.isatty():
         text = content.decode(errors="replace").replace("\r\n", "\n")
         show(as_json, {"path": path, "text": text}, text)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from skillcell.cli.calls import Agent, Out, Wait
+from skillcell.cli.calls import Agent, Out, Wait, client_of
 from skillcell.cli.common import Json, group, json_object, show, table
 
 if TYPE_CHECKING:
@@ -13,12 +13,6 @@ if TYPE_CHECKING:
     from skillcell.contract.plans import PlanEnvelope
 
 app = group("Run steps that build on each other.")
-
-
-def _client(agent: str | None) -> "Client":
-    from skillcell.client import Client
-
-    return Client(agent=agent)
 
 
 def _report(as_json: bool, client: "Client", plan: "PlanEnvelope", out: Path | None) -> None:
@@ -61,7 +55,7 @@ def run(
         PlanRequest, {"steps": stated} if isinstance(stated, list) else stated, file, "invalid_plan"
     )
     options = request.model_dump(include={"given", "max_parallel", "idempotency_key", "trace_id"})
-    facts, client = request.context | json_object(context, "--context"), _client(agent)
+    facts, client = request.context | json_object(context, "--context"), client_of(agent)
     _report(
         as_json,
         client,
@@ -73,12 +67,12 @@ def run(
 @app.command()
 def result(plan_id: str, out: Out = None, wait_s: Wait = 300, agent: Agent = None, as_json: Json = False) -> None:
     """Fetch an earlier plan."""
-    client = _client(agent)
+    client = client_of(agent)
     _report(as_json, client, client.wait_plan(plan_id, wait_s), out)
 
 
 @app.command()
 def cancel(plan_id: str, agent: Agent = None, as_json: Json = False) -> None:
     """Cancel the steps under way, and start no more."""
-    plan = _client(agent).cancel_plan(plan_id)
+    plan = client_of(agent).cancel_plan(plan_id)
     show(as_json, plan.model_dump(), plan.result_summary)

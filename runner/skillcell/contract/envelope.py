@@ -8,6 +8,7 @@ from pydantic_core import from_json, to_json
 from skillcell import limits
 from skillcell.contract.errors import Error
 from skillcell.contract.files import InputFile, OutputFile, check_distinct
+from skillcell.contract.names import ID_PATTERN
 from skillcell.contract.strict import Strict
 
 Status = Literal["success", "error", "queued", "running", "awaiting_approval"]
@@ -21,7 +22,7 @@ class Request(Strict):
     idempotency_key: str | None = Field(
         None, min_length=1, max_length=255, description="Or the Idempotency-Key header."
     )
-    trace_id: str | None = Field(None, pattern=r"^[0-9a-f]{32}$", description="Of the search that led to it.")
+    trace_id: str | None = Field(None, pattern=ID_PATTERN, description="Of the search that led to it.")
     wait_s: float = Field(30, ge=0, le=limits.WAIT_S, description="How long to wait. 0 only enqueues.")
 
     @field_validator("args", "context", "steps", "given", check_fields=False)

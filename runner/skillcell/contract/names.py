@@ -12,6 +12,8 @@ SYSTEM = "_system"
 
 NAME = re.compile(r"(?=.{1,64}\Z)[a-z0-9]+([-_][a-z0-9]+)*\Z")
 ID = re.compile(r"[0-9a-f]{32}\Z")
+# The same, for pydantic, whose engine has no `\Z`.
+ID_PATTERN = r"^[0-9a-f]{32}$"
 _NUMBER = r"(0|[1-9][0-9]{0,8})"
 _LABEL = r"(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*)"
 _VERSION = re.compile(rf"(?=.{{1,64}}\Z){_NUMBER}(\.{_NUMBER}){{2}}(-{_LABEL}(\.{_LABEL})*)?\Z")

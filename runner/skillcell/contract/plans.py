@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, StringConstraints
 from skillcell import limits
 from skillcell.contract.envelope import Envelope, Request, Status
 from skillcell.contract.errors import Error
-from skillcell.contract.names import Blank, Listed
+from skillcell.contract.names import ID_PATTERN, Blank, Listed
 from skillcell.contract.strict import Strict
 
 StepId = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
@@ -52,7 +52,7 @@ class PlanEnvelope(BaseModel):
 class ModelChoice(Strict):
     """As the agent reports it."""
 
-    trace_id: str = Field(pattern=r"^[0-9a-f]{32}$")
+    trace_id: str = Field(pattern=ID_PATTERN)
     model: str = Field(max_length=256)
     attempt: int = Field(ge=0, le=1000)
     action: Literal["plan", "question", "answer", "unreadable"]

@@ -91,8 +91,7 @@ class Checker:
         if problems:
             raise _all_of(problems)
         try:
-            order = graphlib.TopologicalSorter({name: one.needs for name, one in plan.items()}).static_order()
-            list(order)
+            graphlib.TopologicalSorter({name: one.needs for name, one in plan.items()}).prepare()
         except graphlib.CycleError as error:
             raise _refuse(
                 f"Steps wait for each other: {' → '.join(error.args[1][:20])}.", "Break the circle."
@@ -115,7 +114,7 @@ def _all_of(problems: list[tuple[str, SkillcellError]]) -> SkillcellError:
     first, shown = problems[0][1].error, problems[:5]
     issues = [
         issue.model_copy(update={"path": f"steps.{name}.{issue.path}".rstrip(".")})
-        for name, error in problems[: limits.ISSUES]
+        for name, error in problems
         for issue in error.error.issues or [Issue(path="", expected=error.error.hint, received=error.error.message)]
     ]
     message = "Nothing ran. " + " ".join(f"Step {name}: {error.error.message}" for name, error in shown)

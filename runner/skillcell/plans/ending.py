@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from skillcell import limits
 from skillcell.calls.job import Job
 from skillcell.contract import Envelope, Error, SkillcellError
 from skillcell.contract.errors import shorten
@@ -53,5 +54,5 @@ def of_composite(
     if problem:
         message = f"Every step of {job.skill} succeeded, but its result is not as promised: {problem}"
         return job.failure(SkillcellError("invalid_result", message, "Tell its author.").error, **fields)
-    summary = shorten(" ".join(one.result_summary for one in steps.values()), 2000)
+    summary = shorten(" ".join(one.result_summary for one in steps.values()), limits.SUMMARY_CHARS)
     return job.envelope("success", summary, data=data, files=last.files, next_steps=last.next_steps, **fields)

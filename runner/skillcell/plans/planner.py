@@ -61,7 +61,7 @@ class Planner:
         checked, weight = await self._check(caller, manifest.steps, request.context, given)
         await effort.spend(len(ticket.input), lambda: sensitive.check(manifest, args, checked))
         program = _program(checked, credentials, request.context, given, limits.PARALLEL_STEPS)
-        stored = _stored(program.model_copy(update={"args": args, "result": manifest.result}))
+        stored = _stored(program.model_copy(update={"args": args}))
         # As a step, it is counted with its plan.
         return replace(ticket, input=stored, steps=0 if ticket.job.plan_id else weight)
 

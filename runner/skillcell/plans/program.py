@@ -26,6 +26,5 @@ class Program(BaseModel):
     max_parallel: int
     # Each step is authenticated anew, so revoking the token stops the rest.
     credentials: Credentials
-    # For a composite skill: its arguments, for an approver, and the template of its data.
+    # For a composite skill: its arguments, for an approver and for conditions.
     args: Any = None
-    result: Any = None

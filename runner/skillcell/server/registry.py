@@ -43,8 +43,8 @@ def token(
     if parts.settings.external_registry_url:
         hint = "Set SKILLCELL_PUSH_USER and SKILLCELL_PUSH_PASSWORD to your own account there."
         raise SkillcellError("conflict", "This installation keeps its images in an external registry.", hint)
-    access = [(name, sorted(_allowed(admin, name) & set(actions))) for name, actions in parse_scopes(scope)]
     asked = [(name, sorted(set(actions))) for name, actions in parse_scopes(scope)]
+    access = [(name, sorted(_allowed(admin, name) & set(actions))) for name, actions in asked]
     if admin and (asked != access or any("push" in actions for _, actions in access)):
         facts = {"actor": admin.actor, "granted": quote(access), "asked": quote(asked) if asked != access else None}
         events.record(parts.redis, events.seal(parts.box, admin.tenant or SYSTEM, "registry.access", b"", **facts))

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, Query, Response
 from skillcell import limits
 from skillcell.catalog.releases import VerifiedRelease
 from skillcell.contract.listing import Listing, SkillInfo
+from skillcell.contract.names import ID_PATTERN
 from skillcell.server.auth import Agent, Wired
 from skillcell.server.files import BYTES, DOWNLOAD
 
@@ -31,7 +32,7 @@ def skills(
     limit: Annotated[int | None, Query(ge=1, le=limits.PAGE_SKILLS)] = None,
     domain: Annotated[str | None, Query(max_length=64)] = None,
     offset: Annotated[int, Query(ge=0)] = 0,
-    trace_id: Annotated[str | None, Query(pattern=r"^[0-9a-f]{32}$", description="A trace to go on with.")] = None,
+    trace_id: Annotated[str | None, Query(pattern=ID_PATTERN, description="A trace to go on with.")] = None,
 ) -> Listing:
     """The skills that this caller may call: the best for `q` first, or with none a page of them all."""
     return parts.finder.find(caller, q, limit=limit, domain=domain, offset=offset, trace_id=trace_id)

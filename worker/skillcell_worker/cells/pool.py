@@ -112,8 +112,7 @@ class Pool:
         with self._changed:
             group = self._groups[key]
             group.busy -= 1
-            worn_out = cell.calls >= cell.max_calls
-            if cell.spent or worn_out or cell in self._replaced or self._closed or self._in_the_way(cell):
+            if cell.spent or cell in self._replaced or self._closed or self._in_the_way(cell):
                 self._destroy(cell)
             else:
                 group.idle.append(cell)
