@@ -14,6 +14,7 @@ PARTS = (
     "calls",
     "cost",
     "interfaces",
+    "catalog",
     "plans",
     "egress",
     "fairness",

@@ -5,15 +5,9 @@ import random
 import statistics
 import time
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-
 from benchmarks.calls import ARGS, LIGHT, SHAPE, right
+from benchmarks.catalog import fill
 from benchmarks.measure import http_caller, latency, once, print_table
-from skillcell.catalog.entries import Change, Release
-from skillcell.catalog.ledger import Ledger
-from skillcell.settings import DispatcherSettings
-from skillcell.signing.box import Box
-from skillcell.store.replication import Replication
 from tests.support.stack import until
 
 SKILLS = 10_000
@@ -27,20 +21,10 @@ def _phrase(draw):
     return f"{verb} the {thing} by {' and '.join(draw.sample(DETAILS.split(), 2))}"
 
 
-def _fill(stack, tenant, draw):
-    """Writes catalog entries with no images, since publishing this many would take far longer than the rest."""
-    like = Release.model_validate(stack.admin("GET", "releases", tenant=tenant.name)["releases"][0])
-    changes = []
+def _skills(draw):
     for number in range(SKILLS - 1):
-        name, purpose = f"skill-{number}", f"{_phrase(draw).capitalize()} in system {number}."
-        stated = {"name": name, "description": purpose, "when_to_use": f"The user wants to {_phrase(draw)}."}
-        release = like.model_copy(update={"manifest": like.manifest.model_copy(update=stated)})
-        changes.append(Change("release", tenant.name, name, release))
-    given = {"state": tenant.folder, "redis_url": f"redis://127.0.0.1:{stack.ports['redis']}"}
-    settings = DispatcherSettings(**stack.settings | given | {"registry_url": "unused"})
-    root = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(stack.settings["root_key"]))
-    ledger = Ledger(stack.redis, settings, Box(stack.settings["data_key"]))
-    ledger.commit(root, lambda _: (changes, []), Replication(stack.redis, settings))
+        purpose = f"{_phrase(draw).capitalize()} in system {number}."
+        yield {"name": f"skill-{number}", "description": purpose, "when_to_use": f"The user wants to {_phrase(draw)}."}
 
 
 def run(stack):
@@ -56,7 +40,7 @@ def run(stack):
 
     timings = {"a call, before": calls()}
 
-    _fill(stack, tenant, draw)
+    fill(tenant, _skills(draw))
     started = time.monotonic()
     first_ms = once(lambda: client.search("add"))
     timings["a call, while skills are embedded"] = calls()

@@ -35,6 +35,12 @@ SKILL_FOLDER_BYTES = 256 * MB
 SKILL_FOLDER_FILES = 10_000
 MANIFEST_BYTES = 512 * KB
 
+# Releases
+COMPARISON_STEPS = 200_000
+PLUGIN_SKILLS = 200
+# The most calls that may be open on a canary, or fail on it, before it is judged again.
+CANARY_EXPOSURE = 15
+
 # The files of a call
 FILE_BYTES = 2048 * MB
 CALL_FILES = 1000

@@ -7,7 +7,7 @@ import pytest
 from skillcell.client.connection import Connection
 from skillcell.contract import SkillcellError
 from skillcell.publish import source
-from skillcell.publish.publisher import RegistryAccess
+from skillcell.publish.access import RegistryAccess
 from skillcell.registry.client import Registry
 from skillcell.registry.tokens import TokenSource
 

@@ -12,10 +12,11 @@ ALLOWED = [
     (r"GET /(healthz|readyz)", {"nobody", "agent", "approver", *REVIEWERS}),
     (r"\w+ /v1/(calls|choices|plans|skills|files)\b.*", {"agent"}),
     (r"\w+ /v1/admin/approvals.*", {"approver"}),
-    (r"GET /v1/admin/(audit/.*|policy|secrets)|POST /v1/admin/policy/explain", REVIEWERS),
-    (r"POST /v1/admin/bases", {"operator"}),
+    (r"GET /v1/admin/(audit/.*|policy|secrets|releases|usage.*)|POST /v1/admin/policy/explain", REVIEWERS),
+    (r"\w+ /v1/admin/(bases|tenants.*)", {"operator"}),
     (
-        r"\w+ /v1/admin/(site|policies|tokens|keys|releases|candidates|secrets|search)\b.*|GET /v1/registry/token",
+        r"\w+ /v1/admin/(site|policies|tokens|keys|releases|plugins|candidates|secrets|search|offers|installs)\b.*"
+        "|GET /v1/registry/token",
         ADMINS,
     ),
 ]
@@ -49,6 +50,7 @@ def test_nothing_is_allowed_that_should_not_be(stack):
         "path": "SKILL.md",
         "trace_id": mine.client().search("one").trace_id,
         "domain": "orders",
+        "tenant": "absent",
     }
     policy, image = stack.admin("GET", "policy", tenant=mine.name), ref.model_dump()
     bodies = {
@@ -62,11 +64,12 @@ def test_nothing_is_allowed_that_should_not_be(stack):
         "/v1/admin/keys": {"tenant": mine.name, "public_key": public},
         "/v1/admin/secrets": {"domain": "orders", "name": "KEY", "value": "another-value"},
         "/v1/admin/releases": image,
-        "/v1/admin/releases/check": stack.admin("GET", "releases", tenant=mine.name)["releases"][0]["manifest"],
+        "/v1/admin/releases/check": [stack.admin("GET", "releases", tenant=mine.name)["releases"][0]["manifest"]],
+        "/v1/admin/plugins": {"images": [image]},
         "/v1/admin/candidates": {"image": image},
         "/v1/admin/approvals/{call_id}": {"approve": False},
     }
-    bodies["/v1/admin/search/overlaps"] = bodies["/v1/admin/releases/check"]
+    bodies["/v1/admin/search/overlaps"] = bodies["/v1/admin/releases/check"][0]
     roles = ("agent", "admin", "approver", "auditor")
     callers = [(role, True, theirs.token("bot", role)["token"]) for role in roles]
     callers += [(role, False, mine.token("bot" if role == "agent" else "x", role)["token"]) for role in roles]

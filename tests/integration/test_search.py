@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from skillcell.audit import tallies
+from skillcell.audit import usage
 from skillcell.audit.tables import open_database
 from skillcell.client.connection import Connection
 from skillcell.contract import SkillcellError
@@ -90,7 +90,7 @@ def test_a_trace_runs_from_the_request_to_the_outcome(stack, shop, tmp_path):
     with Connection(stack.url, shop.token("eve", "auditor")["token"]) as auditor:
         assert auditor.request("GET", f"/v1/admin/audit/traces/{trace_id}")["steps"][0]["query"] is None
     engine = open_database(None, stack.home.dispatcher)
-    assert tallies.used(engine, shop.name)["tracking"][0] == 1
+    assert usage.used(engine, shop.name)["tracking"][0] == 1
     engine.dispose()
 
     report = stack.json("eval", "--traces", "--tenant", shop.name, "--save", tmp_path / "set", "--model", "none")

@@ -19,7 +19,8 @@ from skillcell import Client
 from skillcell.client.connection import Connection
 from skillcell.home import Home
 from skillcell.publish import source
-from skillcell.publish.publisher import Publisher, RegistryAccess
+from skillcell.publish.access import RegistryAccess
+from skillcell.publish.publisher import Publisher
 from skillcell.signing.box import Box
 
 ROOT = Path(__file__).parent.parent.parent
@@ -170,12 +171,12 @@ class Tenant:
     def write(self, name, code=None, files=None, **settings):
         return write_skill(self.folder, name, code, files, **settings)
 
-    def publish(self, name, code=None, files=None, **settings):
+    def publish(self, name, code=None, files=None, stage=None, **settings):
         """Without the trial, which would run a skill that is meant to misbehave, and start one more cell."""
         publisher, skill = self.publisher(), source.load(self.write(name, code, files, **settings))
         assembly, manifest = publisher.assemble(skill, publisher.manifest(skill), [])
         ref = publisher.sign(assembly.push(manifest))
-        self.stack.admin("POST", "releases", ref)
+        self.stack.admin("POST", "releases", dict(ref) | {"stage": stage, "accept_permissions": True})
         return ref
 
     def release(self, name, code=None, files=None, **settings):

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skillcell.contract import SkillcellError, hosts
-from skillcell.contract.manifest import Settings
+from skillcell.contract.manifest import Manifest
 from skillcell.policy import files, rules
 from skillcell.policy.model import Policy
 
@@ -11,7 +11,8 @@ AGENTS, DOMAINS, SKILLS = ("ann", "bob", "cy"), ("orders", "finance", "legal"), 
 
 
 def skill(name="one", domain="orders", **more):
-    return Settings(name=name, description="d", version="1.0.0", domain=domain, **more)
+    built = {"tenant": "t", "kind": "function", "parameters": {}, "source_hash": "sha256:" + "0" * 64}
+    return Manifest(name=name, description="d", version="1.0.0", domain=domain, **built, **more)
 
 
 def load(tmp_path, text):

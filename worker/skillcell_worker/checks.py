@@ -4,13 +4,12 @@ from collections.abc import Callable
 
 from pydantic_core import from_json
 
-from skillcell.calls import failures
+from skillcell.calls import failures, standing
 from skillcell.calls.job import Job
 from skillcell.calls.records import Claim
 from skillcell.catalog.ledger import Ledger, rolled_back
-from skillcell.catalog.releases import VerifiedRelease, check_not_revoked
+from skillcell.catalog.releases import VerifiedRelease
 from skillcell.contract import SkillcellError
-from skillcell.policy import rules
 from skillcell_worker.images import Images
 
 
@@ -33,26 +32,17 @@ class Checks:
             self._ledger.sync()
 
     def conditions(self, claim: Claim, release: VerifiedRelease) -> None:
-        """The policy may have become stricter while the call waited."""
         job = claim.lease.job
-        if job.trial or job.trust == self._ledger.version:
-            return
-        conditions = rules.conditions_on(self._ledger.catalog.policy(job.tenant), job.agent, release.manifest)
-        needed = conditions and rules.restriction(conditions, job.skill, from_json(claim.input)["args"])
-        if needed and not job.approval:
-            raise failures.needs_approval(job.skill, needed[0], str(needed[1]))
+        if not job.trial and job.trust != self._ledger.version:
+            catalog = self._ledger.catalog
+            standing.check_conditions(catalog, job, release.manifest, lambda: from_json(claim.input)["args"])
 
     def release(self, job: Job) -> VerifiedRelease:
-        catalog = self._ledger.catalog
         if self._ledger.version < job.trust:
             raise rolled_back(job.trust)
         release = self._images.verified(job.ref)
         if release.manifest.candidate != bool(job.trial):
             raise SkillcellError("untrusted_image", "A candidate runs only for its publisher.", rule="identity")
         if not job.trial:
-            known = catalog.release(job.tenant, job.skill, job.version)
-            if known is None or known.digest != job.digest:
-                raise SkillcellError("untrusted_image", "That image was never released.", rule="identity")
-            check_not_revoked(known)
-            rules.authorise(catalog.policy(job.tenant), job.agent, release.manifest, self._now())
+            standing.check(self._ledger.catalog, job, self._now())
         return release

@@ -39,7 +39,7 @@ class Images:
 
     def name(self, release: VerifiedRelease) -> str:
         """The name to run the release by. Asking counts as a use."""
-        name = f"{image_name(self._url, release.ref.repository)}@{release.ref.digest}"
+        name = f"{image_name(self._url, release.repository)}@{release.ref.digest}"
         marker = self._used / release.ref.digest.partition(":")[2]
         try:
             os.utime(marker)
@@ -49,11 +49,11 @@ class Images:
 
     def pull(self, release: VerifiedRelease) -> None:
         """The engine checks every layer against the digest. docker-py's own pull has no timeout."""
-        ref, deadline = release.ref, time.monotonic() + limits.PULL_S
-        auth = base64.urlsafe_b64encode(to_json(self._login.for_engine([self._registry.scope(ref.repository)])))
+        repository, deadline = release.repository, time.monotonic() + limits.PULL_S
+        auth = base64.urlsafe_b64encode(to_json(self._login.for_engine([self._registry.scope(repository)])))
         with self._api.post(
             f"{self._api.base_url}/v{self._api.api_version}/images/create",
-            params={"fromImage": image_name(self._url, ref.repository), "tag": ref.digest},
+            params={"fromImage": image_name(self._url, repository), "tag": release.ref.digest},
             headers={"X-Registry-Auth": auth.decode()},
             stream=True,
             timeout=_PULL_SILENCE_S,

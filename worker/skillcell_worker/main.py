@@ -81,7 +81,7 @@ class Worker:
     def _withdrawn(self, release: VerifiedRelease) -> bool:
         ref, catalog = release.ref, self._ledger.catalog
         known = catalog.release(ref.tenant, ref.name, ref.version)
-        return bool(known and known.revoked and not release.manifest.candidate)
+        return not release.manifest.candidate and (known is None or known.stage in ("disabled", "revoked"))
 
     def _tend(self) -> None:
         self._pool.expire(self._withdrawn)

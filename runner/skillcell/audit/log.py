@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from skillcell.audit import merkle, tallies
 from skillcell.audit.checkpoint import Checkpoint, Signer, broken
-from skillcell.audit.tables import checkpoints, entries, meta, open_database, payloads
+from skillcell.audit.tables import checkpoints, entries, meta, metadata, open_database, payloads
 from skillcell.contract.names import ID
 from skillcell.settings import DispatcherSettings
 
@@ -72,6 +72,20 @@ class AuditLog:
         if frontier.root() != signed.root:
             raise broken(f"the stored tree of {tenant} differs from its last checkpoint")
         return frontier
+
+    def newest(self, tenant: str) -> tuple[int, str]:
+        """The size of the log, and the checkpoint that says so."""
+        mine = sql.select(checkpoints.c.size, checkpoints.c.note).where(checkpoints.c.tenant == tenant)
+        with self.engine.connect() as connection:
+            row = connection.execute(mine.order_by(checkpoints.c.size.desc()).limit(1)).first()
+        return (row.size, row.note) if row else (0, self.signer(tenant).sign(Checkpoint(0, merkle.Frontier().root())))
+
+    def drop(self, tenant: str) -> None:
+        with self.engine.begin() as connection:
+            own = sql.select(entries.c.id).where(entries.c.tenant == tenant)
+            connection.execute(payloads.delete().where(payloads.c.id.in_(own)))
+            for table in (table for table in metadata.sorted_tables if "tenant" in table.c):
+                connection.execute(table.delete().where(table.c.tenant == tenant))
 
     def payloads(self, tenant: str, call_id: str) -> list[bytes]:
         """The sealed events of one call, of those that have a payload."""

@@ -47,7 +47,7 @@ checkpoints = sql.Table(
     sql.Column("note", sql.Text, nullable=False),
 )
 
-# These two only help to find things. The tree vouches for neither.
+# The rest only help to find and count things. The tree vouches for none of them.
 traces = sql.Table(
     "traces",
     metadata,
@@ -60,9 +60,13 @@ usage = sql.Table(
     "usage",
     metadata,
     sql.Column("tenant", sql.String(64), primary_key=True),
-    sql.Column("skill", sql.String(64), primary_key=True),
-    sql.Column("successes", sql.BigInteger, nullable=False),
-    sql.Column("total_ms", sql.BigInteger, nullable=False),
+    # In UTC, as YYYY-MM-DD.
+    sql.Column("day", sql.String(10), primary_key=True),
+    *(sql.Column(name, sql.String(64), primary_key=True) for name in ("agent", "skill", "version")),
+    *(
+        sql.Column(name, sql.BigInteger, nullable=False)
+        for name in ("calls", "errors", "latency_ms", "max_latency_ms", "worker_ms", "success_ms")
+    ),
 )
 
 
@@ -102,3 +106,5 @@ def _prepare(engine: sql.Engine) -> int:
 
 def _durable(connection: sqlite3.Connection, _: object) -> None:
     connection.executescript("PRAGMA busy_timeout=30000; PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL;")
+    # What is erased must not linger in free pages.
+    connection.execute("PRAGMA secure_delete=ON")

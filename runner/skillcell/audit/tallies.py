@@ -1,35 +1,48 @@
-"""What the sealer notes beside the log, so that a call itself does no work for search."""
+"""What the sealer counts beside the log, in the same transaction, so that the totals are the log's."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import sqlalchemy as sql
 
 from skillcell.audit.tables import traces, usage
 
+Event = dict[str, Any]
+# The values of a table's key after the tenant, and what to add to its other columns.
+Count = tuple[tuple[Any, ...], dict[str, int]]
 
-def add(connection: sql.Connection, tenant: str, first_seq: int, events: Sequence[dict[str, Any]]) -> None:
-    """Within the transaction that appends `events`, which holds the log's lock."""
-    traced: list[dict[str, Any]] = []
-    times: dict[str, list[int]] = defaultdict(list)
-    for seq, event in enumerate(events, first_seq):
-        if "trace_id" in event:
-            traced.append({"tenant": tenant, "trace_id": event["trace_id"], "seq": seq})
-        if (event.get("type"), event.get("outcome")) == ("call.finished", "success") and "trial" not in event:
-            times[event["skill"]].append(int(event.get("execution_time_ms", 0)))
-    if traced:
+
+def add(connection: sql.Connection, tenant: str, first_seq: int, events: Sequence[Event]) -> None:
+    numbered = enumerate(events, first_seq)
+    if traced := [{"tenant": tenant, "trace_id": e["trace_id"], "seq": seq} for seq, e in numbered if "trace_id" in e]:
         connection.execute(traces.insert(), traced)
-    for skill, each in times.items():
-        more = {"successes": usage.c.successes + len(each), "total_ms": usage.c.total_ms + sum(each)}
-        update = usage.update().where(usage.c.tenant == tenant, usage.c.skill == skill).values(more)
-        if not connection.execute(update).rowcount:
-            row = {"tenant": tenant, "skill": skill, "successes": len(each), "total_ms": sum(each)}
-            connection.execute(usage.insert(), row)
+    calls = [event for event in events if event.get("type") == "call.finished" and "trial" not in event]
+    _count(connection, usage, tenant, map(_use, calls))
 
 
-def used(engine: sql.Engine, tenant: str) -> dict[str, tuple[int, float]]:
-    """For each skill, its successful calls and their mean time in ms."""
-    with engine.connect() as connection:
-        rows = connection.execute(usage.select().where(usage.c.tenant == tenant))
-        return {row.skill: (row.successes, row.total_ms / row.successes) for row in rows}
+def _use(event: Event) -> Count:
+    failed = event["outcome"] != "success"
+    return (event["time"][:10], event["agent"], event["skill"], event["version"]), {
+        "calls": 1,
+        "errors": failed,
+        "latency_ms": event["latency_ms"],
+        "max_latency_ms": event["latency_ms"],
+        "worker_ms": event["worker_ms"],
+        "success_ms": 0 if failed else event["execution_time_ms"],
+    }
+
+
+def _count(connection: sql.Connection, table: sql.Table, tenant: str, counts: Iterable[Count]) -> None:
+    """The log's lock is held, so a row cannot change between its reading and its writing."""
+    rows: dict[tuple[Any, ...], list[dict[str, int]]] = {}
+    for key, more in counts:
+        rows.setdefault((tenant, *key), []).append(more)
+    for key, parts in rows.items():
+        place = dict(zip(table.primary_key.columns.keys(), key, strict=True))
+        old = connection.execute(table.select().filter_by(**place)).mappings().first()
+        added: list[Any] = [*parts, old] if old else parts
+        columns = {name: [int(one[name]) for one in added] for name in parts[0]}
+        totals = {name: max(values) if name.startswith("max_") else sum(values) for name, values in columns.items()}
+        connection.execute(
+            table.update().filter_by(**place).values(totals) if old else table.insert().values(place | totals)
+        )

@@ -49,7 +49,7 @@ class Desk:
         if hit:
             body = to_json(hit)
             ended = job.seal_envelope(box, body), job.last_event(box, hit, body, job.accepted_ms)
-        sealed = job.seal(box), box.seal(input, f"input {job.call_id}")
+        sealed = job.seal(box), job.seal_input(box, input)
         args = (cursor, job.call_id, *sealed, event, self._channel, *ended, to_json(terms))
         async with self._turns:
             return list(await self._replication.run_async(self._scripts["admit"], args))

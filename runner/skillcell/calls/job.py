@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
+from skillcell.calls.evidence import Side
 from skillcell.contract import Envelope, Error, Status
 from skillcell.contract.admin import ImageRef
 from skillcell.contract.manifest import SkillKind
@@ -51,6 +52,8 @@ class Job(BaseModel):
     # For a skill with a cache: the Redis key of its result, and for how long.
     cache: str = ""
     cache_ms: int = 0
+    # While a canary runs: its id, and which side this call is on.
+    canary: tuple[str, Side] | None = None
     # Set for a candidate: what its publisher wants done.
     trial: Literal["describe", "run"] | None = None
     files: dict[str, Stored] = Field(default_factory=dict)
@@ -72,6 +75,12 @@ class Job(BaseModel):
 
     def seal_envelope(self, box: Box, body: bytes) -> bytes:
         return box.seal(body, f"envelope {self.call_id}")
+
+    def seal_input(self, box: Box, input: bytes) -> bytes:
+        return box.seal(input, f"input {self.call_id}")
+
+    def open_input(self, box: Box, sealed: bytes | None) -> bytes:
+        return box.open(sealed, f"input {self.call_id}")
 
     def _approval_purpose(self, input: bytes) -> str:
         # The input holds the arguments, the context and the files' hashes.
@@ -121,11 +130,18 @@ class Job(BaseModel):
             trial=self.trial,
             trace_id=self.trace_id,
             plan_id=self.plan_id,
+            canary=self.canary and self.canary[1],
             **facts,
         )
 
     def last_event(
-        self, box: Box, envelope: Envelope, body: bytes, ended_ms: int, printed: dict[str, str] | None = None
+        self,
+        box: Box,
+        envelope: Envelope,
+        body: bytes,
+        ended_ms: int,
+        worked_ms: int = 0,
+        printed: dict[str, str] | None = None,
     ) -> bytes:
         return self.event(
             box,
@@ -135,6 +151,8 @@ class Job(BaseModel):
             rule=envelope.error and envelope.error.rule,
             attempts=envelope.attempts,
             execution_time_ms=envelope.execution_time_ms,
+            latency_ms=max(ended_ms - self.accepted_ms, 0),
+            worker_ms=0 if self.is_plan else worked_ms,
             cached=envelope.cached or None,
             request_hash=self.request,
             # By Redis's clock. The event's own time is by its writer's.

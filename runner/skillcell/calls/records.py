@@ -10,7 +10,7 @@ import structlog
 from pydantic_core import to_json
 
 from skillcell import limits
-from skillcell.calls import failures, scripts
+from skillcell.calls import evidence, failures, scripts
 from skillcell.calls.job import Job
 from skillcell.contract import Envelope
 from skillcell.contract.errors import shorten
@@ -35,6 +35,8 @@ class Lease:
     attempts: int
     # Redis's clock less the holder's monotonic one.
     offset_ms: int
+    # How long workers held the call before this lease.
+    worked_ms: int = 0
     started: bool = True
     cancelled: bool = False
     overdue: bool = False
@@ -42,6 +44,8 @@ class Lease:
     # By the holder's monotonic clock: Redis granted or renewed it no earlier than this.
     renewed: float = 0
     marks: int = 0
+    # When a worker claimed it, by its monotonic clock.
+    claimed: float | None = None
 
 
 @dataclass(slots=True)
@@ -82,9 +86,10 @@ class Records:
         try:
             if found == -1:
                 raise ForgedError
-            job, sealed_input, attempts, ledger_length, now_ms, approval = found
-            lease = Lease(Job.unseal(self._box, call_id, job), fence, attempts, now_ms - _monotonic_ms(), renewed=asked)
-            input = self._box.open(sealed_input, f"input {call_id}")
+            job, sealed_input, attempts, ledger_length, now_ms, approval, worked_ms = found
+            opened, offset_ms = Job.unseal(self._box, call_id, job), now_ms - _monotonic_ms()
+            lease = Lease(opened, fence, attempts, offset_ms, worked_ms, renewed=asked, claimed=asked)
+            input = opened.open_input(self._box, sealed_input)
             if lease.job.approval:
                 lease.job.deadline_ms = lease.job.approved_until_ms(self._box, input, approval)
             return Claim(lease, input, ledger_length, now_ms)
@@ -99,7 +104,7 @@ class Records:
         if replayed:
             unknown = failures.outcome_unknown(replayed.skill, "Its record was changed")
             sealed = replayed.seal_envelope(self._box, to_json(replayed.failure(unknown.error)))
-        if not self._run("finish", call_id, fence, sealed, event, 60, "", "", 0, 0, "", "", 0):
+        if not self._run("finish", call_id, fence, sealed, event, 60, "", "", 0, 0, "", "", 0, "", 0):
             events.record(self._redis, event)
 
     def mark(self, lease: Lease, started: bool) -> bool:
@@ -133,10 +138,12 @@ class Records:
             until = b"%d\n" % (now_ms + job.cache_ms)
             cache = (job.cache, self._box.seal(until + body, job.cache), job.cache_ms)
         sealed = job.seal_envelope(self._box, body)
-        event = job.last_event(self._box, envelope, body, lease.offset_ms + _monotonic_ms(), printed)
+        worked_ms = lease.worked_ms + (round((time.monotonic() - lease.claimed) * 1000) if lease.claimed else 0)
+        event = job.last_event(self._box, envelope, body, lease.offset_ms + _monotonic_ms(), worked_ms, printed)
+        shown = evidence.of(envelope, job.kind == "script") if job.canary else ("", 0)
         breaker = (job.breaker, "" if job.trial else health, limits.BREAKER_CRASHES, limits.BREAKER_PAUSE_S * 1000)
         written = self._run(
-            "finish", job.call_id, lease.fence, sealed, event, job.hot_s, *breaker, *cache, replicated=True
+            "finish", job.call_id, lease.fence, sealed, event, job.hot_s, *breaker, *cache, *shown, replicated=True
         )
         facts = {"outcome": envelope.error.code if envelope.error else "success", "attempts": lease.attempts}
         log.info("call finished" if written else "lease lost", call_id=job.call_id, skill=job.skill, **facts)
@@ -150,6 +157,14 @@ class Records:
     def cancel(self, call_id: str, event: bytes) -> list[Lease]:
         fence = new_id()
         return self._leases(self._run("cancel", call_id, fence, _LEASE_MS, event), fence)
+
+    def cancel_waiting(self, tenant: str) -> list[Lease]:
+        """Takes the tenant's calls that wait for an approver, or in its backlog."""
+        held: Any = self._redis.zrange(f"sc:approvals:{tenant}", 0, -1)
+        lanes: Any = self._redis.lrange(f"sc:lanes:{tenant}", 0, -1)
+        for lane in lanes:
+            held += self._redis.lrange(b"sc:lane:%b%b" % (tenant.encode(), lane), 0, 999)
+        return [lease for call_id in held for lease in self.cancel(call_id.decode(errors="replace"), b"")]
 
     def approve(self, job: Job, approval: bytes, deadline_ms: int, event: bytes) -> bool:
         return bool(self._run("decide", job.call_id, "", 0, event, approval, deadline_ms, replicated=True))
@@ -166,11 +181,11 @@ class Records:
 
     def _leases(self, taken: list[Any], fence: str) -> list[Lease]:
         leases = []
-        for raw_id, job, attempts, now_ms, *flags in taken:
+        for raw_id, job, attempts, now_ms, worked_ms, *flags in taken:
             call_id = raw_id.decode(errors="replace")
             try:
                 opened = Job.unseal(self._box, call_id, job)
-                leases.append(Lease(opened, fence, attempts, now_ms - _monotonic_ms(), *map(bool, flags)))
+                leases.append(Lease(opened, fence, attempts, now_ms - _monotonic_ms(), worked_ms, *map(bool, flags)))
             except ForgedError:
                 self.discard(call_id, fence)
         return leases

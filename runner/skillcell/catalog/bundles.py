@@ -56,10 +56,10 @@ class Bundles:
         return instructions, files
 
     def instructions(self, release: VerifiedRelease) -> str:
-        return self._outline(release.ref.repository, release.layers[-1])[0]
+        return self._outline(release.repository, release.layers[-1])[0]
 
     def files(self, release: VerifiedRelease) -> dict[str, BundledFile]:
-        found = self._outline(release.ref.repository, release.layers[-1])[1]
+        found = self._outline(release.repository, release.layers[-1])[1]
         hidden = release.manifest.kind == "function"
         return {path: file for path, file in found.items() if not hidden or _OF_A_FUNCTION.fullmatch(path)}
 
@@ -71,7 +71,7 @@ class Bundles:
         if files[wanted].size > limits.REFERENCE_BYTES:
             message = f"{wanted} is larger than {limits.REFERENCE_BYTES // limits.MB} MB."
             raise SkillcellError("too_large", message, "Only the skill's own code can read it.")
-        with self._layer(release.ref.repository, release.layers[-1]) as archive:
+        with self._layer(release.repository, release.layers[-1]) as archive:
             return next(_content(archive, member) for path, member in _members(archive) if path == wanted)
 
 

@@ -7,11 +7,14 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from skillcell.contract.admin import ImageRef, Role
+from skillcell.contract.listing import SkillInfo
 from skillcell.contract.manifest import Manifest
+from skillcell.contract.releases import CanaryRequest, OfferRequest, Stage
 from skillcell.contract.strict import Strict
 from skillcell.signing.box import Box
 
-Table = Literal["policy", "token", "key", "base", "release", "current", "secret"]
+Table = Literal["policy", "token", "key", "base", "release", "stage", "current", "canary", "offer", "secret", "tenant"]
+Standing = Literal["active", "suspended", "removed"]
 
 
 def new_secret() -> str:
@@ -68,7 +71,33 @@ class Release(Strict):
     manifest: Manifest
     digest: str
     signer: str
-    revoked: bool = False
+    stage: Stage = "production"
+    # Why it is in that stage.
+    reason: str = ""
+    # Its admin vouched for the schema changes that could not be judged.
+    assumed: bool = False
+    # The tenant that it was installed from. Its manifest then has the installer's tenant and domain.
+    origin: str | None = None
+
+    @property
+    def revoked(self) -> bool:
+        return self.stage == "revoked"
+
+    @property
+    def live(self) -> bool:
+        """Whether production agents may be relying on it."""
+        return self.stage in ("production", "deprecated")
+
+    @property
+    def notice(self) -> str | None:
+        """What its callers are warned of."""
+        what = {"deprecated": "is deprecated", "rolled_back": "was rolled back"}.get(self.stage)
+        return what and f"{self.manifest.label} {what}. {self.reason or 'Move to another version.'}"
+
+    def info(self) -> SkillInfo:
+        info = self.manifest.info()
+        info.deprecated = self.notice
+        return info
 
     @property
     def ref(self) -> ImageRef:
@@ -76,10 +105,42 @@ class Release(Strict):
         return ImageRef(tenant=manifest.tenant, name=manifest.name, version=manifest.version, digest=self.digest)
 
 
-class Current(Strict):
-    """The major version that a call with no version gets."""
+class Staged(Strict):
+    """A change of a release's stage, which need not repeat its manifest."""
 
-    major: int
+    version: str
+    stage: Stage
+    reason: str = ""
+
+
+class Current(Strict):
+    """The version by which each major became the one that a call with no version gets. The last holds."""
+
+    promoted: tuple[str, ...]
+
+
+class Canary(CanaryRequest):
+    id: str
+    tenant: str
+    # Of a skill or a plugin.
+    name: str
+    version: str
+    baseline: str
+    started_at: datetime
+
+    def takes(self, agent: str, key: str) -> bool:
+        """The same key always falls on the same side, and a larger share only adds keys."""
+        draw = hashlib.sha256(f"{self.name}@{self.version} {agent} {key}".encode(errors="replace")).digest()
+        return int.from_bytes(draw[:4]) < self.percent / 100 * 2**32
+
+
+class Offer(OfferRequest):
+    publisher: str
+    name: str
+    version: str
+
+    def reaches(self, tenant: str) -> bool:
+        return tenant != self.publisher and (self.to == "everyone" or tenant in self.to)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ Every process replays it into memory. A floor on the process's own disk keeps it
 """
 
 import hashlib
+import itertools
 import json
 import threading
 from collections.abc import Callable, Sequence
@@ -103,16 +104,15 @@ class Ledger:
     def _absorb(self, item: bytes) -> int:
         """Applies one list item, and returns the version that it stands for."""
         body = item[_SIGNATURE:]
-        try:
-            self._root.verify(item[:_SIGNATURE], body)
-        except InvalidSignature:
+        if not self._is_ours(item):
             if self.version == 0:
                 hint = "Point this service at its own installation's Redis."
-                raise SkillcellError("unavailable", "The trust data in Redis has another root key.", hint) from None
+                raise SkillcellError("unavailable", "The trust data in Redis has another root key.", hint)
             log.warning("forged trust data passed over", position=self._read)
             events.record(self._redis, events.seal(self._box, SYSTEM, "security.forged_trust", position=self._read))
             return 0
-        entry, head = from_json(body), hashlib.sha256(body).hexdigest()
+        entry = from_json(body)
+        head = _head(entry, body)
         version: int = entry["version"]
         if entry["format"] != _FORMAT:
             raise SkillcellError("unavailable", "A newer Skillcell wrote the trust data.", "Upgrade this service.")
@@ -158,3 +158,34 @@ class Ledger:
                     self._raise_floor()
                     self.sync()
                     return
+
+    def scrub(self, root: Ed25519PrivateKey, tenant: str) -> None:
+        """Takes a removed tenant's records out of the history.
+
+        Each entry is signed again with its place in the chain, and says that the tenant is removed. So no mixture of
+        old and new entries brings back anything that one of them had revoked.
+        """
+        removal = {"table": "tenant", "tenant": tenant, "name": tenant, "value": "removed"}
+        for start in itertools.count(0, _PAGE):
+            page: Any = self._redis.lrange(KEY, start, start + _PAGE - 1)
+            for position, item in enumerate(page, start):
+                body = item[_SIGNATURE:]
+                if to_json(tenant) in body and self._is_ours(item):
+                    entry = from_json(body)
+                    kept = [change for change in entry["changes"] if change["tenant"] != tenant]
+                    if len(kept) < len(entry["changes"]):
+                        body = to_json(entry | {"head": _head(entry, body), "changes": [*kept, removal]})
+                        self._redis.execute_command("LSET", KEY, position, root.sign(body) + body)
+            if not page:
+                return
+
+    def _is_ours(self, item: bytes) -> bool:
+        try:
+            self._root.verify(item[:_SIGNATURE], item[_SIGNATURE:])
+        except InvalidSignature:
+            return False
+        return True
+
+
+def _head(entry: dict[str, Any], body: bytes) -> str:
+    return str(entry.get("head") or hashlib.sha256(body).hexdigest())

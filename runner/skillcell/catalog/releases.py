@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from skillcell import documents, limits
 from skillcell.catalog.entries import PublisherKey, Release
 from skillcell.contract import SkillcellError
-from skillcell.contract.admin import ImageRef
+from skillcell.contract.admin import ImageRef, repository
 from skillcell.contract.manifest import MANIFEST_LABEL, Manifest
 from skillcell.registry import images, oci
 from skillcell.signing import cosign
@@ -25,6 +25,12 @@ class VerifiedRelease:
     signer: str
     architecture: str
     layers: tuple[str, ...]
+    # The tenant whose image it is, if it was installed from there.
+    origin: str | None = None
+
+    @property
+    def repository(self) -> str:
+        return repository(self.origin or self.ref.tenant, self.ref.name)
 
 
 def _untrusted(
@@ -38,10 +44,17 @@ def check_not_revoked(release: Release) -> None:
         raise _untrusted(release.manifest.label, "the release was revoked", "revoked-release", "Call another version.")
 
 
+def check_not_stopped(release: Release) -> None:
+    check_not_revoked(release)
+    if release.stage == "disabled":
+        message = f"{release.manifest.label} is disabled (rule stage). {release.reason}".strip()
+        raise SkillcellError("forbidden", message, "Call another version, or ask an admin.", rule="stage")
+
+
 def check_signer(release: Release, keys: Mapping[str, PublisherKey]) -> None:
     """What the catalog alone can tell. A worker verifies the signature itself."""
     key = keys.get(release.signer)
-    if key is None or not (key.domains is None or release.manifest.domain in key.domains):
+    if key is None or not (release.origin or key.domains is None or release.manifest.domain in key.domains):
         hint = "Publish it again with a trusted key."
         raise _untrusted(release.manifest.label, "its signer is no longer trusted for it", "signature", hint)
 

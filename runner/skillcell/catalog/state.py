@@ -1,50 +1,37 @@
 """The catalog in memory, built from verified changes."""
 
 from collections.abc import Mapping
+from typing import TypeVar
 
-from semantic_version import NpmSpec, Version
-
-from skillcell.catalog.entries import Change, Current, PublisherKey, Release, Secret, Token
+from skillcell.catalog.entries import (
+    Canary,
+    Change,
+    Current,
+    Offer,
+    PublisherKey,
+    Release,
+    Secret,
+    Staged,
+    Standing,
+    Token,
+)
+from skillcell.catalog.versions import Skill
 from skillcell.contract import SkillcellError
 from skillcell.contract.admin import Base
 from skillcell.contract.errors import quote
 from skillcell.contract.names import SYSTEM
 from skillcell.policy.model import Policy
 
+Entry = TypeVar("Entry", Secret, Canary, Offer)
 _NEW_TOKEN = "An admin makes a token with `skillcell token create`."
 
 
-class SpentTokenError(SkillcellError):
+class RefusedTokenError(SkillcellError):
     """It names the token, so that its tenant's log shows the attempt."""
 
-    def __init__(self, token: Token) -> None:
-        super().__init__(
-            "unauthenticated", f"The token {'was revoked' if token.revoked else 'has expired'}.", _NEW_TOKEN
-        )
+    def __init__(self, token: Token, why: SkillcellError) -> None:
+        super().__init__(**dict(why.error))
         self.token = token
-
-
-class Skill:
-    """The releases under one name."""
-
-    def __init__(self) -> None:
-        self.releases: dict[str, Release] = {}
-        self.major: int | None = None
-
-    def newest_first(self) -> list[Release]:
-        return [self.releases[version] for version in sorted(self.releases, key=Version, reverse=True)]
-
-    def resolve(self, wanted: str | None) -> Release | None:
-        """An exact version is returned even if it is revoked, so that the refusal can say so."""
-        if wanted in self.releases:
-            return self.releases[wanted]
-        try:
-            spec = NpmSpec(wanted or ("*" if self.major is None else f"{self.major}.x"))
-        except (ValueError, AttributeError, TypeError) as error:
-            hint = "Give an exact version such as 1.2.0, or a range such as ^1.2.0."
-            raise SkillcellError("invalid_request", f"{quote(wanted)} is no version or range.", hint) from error
-        matching = [release for release in self.newest_first() if Version(release.manifest.version) in spec]
-        return min(matching, key=lambda release: release.revoked, default=None)
 
 
 class Catalog:
@@ -55,11 +42,20 @@ class Catalog:
         self.secrets: dict[str, dict[str, Secret]] = {}
         self.bases: dict[str, Base] = {}
         self.skills: dict[str, dict[str, Skill]] = {}
+        # By tenant and plugin, every skill that it has had.
+        self.plugins: dict[str, dict[str, tuple[str, ...]]] = {}
+        self.canaries: dict[str, dict[str, Canary]] = {}
+        self.offers: dict[str, dict[str, Offer]] = {}
+        self.standing: dict[str, Standing] = {}
         # By tenant, the name of each skill as it changed, so that an index can catch up.
         self.changed: dict[str, list[str]] = {}
+        self.key_changes = 0
+        self._trusted: dict[str, Mapping[str, PublisherKey]] = {}
 
     def apply(self, change: Change) -> None:
         tenant, name, value = change.tenant, change.name, change.value
+        if self.standing.get(tenant) == "removed":
+            return
         match change.table:
             case "policy":
                 self.policies[tenant] = Policy.model_validate(value)
@@ -67,22 +63,44 @@ class Catalog:
                 self.tokens[name] = Token.model_validate(value)
             case "key":
                 self.keys.setdefault(tenant, {})[name] = PublisherKey.model_validate(value)
+                self._trusted, self.key_changes = {}, self.key_changes + 1
             case "base":
                 self.bases[name] = Base.model_validate(value)
-            case "secret" if value is None:
-                self.secrets.get(tenant, {}).pop(name, None)
             case "secret":
-                self.secrets.setdefault(tenant, {})[name] = Secret.model_validate(value)
-            case "release":
-                release = Release.model_validate(value)
-                self._skill(tenant, name).releases[release.manifest.version] = release
-            case "current":
-                self._skill(tenant, name).major = Current.model_validate(value).major
-        if change.table in ("release", "current"):
+                _put(self.secrets, change, Secret)
+            case "canary":
+                _put(self.canaries, change, Canary)
+            case "offer":
+                _put(self.offers, change, Offer)
+            case "tenant":
+                self.standing[tenant] = value
+                if value == "removed":
+                    self._forget(tenant)
+            case _:
+                self._apply_to_skill(change)
+
+    def _apply_to_skill(self, change: Change) -> None:
+        tenant, name = change.tenant, change.name
+        skill = self.skill(tenant, name) or Skill()
+        if change.table == "release":
+            skill.put(release := Release.model_validate(change.value))
+            self.skills.setdefault(tenant, {})[name] = skill
+            if plugin := release.manifest.plugin:
+                members = self.plugins.setdefault(tenant, {})
+                members[plugin] = tuple(dict.fromkeys((*members.get(plugin, ()), name)))
+        elif change.table == "current":
+            skill.promoted = Current.model_validate(change.value).promoted
+        elif (staged := Staged.model_validate(change.value)).version in skill.releases:
+            skill.put(skill.releases[staged.version].model_copy(update=staged.model_dump(exclude={"version"})))
+        if skill.releases:
             self.changed.setdefault(tenant, []).append(name)
 
-    def _skill(self, tenant: str, name: str) -> Skill:
-        return self.skills.setdefault(tenant, {}).setdefault(name, Skill())
+    def _forget(self, tenant: str) -> None:
+        tables = (self.changed, self.policies, self.keys, self.secrets, self.skills, self.plugins, self.canaries)
+        for table in (*tables, self.offers):
+            table.pop(tenant, None)
+        self.tokens = {hashed: token for hashed, token in self.tokens.items() if token.tenant != tenant}
+        self._trusted, self.key_changes = {}, self.key_changes + 1
 
     def skill(self, tenant: str, name: str) -> Skill | None:
         return self.skills.get(tenant, {}).get(name)
@@ -98,6 +116,11 @@ class Catalog:
         if policy := self.policies.get(tenant):
             return policy
         raise unknown_tenant(tenant)
+
+    def check_active(self, tenant: str) -> None:
+        if self.standing.get(tenant) == "suspended":
+            message = f"Tenant {tenant} is suspended (rule suspended)."
+            raise SkillcellError("forbidden", message, "Ask the operator.", rule="suspended")
 
     def tenant_for(self, token: Token, named: str | None, system: bool = False) -> str:
         """The tenant that a request is about. Another tenant looks as if it did not exist."""
@@ -117,7 +140,19 @@ class Catalog:
         return {key.id: key for key in sorted(found, key=lambda key: key.revoked)}
 
     def trusted_keys(self, tenant: str) -> Mapping[str, PublisherKey]:
-        return {key_id: key for key_id, key in self.known_keys(tenant).items() if not key.revoked}
+        # Taken first: a change to the keys replaces it, and what is worked out meanwhile is dropped with it.
+        cache = self._trusted
+        if tenant not in cache:
+            cache[tenant] = {key_id: key for key_id, key in self.known_keys(tenant).items() if not key.revoked}
+        return cache[tenant]
+
+    def keys_for(self, release: Release) -> Mapping[str, PublisherKey]:
+        """An installed release rests on the one key that was reviewed, while neither tenant has revoked it."""
+        tenant = release.manifest.tenant
+        if release.origin is None:
+            return self.trusted_keys(tenant)
+        key, own = self.trusted_keys(release.origin).get(release.signer), self.known_keys(tenant).get(release.signer)
+        return {key.id: key} if key and not (own and own.revoked) else {}
 
     def authenticate(self, hashed: str | None) -> Token:
         token = self.tokens.get(hashed or "")
@@ -125,8 +160,20 @@ class Catalog:
             problem = "The token is not known." if hashed else "The request has no bearer token."
             raise SkillcellError("unauthenticated", problem, f"Send `Authorization: Bearer TOKEN`. {_NEW_TOKEN}")
         if not token.live:
-            raise SpentTokenError(token)
+            problem = f"The token {'was revoked' if token.revoked else 'has expired'}."
+            raise RefusedTokenError(token, SkillcellError("unauthenticated", problem, _NEW_TOKEN))
+        if token.tenant in self.standing and token.role != "auditor":
+            try:
+                self.check_active(token.tenant)
+            except SkillcellError as error:
+                raise RefusedTokenError(token, error) from None
         return token
+
+
+def _put(table: dict[str, dict[str, Entry]], change: Change, model: type[Entry]) -> None:
+    """Replaced rather than changed, because other threads read it."""
+    rest = {name: entry for name, entry in table.get(change.tenant, {}).items() if name != change.name}
+    table[change.tenant] = rest if change.value is None else rest | {change.name: model.model_validate(change.value)}
 
 
 def unknown_tenant(tenant: str) -> SkillcellError:

@@ -2,10 +2,13 @@
 
 import threading
 from collections import OrderedDict
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 
 from skillcell.catalog import releases
+from skillcell.catalog.entries import PublisherKey
 from skillcell.catalog.ledger import Ledger
 from skillcell.catalog.releases import VerifiedRelease
 from skillcell.contract import SkillcellError
@@ -27,7 +30,16 @@ class Verifier:
         return self._verified(self._ledger.version, ref)
 
     def _verify(self, _trust: int, ref: ImageRef) -> VerifiedRelease:
-        keys = self._ledger.catalog.trusted_keys(ref.tenant)
+        catalog = self._ledger.catalog
+        known = catalog.release(ref.tenant, ref.name, ref.version)
+        if not (known and known.origin and known.digest == ref.digest):
+            return self._signed(ref, catalog.trusted_keys(ref.tenant))
+        # The signature vouches for the publisher's image, and the ledger for where it was installed.
+        theirs = self._signed(ref.model_copy(update={"tenant": known.origin}), catalog.keys_for(known))
+        manifest = theirs.manifest.model_copy(update={"tenant": ref.tenant, "domain": known.manifest.domain})
+        return replace(theirs, ref=ref, manifest=manifest, origin=known.origin)
+
+    def _signed(self, ref: ImageRef, keys: Mapping[str, PublisherKey]) -> VerifiedRelease:
         if evidence := self._evidence.get(ref):
             with suppress(SkillcellError):  # The registry may hold a newer signature.
                 return releases.verify(ref, evidence, keys)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from skillcell.cli.common import Json, Tenant, admin, connect, group, inert, show
+from skillcell.cli.common import Json, Tenant, admin, connect, download, group, inert, show
 
 app = group("Read and verify the audit log.")
 
@@ -44,13 +44,7 @@ def list_events(
 @app.command()
 def export(out: Annotated[Path, typer.Option()], tenant: Tenant = None, as_json: Json = False) -> None:
     """Write the whole log with its checkpoints, as JSON Lines."""
-    partial = out.with_name(out.name + ".partial")
-    try:
-        with partial.open("wb") as file:
-            file.writelines(line + b"\n" for line in _lines("export", tenant=tenant))
-        partial.replace(out)
-    finally:
-        partial.unlink(missing_ok=True)
+    download("audit/export", out, tenant=tenant)
     show(as_json, {"file": str(out)}, f"Wrote {out}.")
 
 

@@ -13,7 +13,8 @@ from skillcell.home import Home
 
 if TYPE_CHECKING:
     from skillcell.contract import SkillcellError
-    from skillcell.publish.publisher import Publisher
+    from skillcell.contract.releases import Terms
+    from skillcell.publish.publisher import Published, Publisher
     from skillcell.publish.stated import Choices
 
 app = typer.Typer()
@@ -25,6 +26,13 @@ Key = Annotated[Path | None, typer.Option(envvar="SKILLCELL_KEY", help="The sign
 SignWith = Annotated[
     str | None, typer.Option(metavar="COMMAND", help="Sign by running this with the image's reference appended.")
 ]
+
+
+FirstStage = Annotated[
+    Literal["staged", "sandbox", "production"] | None, typer.Option("--stage", help="Default: its `environment`.")
+]
+Accept = Annotated[bool, typer.Option("--accept-permissions", help="Accept wider permissions or preloads.")]
+Assume = Annotated[bool, typer.Option("--assume-compatible", help="Vouch for schema changes that cannot be judged.")]
 
 
 def _warn(text: str) -> None:
@@ -39,11 +47,17 @@ def _choices(domain: str | None, overrides: Path | None, domains: list[str] | No
 
 @contextmanager
 def publishing(
-    tenant: str | None, key: Path | None, sign_with: str | None, registry_url: str | None, release: bool = True
+    tenant: str | None,
+    key: Path | None,
+    sign_with: str | None,
+    registry_url: str | None,
+    release: bool = True,
+    terms: "Terms | None" = None,
 ) -> Iterator["Publisher"]:
     from skillcell.contract import SkillcellError
     from skillcell.documents import read_text
-    from skillcell.publish.publisher import Publisher, RegistryAccess, SigningCommand
+    from skillcell.publish.access import RegistryAccess, SigningCommand
+    from skillcell.publish.publisher import Publisher
 
     with connect() as connection:
         access = RegistryAccess(connection, registry_url)
@@ -54,7 +68,7 @@ def publishing(
             signer = read_text(key or Home().key, "invalid_request")
         elif release:
             raise SkillcellError("invalid_request", "There is no signing key.", "Give --key, or set SKILLCELL_KEY.")
-        yield Publisher(connection, access, signer, tenant, release)
+        yield Publisher(connection, access, signer, tenant, release, terms)
 
 
 class _Reports:
@@ -158,28 +172,62 @@ def publish(
     overrides: Overrides = None,
     key: Key = None,
     sign_with: SignWith = None,
+    stage: FirstStage = None,
+    canary: Annotated[
+        float | None, typer.Option(metavar="PERCENT", min=0.1, max=90, help="Stage it, and send it this share.")
+    ] = None,
+    accept_permissions: Accept = False,
+    assume_compatible: Assume = False,
     no_sign: Annotated[
         bool, typer.Option("--no-sign", help="Try and push, then leave it to you to sign and `skillcell release`.")
     ] = False,
     registry_url: RegistryUrl = None,
     as_json: Json = False,
 ) -> None:
-    """Build, try, sign and release skills. One that fails does not stop the rest."""
+    """Build, try, sign and release skills and plugins. One that fails does not stop the rest."""
     from skillcell.contract import SkillcellError
+    from skillcell.contract.releases import Terms
     from skillcell.publish import collection
 
+    if canary and (no_sign or stage == "production"):
+        raise typer.BadParameter("--canary goes with neither --no-sign nor --stage production")
+    stage = stage or ("staged" if canary else None)
+    terms = Terms(stage=stage, accept_permissions=accept_permissions, assume_compatible=assume_compatible)
     reports = _Reports(as_json)
-    with publishing(tenant, key, sign_with, registry_url, release=not no_sign) as publisher:
+    with publishing(tenant, key, sign_with, registry_url, not no_sign, terms) as publisher:
         choices = _choices(domain, overrides, publisher.domains)
         for folder, outcome in collection.publish_all(publisher, collection.find(folders, _warn), choices, progress):
-            if isinstance(outcome, SkillcellError):
-                reports.fail(folder, outcome)
+            try:
+                if isinstance(outcome, SkillcellError):
+                    raise outcome
+                status, text = _announce(publisher, outcome, canary)
+            except SkillcellError as error:
+                reports.fail(folder, error)
                 continue
-            ref, status = outcome.ref, "published" if outcome.changed else "unchanged"
-            text = f"{ref.name}@{ref.version} {status} as {ref.digest}"
-            reference = publisher.access.reference(ref)
-            if not outcome.released:
-                status = "unsigned"
-                text = f"{ref.name}@{ref.version} is not released yet. Sign it, then: skillcell release {reference}"
-            reports.add(folder, status, text, outcome.warnings, **ref.model_dump(), reference=reference)
+            facts = {"reference": publisher.access.reference(outcome.ref), **outcome.ref.model_dump()}
+            reports.add(folder, status, text, outcome.warnings, review=outcome.review and dict(outcome.review), **facts)
     reports.end(choices)
+
+
+def _announce(publisher: "Publisher", outcome: "Published", canary: float | None) -> tuple[str, str]:
+    """Starts its canary if one is wanted, and says how the release stands."""
+    ref, review = outcome.ref, outcome.review
+    label = f"{ref.name}@{ref.version}"
+    if not outcome.released:
+        return (
+            "unsigned",
+            f"{label} is not released yet. Sign it, then: skillcell release {publisher.access.reference(ref)}",
+        )
+    status = "published" if outcome.changed else "unchanged"
+    lines = [f"{label} {status} as {ref.digest}"]
+    if review:
+        lines += [f"accepted: {line}" for line in review.widened]
+        lines += [f"changed: {line}" for line in (*review.breaking, *review.undecided)]
+    unit, stage, current = publisher.standing(ref)
+    if canary and (outcome.changed or stage != "production"):
+        publisher.start_canary(unit, ref.version, canary)
+        lines.append(f"It gets {canary:g}% of the calls as a canary. `skillcell releases {unit}` shows how it does.")
+    elif current != ref.version:
+        others = f"Calls with no version get {current}" if current else "No call with no version gets it"
+        lines.append(f"Its stage is {stage}. {others}, until `skillcell promote {unit}@{ref.version}`.")
+    return status, "\n  ".join(lines)

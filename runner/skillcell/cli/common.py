@@ -1,9 +1,11 @@
 """Options and output that commands share."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote
 
@@ -77,3 +79,16 @@ def admin(method: str, path: Sequence[str], body: object = None, **params: Any) 
         return connection.request(
             method, "/v1/admin/" + "/".join(quote(part, safe="") for part in path), body, **params
         )
+
+
+def download(path: str, out: Path, **params: Any) -> None:
+    """The file appears whole and on disk, or not at all."""
+    partial = out.with_name(out.name + ".partial")
+    try:
+        with connect() as connection, partial.open("wb") as file:
+            file.writelines(connection.chunks(f"/v1/admin/{path}", **params))
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(out)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -8,7 +8,21 @@ from typing import NoReturn
 
 import typer
 
-from skillcell.cli import access, ask, audit, authoring, calls, plans, policy, releases, search, stack
+from skillcell.cli import (
+    access,
+    ask,
+    audit,
+    authoring,
+    bases,
+    calls,
+    plans,
+    policy,
+    releases,
+    search,
+    sharing,
+    stack,
+    tenants,
+)
 from skillcell.cli.common import progress, say
 
 app = typer.Typer(
@@ -18,7 +32,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (stack.app, authoring.app, releases.app, calls.app, search.app, ask.app):
+for commands in (stack.app, authoring.app, releases.app, sharing.app, tenants.app, calls.app, search.app, ask.app):
     app.add_typer(commands)
 for name, commands in (
     ("plan", plans.app),
@@ -27,7 +41,8 @@ for name, commands in (
     ("approval", policy.approval),
     ("token", access.token),
     ("key", access.key),
-    ("base", releases.base),
+    ("tenant", tenants.tenant),
+    ("base", bases.base),
     ("model", search.model),
     ("audit", audit.app),
 ):

@@ -1,58 +1,74 @@
-"""Commands for releases and base images."""
+"""Commands for releases. A plugin's name stands for all of its skills."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
-from skillcell.cli.authoring import Key, SignWith, publishing
-from skillcell.cli.common import Json, RegistryUrl, Tenant, admin, connect, group, progress, show, table
+from skillcell.cli.authoring import Accept, Assume, FirstStage, Key, SignWith, publishing
+from skillcell.cli.common import Json, RegistryUrl, Tenant, admin, connect, show, table
 
 app = typer.Typer()
-base = group("Approve the images that skills are built on.")
-
-Label = Annotated[str, typer.Argument(metavar="NAME@VERSION")]
+Label = Annotated[str, typer.Argument(metavar="NAME@VERSION", help="Of a skill or a plugin.")]
+Reason = Annotated[str, typer.Option(help="Callers and the audit log see it.")]
 
 
 @app.command("releases")
 def list_releases(
     name: Annotated[str | None, typer.Argument()] = None, tenant: Tenant = None, as_json: Json = False
 ) -> None:
-    """List a tenant's releases."""
+    """List releases with their stages, and how each canary does. A star marks the current one."""
     found = admin("GET", ["releases"], tenant=tenant, name=name)
     rows = (
         (
-            *(one["manifest"][part] for part in ("name", "version", "domain")),
+            *(one["manifest"][part] for part in ("name", "version")),
+            "*" * (found["current"].get(one["manifest"]["name"]) == one["manifest"]["version"]),
+            one["stage"],
+            one["manifest"]["domain"],
             one["digest"][:19],
-            "revoked" * one["revoked"],
+            one["manifest"]["plugin"] and f"plugin {one['manifest']['plugin']}",
+            one["origin"] and f"from {one['origin']}",
+            one["reason"],
         )
         for one in found["releases"]
     )
-    show(as_json, found, table(rows, "Nothing is published yet."))
+    lines = [table(rows, "Nothing is published yet.")]
+    lines += [
+        "canary {name}@{version}, {percent:g}% of {baseline}: {evidence}".format(**one) for one in found["canaries"]
+    ]
+    show(as_json, found, "\n".join(lines))
 
 
 @app.command()
 def release(
-    reference: Annotated[str, typer.Argument(help="What `publish --no-sign` printed.")],
+    references: Annotated[list[str], typer.Argument(help="What `publish --no-sign` printed. Of a plugin, all.")],
+    stage: FirstStage = None,
+    accept_permissions: Accept = False,
+    assume_compatible: Assume = False,
     registry_url: RegistryUrl = None,
     as_json: Json = False,
 ) -> None:
-    """Make an image callable that you have signed yourself."""
+    """Release an image that you have signed yourself."""
     from skillcell.contract.admin import ImageRef, repository
+    from skillcell.contract.releases import Terms
     from skillcell.documents import validate
-    from skillcell.publish.image import stated_version
-    from skillcell.publish.publisher import RegistryAccess
+    from skillcell.publish import publisher
+    from skillcell.publish.access import RegistryAccess
+    from skillcell.publish.image import stated_manifest
 
     with connect() as connection:
-        access = RegistryAccess(connection, registry_url)
+        access, refs = RegistryAccess(connection, registry_url), []
         form = re.escape(access.name("skills")) + "/([a-z0-9_-]+)/([a-z0-9_-]+)@(sha256:[0-9a-f]{64})"
-        if not (match := re.fullmatch(form, reference)):
-            raise typer.BadParameter(f"write {access.name(repository('TENANT', 'NAME'))}@sha256:DIGEST")
-        tenant, name, digest = match.groups()
-        version = stated_version(access.registry, repository(tenant, name), digest)
-        stated = {"tenant": tenant, "name": name, "version": version, "digest": digest}
-        ref = validate(ImageRef, stated, "The reference", "invalid_request")
-        show(as_json, connection.request("POST", "/v1/admin/releases", ref), f"Released {name}@{version}.")
+        for reference in references:
+            if not (match := re.fullmatch(form, reference)):
+                raise typer.BadParameter(f"write {access.name(repository('TENANT', 'NAME'))}@sha256:DIGEST")
+            tenant, name, digest = match.groups()
+            manifest = stated_manifest(access.registry, repository(tenant, name), digest)
+            stated = {"tenant": tenant, "name": name, "version": manifest.version, "digest": digest}
+            refs.append(validate(ImageRef, stated, "The reference", "invalid_request"))
+        terms = Terms(stage=stage, accept_permissions=accept_permissions, assume_compatible=assume_compatible)
+        publisher.release(connection, refs, terms, plugin=bool(manifest.plugin) or len(refs) > 1)
+    show(as_json, {"images": [dict(ref) for ref in refs]}, f"Released {manifest.unit}@{manifest.version}.")
 
 
 @app.command()
@@ -78,11 +94,54 @@ def resign(
     show(as_json, {"signers": signers}, table(signers.items(), "No release rests on that key."))
 
 
-def _change(act: str, label: str, tenant: str | None) -> Any:
+def split(label: str) -> tuple[str, str]:
     name, _, version = label.partition("@")
     if not name or not version:
         raise typer.BadParameter("write NAME@VERSION, such as order-total@1.2.0")
-    return admin("POST", ["releases", name, version, act], tenant=tenant)
+    return name, version
+
+
+def _change(act: str, label: str, tenant: str | None, body: object = None) -> Any:
+    return admin("POST", ["releases", *split(label), act], body, tenant=tenant)
+
+
+@app.command("stage")
+def move(
+    label: Label,
+    stage: Annotated[Literal["staged", "sandbox", "production", "deprecated", "disabled"], typer.Argument()],
+    reason: Reason = "",
+    tenant: Tenant = None,
+    as_json: Json = False,
+) -> None:
+    """Move a release to another stage."""
+    show(
+        as_json,
+        _change("stage", label, tenant, {"stage": stage, "reason": reason}),
+        f"The stage of {label} is {stage}.",
+    )
+
+
+@app.command()
+def canary(
+    label: Label,
+    percent: Annotated[float, typer.Option(help="Its share of the calls.")] = 10,
+    min_calls: Annotated[int, typer.Option(help="How many it must serve to be promoted.")] = 100,
+    max_slowdown: Annotated[float, typer.Option(help="How many times slower it may be.")] = 2,
+    tenant: Tenant = None,
+    as_json: Json = False,
+) -> None:
+    """Send a share of the calls to a staged release, until the evidence promotes it or rolls it back."""
+    terms = {"percent": percent, "min_calls": min_calls, "max_slowdown": max_slowdown}
+    show(as_json, _change("canary", label, tenant, terms), f"{label} gets {percent:g}% of the calls.")
+
+
+@app.command()
+def rollback(name: str, tenant: Tenant = None, as_json: Json = False) -> None:
+    """End a canary, or else return to the release that was current before."""
+    if "@" in name:
+        raise typer.BadParameter("give the name alone. To return to a version of your choice, promote that one")
+    done = admin("POST", ["releases", name, "rollback"], tenant=tenant)
+    show(as_json, done, f"Calls now get {done['current']}.")
 
 
 @app.command()
@@ -93,49 +152,5 @@ def revoke(label: Label, tenant: Tenant = None, as_json: Json = False) -> None:
 
 @app.command()
 def promote(label: Label, tenant: Tenant = None, as_json: Json = False) -> None:
-    """Move calls that name no version to this release's major version."""
-    show(as_json, _change("promote", label, tenant), f"Calls with no version now get the major version of {label}.")
-
-
-@base.command("add")
-def add_base(
-    name: str,
-    image: Annotated[str, typer.Argument(help="An image in the local engine, with Python 3.11 or later.")],
-    registry_url: RegistryUrl = None,
-    as_json: Json = False,
-) -> None:
-    """Approve an image as a base. Releases that exist keep the one that they were built on."""
-    from skillcell.local import engine
-    from skillcell.publish import bases
-    from skillcell.publish.publisher import RegistryAccess
-
-    progress(f"pushing {image} to the registry")
-    with connect() as connection, engine.engine_errors():
-        added = bases.add(connection, RegistryAccess(connection, registry_url), engine.connect(), name, image)
-    show(as_json, added.model_dump(), f"Skills can now say `base: {name}` (Python {added.python}).")
-
-
-@base.command("create")
-def create_base(
-    name: str,
-    packages: Annotated[list[str], typer.Argument(metavar="PACKAGE...", help="Debian packages, such as nodejs.")],
-    registry_url: RegistryUrl = None,
-    as_json: Json = False,
-) -> None:
-    """Make a base from the Python one and Debian packages, and approve it."""
-    from skillcell.contract.names import NAME
-    from skillcell.local import engine
-
-    if not NAME.match(name):
-        raise typer.BadParameter("use lower-case letters and digits, joined by '-' or '_'", param_hint="NAME")
-    admin("GET", ["tokens"], tenant="_system")  # Only an operator may, and it is better to learn that now.
-    with engine.engine_errors():
-        image = engine.with_packages(engine.connect(), name, packages, progress)
-    add_base(name, image, registry_url, as_json)
-
-
-@base.command("list")
-def list_bases(as_json: Json = False) -> None:
-    """List the approved bases."""
-    found = list(admin("GET", ["site"])["bases"].values())
-    show(as_json, {"bases": found}, table(((b["name"], f"Python {b['python']}", b["digest"]) for b in found), "None."))
+    """Make a release the one that calls with no version get."""
+    show(as_json, _change("promote", label, tenant), f"Calls with no version now get {label}.")

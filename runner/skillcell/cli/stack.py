@@ -126,7 +126,7 @@ def bootstrap(
     """Give services that you start yourself the base `python`, unless they have it. `up` does this too."""
     from skillcell.local import engine
     from skillcell.publish import bases
-    from skillcell.publish.publisher import RegistryAccess
+    from skillcell.publish.access import RegistryAccess
 
     with connect() as connection, engine.engine_errors():
         access = RegistryAccess(connection, registry_url)

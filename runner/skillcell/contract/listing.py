@@ -27,6 +27,8 @@ class SkillInfo(BaseModel):
     # It says that it changes nothing; it can reach other systems.
     read_only: bool = False
     open_world: bool = False
+    # Why its callers should move on, if they should.
+    deprecated: str | None = None
     # In a search.
     score: float | None = None
     # When it is described.

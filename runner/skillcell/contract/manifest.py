@@ -23,6 +23,7 @@ SKILL_DIR = "/skill"
 PACKAGES_DIR = "/opt/packages"
 
 
+Environment = Literal["sandbox", "production"]
 Host = Annotated[str, AfterValidator(lambda text: str(hosts.pattern(text)))]
 SecretName = Annotated[str, StringConstraints(pattern=r"^[A-Z][A-Z0-9_]{0,63}$")]
 FactName = Annotated[str, StringConstraints(pattern=r"^[\w-]+(\.[\w-]+)*$", max_length=128)]
@@ -80,6 +81,8 @@ class Settings(Strict):
     domain: Name
     permissions: Annotated[Permissions, Blank] = Permissions()
     limits: Annotated[Limits, Blank] = Limits()
+    # Where it is first released.
+    environment: Environment = "production"
     idempotent: bool = False
     preload: Annotated[tuple[ModuleName, ...], Listed] = ()
     max_calls_per_cell: int = Field(10_000, ge=1, strict=True)
@@ -127,6 +130,9 @@ class Manifest(Settings):
     tenant: Name
     kind: SkillKind
     parameters: Schema
+    # The plugin that it is released with, and whose version it has.
+    plugin: Name | None = None
+    plugin_description: str = Field("", max_length=8192)
     # Whether `parameters` came from a pydantic model.
     typed: bool = False
     # The words before each script's path. Python has none, or `-m` if it runs only as a module.
@@ -148,6 +154,11 @@ class Manifest(Settings):
     @property
     def label(self) -> str:
         return f"{self.name}@{self.version}"
+
+    @property
+    def unit(self) -> str:
+        """The name under which it is promoted, withdrawn and offered."""
+        return self.plugin or self.name
 
     @property
     def result_schema(self) -> Schema | None:

@@ -12,6 +12,7 @@ import structlog
 from pydantic_core import to_json
 
 from skillcell import limits
+from skillcell.calls import evidence
 from skillcell.calls.desk import Desk
 from skillcell.calls.job import Job
 from skillcell.contract import Envelope, SkillcellError
@@ -118,6 +119,9 @@ def _terms(ticket: Ticket, policy: Policy) -> dict[str, Any]:
         "hot_s": job.hot_s,
         "once": ticket.once,
         "once_s": ticket.once_s,
+        "canary": evidence.key(job.canary[0]) if job.canary else "",
+        "side": job.canary[1] if job.canary else "",
+        "exposure": limits.CANARY_EXPOSURE,
         "breaker": job.breaker,
         "probe_ms": limits.BREAKER_PAUSE_S * 1000,
         "weight": shared.weight,
@@ -131,6 +135,8 @@ def _terms(ticket: Ticket, policy: Policy) -> dict[str, Any]:
 
 
 def _refusal(job: Job, rule: str, seconds: int) -> SkillcellError:
+    if rule == "canary":
+        return SkillcellError("circuit_open", f"The canary of {job.skill} has as many calls as it may.", rule=rule)
     if rule == "breaker":
         message = f"{job.skill} is paused: its last {limits.BREAKER_CRASHES} calls from {job.agent} crashed."
         hint = f"It is tried again in {seconds} s. Tell its author."

@@ -36,7 +36,7 @@ class Approvals:
         stored: Any = self._redis.hmget(scripts.record_key(call_id), "state", "job", "input")
         try:
             job = Job.unseal(self._box, call_id, stored[1])
-            waiting = _Waiting(job, self._box.open(stored[2], f"input {call_id}"))
+            waiting = _Waiting(job, job.open_input(self._box, stored[2]))
         except ForgedError:
             return None
         open = stored[0] == b"approval" and job.approval and job.approval.until_ms > self._health.now() * 1000

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import redis
@@ -11,11 +12,12 @@ from pydantic_core import to_json
 
 from skillcell import limits
 from skillcell.calls.desk import Desk
+from skillcell.calls.evidence import Side
 from skillcell.calls.job import Job
 from skillcell.catalog.entries import Release, Token
 from skillcell.catalog.ledger import Ledger
 from skillcell.catalog.releases import VerifiedRelease
-from skillcell.catalog.state import SpentTokenError
+from skillcell.catalog.state import RefusedTokenError
 from skillcell.contract import CallRequest, Envelope, SkillcellError
 from skillcell.contract.envelope import Request
 from skillcell.contract.manifest import Example, Manifest
@@ -61,8 +63,30 @@ class Dispatcher:
 
         async def accept(cursor: int, call_id: str, caller: Caller, request: CallRequest) -> Reply | None:
             permit = self.gate.permit(caller, request.skill, request.version)
+            send = partial(submit, cursor, call_id, caller, request)
+            if not (permit.canary and permit.diverted):
+                return await send(permit, None)
+            key = request.context.get("conversation_id") or (plan and plan.call_id) or request.idempotency_key
+            if permit.canary.takes(caller.agent, str(key or call_id)):
+                try:
+                    return await send(permit.diverted, (permit.canary.id, "canary"))
+                except SkillcellError as error:
+                    # The caller did not choose the canary, so what only it refuses goes to the baseline.
+                    if error.error.code not in ("circuit_open", "invalid_args", "too_large"):
+                        raise
+            return await send(permit, (permit.canary.id, "baseline"))
+
+        async def submit(
+            cursor: int,
+            call_id: str,
+            caller: Caller,
+            request: CallRequest,
+            permit: Permit,
+            canary: tuple[str, Side] | None,
+        ) -> Reply | None:
             manifest, facts = permit.release.manifest, {"rule": permit.rule, "signer": permit.release.signer}
             ticket, args = await self._tickets.issue(call_id, caller, permit, request)
+            ticket.job.canary = canary
             if plan:
                 # After a restore, a step of an older plan may have run already.
                 ticket.job.plan_id, ticket.job.accepted_ms = plan.call_id, plan.accepted_ms
@@ -96,7 +120,7 @@ class Dispatcher:
                     request = read()
                     reply = await accept(cursor, call_id, caller, request)
                 except SkillcellError as error:
-                    token = error.token if isinstance(error, SpentTokenError) else token
+                    token = error.token if isinstance(error, RefusedTokenError) else token
                     reply = await self._refuse(cursor, what, call_id, token, caller, request, error)
                 if reply:
                     return reply

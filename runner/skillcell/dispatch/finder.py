@@ -11,7 +11,7 @@ import structlog
 from pydantic_core import to_json
 
 from skillcell import limits
-from skillcell.audit import tallies
+from skillcell.audit import usage
 from skillcell.audit.log import AuditLog
 from skillcell.catalog.state import Catalog
 from skillcell.contract import SkillcellError
@@ -78,6 +78,8 @@ class Finder:
     def keep_up(self) -> None:
         """A turn of indexing. Tenants take turns to go first."""
         model, deadline = self.model, time.monotonic() + _TURN_S
+        for tenant in self._shelves.keys() - self._catalog.policies.keys():
+            del self._shelves[tenant]
         shelves = map(self._shelf, list(self._catalog.changed))
         busy = [shelf for shelf in shelves if shelf.behind or (model and shelf.index.pending)]
         self._turn = (self._turn + 1) % max(len(busy), 1)
@@ -90,7 +92,7 @@ class Finder:
         for tenant in list(self._searched):
             if time.monotonic() >= self._usage.get(tenant, (0, {}))[0]:
                 self._searched.discard(tenant)
-                self._usage[tenant] = time.monotonic() + _USAGE_EVERY_S, tallies.used(self._audit.engine, tenant)
+                self._usage[tenant] = time.monotonic() + _USAGE_EVERY_S, usage.used(self._audit.engine, tenant)
 
     def _used(self, tenant: str) -> ranking.Usage:
         """As last read in the background, so that a search works while the audit database does not."""
@@ -113,10 +115,11 @@ class Finder:
             return self._search(shelf, caller, query, limit, domain, offset, trace_id or new_id())
         with shelf.lock:
             view = _view(shelf, caller.agent, domain)
-            cards = (shelf.index.cards[slot] for slot, owner in view.slots.items() if domain in (None, owner))
+            slots = (slot for slot, release in view.slots.items() if domain in (None, release.manifest.domain))
+            cards = (shelf.index.cards[slot] for slot in slots)
             order = partial(ranking.browsing_order, usage=self._used(caller.tenant))
             page = heapq.nsmallest(offset + (limit or limits.PAGE_SKILLS), cards, order)[offset:]
-            skills = [shelf.releases[card.name].manifest.info() for card in page]
+            skills = [view.slots[shelf.index.slots[card.name]].info() for card in page]
             return Listing(skills=skills, total=len(view.slots), domains=dict(sorted(view.domains.items())))
 
     def _vector(self, shelf: Shelf, text: str, visible: Callable[[], Mask]) -> Floats | None:
@@ -150,16 +153,16 @@ class Finder:
             end = offset + (limit or (limits.LISTED_SKILLS if small else limits.RECALLED_SKILLS))
             hits, method = shelf.index.search(query, vector, max(end, ranking.POOL), view.within(domain))
             ranked = ranking.rank([hit for hit in hits if small or hit.relevance > 0], self._used(caller.tenant))
-            page = [(one, shelf.releases[one.card.name].manifest) for one in ranked[offset:end]]
+            page = [(one, view.slots[shelf.index.slots[one.card.name]]) for one in ranked[offset:end]]
             total, domains = len(view.slots), dict(sorted(view.domains.items()))
         verdict, clarify = ranking.judge(ranked)
-        shown = [_shown(one, manifest) for one, manifest in page]
+        shown = [_shown(one, release.manifest) for one, release in page]
         facts = {"actor": caller.actor, "agent": caller.agent, "trace_id": trace_id, "domain": domain}
         found = {"method": method, "verdict": verdict, "offset": offset or None, "candidates": shown}
         payload = to_json({"query": query})
         events.record(self._redis, events.seal(self._box, caller.tenant, "search", payload, **facts, **found))
         return Listing(
-            skills=[manifest.info().model_copy(update={"score": round(one.score, 4)}) for one, manifest in page],
+            skills=[release.info().model_copy(update={"score": round(one.score, 4)}) for one, release in page],
             total=total,
             domains=domains,
             verdict=verdict,

@@ -1,12 +1,14 @@
 """Finds the release that a call means, and authorises it. Verdicts are cached until the catalog changes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from skillcell.catalog.entries import Release, Token, token_hash
+from skillcell.catalog import rights
+from skillcell.catalog.entries import Canary, Release, Token, token_hash
 from skillcell.catalog.ledger import Ledger
-from skillcell.catalog.releases import check_not_revoked, check_signer
+from skillcell.catalog.releases import check_signer
+from skillcell.catalog.units import Unit
 from skillcell.contract import SkillcellError
 from skillcell.contract.errors import did_you_mean, quote
 from skillcell.policy import rules
@@ -40,6 +42,9 @@ class Permit:
     rule: str
     arguments: Arguments
     conditions: rules.Conditions = ()
+    # A canary that this call may go to instead, and its permit.
+    canary: Canary | None = None
+    diverted: "Permit | None" = None
 
     def restriction(self, args: object) -> tuple[str, Condition] | None:
         return rules.restriction(self.conditions, self.release.manifest.name, args) if self.conditions else None
@@ -76,35 +81,33 @@ class Gate:
         return permit
 
     def _permit(self, _catalog_version: int, tenant: str, agent: str, name: str, version: str | None) -> Permit:
-        skill = self._catalog.skill(tenant, name)
-        if skill is None or not skill.releases:
+        catalog, policy = self._catalog, self._catalog.policy(tenant)
+        catalog.check_active(tenant)
+        if (skill := catalog.skill(tenant, name)) is None:
             known = [release.manifest.name for release in self.callable(tenant, agent)]
             hint = did_you_mean(name, known) or "GET /v1/skills lists the skills that you may call."
             raise SkillcellError("not_found", f"There is no skill {quote(name)}.", hint)
-        release = skill.resolve(version)
-        # Authorised first, so that a stranger to the domain learns nothing of its versions.
-        policy = self._catalog.policy(tenant)
-        rule = rules.authorise(policy, agent, (release or skill.newest_first()[0]).manifest, self._now())
-        if release is None:
-            versions = ", ".join([one.manifest.version for one in skill.newest_first() if not one.revoked][:10])
-            wanted = f"version {quote(version)}" if version else "stable version"
-            raise SkillcellError("not_found", f"{name} has no {wanted}.", f"Its newest versions: {versions or 'none'}.")
-        check_not_revoked(release)
-        check_signer(release, self._catalog.trusted_keys(tenant))
+        release, rule = rights.permit(catalog, policy, agent, skill, version, self._now())
         arguments = self._arguments(tenant, name, release.manifest.version)
-        return Permit(release, rule, arguments, rules.conditions_on(policy, agent, release.manifest))
+        permit = Permit(release, rule, arguments, rules.conditions_on(policy, agent, release.manifest))
+        canary = catalog.canaries.get(tenant, {}).get(release.manifest.unit)
+        if not (canary and canary.baseline == release.manifest.version):
+            return permit
+        new = skill.releases.get(canary.version)
+        allowed = new and all(rights.matches(new, one) for one in (version, skill.pin(policy.agents[agent])))
+        if not (new and allowed and Unit.of(catalog, tenant, canary.name).runs(canary)):
+            return permit
+        try:
+            rules.authorise(policy, agent, new.manifest, self._now())
+            check_signer(new, catalog.keys_for(new))
+        except SkillcellError:
+            return permit
+        diverted = replace(permit, release=new, arguments=self._arguments(tenant, name, canary.version))
+        return replace(permit, canary=canary, diverted=diverted)
 
     def _compile(self, tenant: str, name: str, version: str) -> Arguments:
         return arguments_of(self._catalog.skills[tenant][name].releases[version].manifest)
 
     def callable(self, tenant: str, agent: str) -> list[Release]:
         """The current release of each skill that the agent may call."""
-        found, policy = [], self._catalog.policy(tenant)
-        for _, skill in sorted(self._catalog.skills.get(tenant, {}).items()):
-            if (release := skill.resolve(None)) and not release.revoked:
-                try:
-                    rules.authorise(policy, agent, release.manifest, self._now())
-                except SkillcellError:
-                    continue
-                found.append(release)
-        return found
+        return [one for one, _ in rights.callable(self._catalog, self._catalog.policy(tenant), agent, self._now())]

@@ -9,11 +9,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from skillcell.catalog import rights
 from skillcell.catalog.entries import Release
-from skillcell.catalog.releases import check_signer
 from skillcell.catalog.state import Catalog
-from skillcell.contract import SkillcellError
-from skillcell.policy import rules
 from skillcell.search.cards import Card
 from skillcell.search.index import Index, vector_of
 from skillcell.search.lexical import Mask
@@ -30,8 +28,8 @@ class View:
     until: float
     # How many of the shelf's changes it has taken in.
     seen: int = 0
-    # For each slot, its domain if the agent may call it.
-    slots: dict[int, str] = field(default_factory=dict)
+    # For each slot that the agent may call, the release that it would get.
+    slots: dict[int, Release] = field(default_factory=dict)
     domains: Counter[str] = field(default_factory=Counter)
     mask: Mask = field(default_factory=lambda: np.zeros(0, np.bool_))
 
@@ -39,7 +37,7 @@ class View:
         if domain is None:
             return self.mask
         mask = np.zeros_like(self.mask)
-        mask[[slot for slot, owner in self.slots.items() if owner == domain]] = True
+        mask[[slot for slot, release in self.slots.items() if release.manifest.domain == domain]] = True
         return mask
 
 
@@ -51,7 +49,7 @@ class Shelf:
         self.index = Index()
         self.releases: dict[str, Release] = {}
         self._catalog, self._tenant, self._now = catalog, tenant, now
-        self._policy, self._keys = catalog.policy(tenant), catalog.trusted_keys(tenant)
+        self._policy, self._keys = catalog.policy(tenant), catalog.key_changes
         self._read = 0
         self._changed: list[int] = []
         self._views: dict[str, View] = {}
@@ -61,7 +59,7 @@ class Shelf:
         return self._read < len(self._catalog.changed.get(self._tenant, ()))
 
     def catch_up(self, deadline: float = math.inf) -> None:
-        policy, keys = self._catalog.policy(self._tenant), self._catalog.trusted_keys(self._tenant)
+        policy, keys = self._catalog.policy(self._tenant), self._catalog.key_changes
         if policy is not self._policy or keys != self._keys:
             weighed = {
                 name for one in (policy, self._policy) for owner in one.domains.values() for name in owner.weights
@@ -71,11 +69,14 @@ class Shelf:
                 self._put(self.releases[name])
         while self.behind and time.monotonic() < deadline:
             name = self._catalog.changed[self._tenant][self._read]
-            release = self._catalog.skills[self._tenant][name].resolve(None)
-            if release and not release.revoked:
-                if release is not self.releases.get(name):
-                    self._put(release)
-            elif self.releases.pop(name, None):
+            skill = self._catalog.skills[self._tenant][name]
+            # With no current release, a sandbox agent or a pinned one may still get one.
+            others = (one for one in skill.newest_first() if one.stage not in ("staged", "disabled", "revoked"))
+            if (release := skill.current or next(others, None)) is None:
+                self.releases.pop(name, None)
+            elif release is not self.releases.get(name):
+                self._put(release)
+            if name in self.index.slots:
                 self._changed.append(self.index.slots[name])
             self._read += 1
 
@@ -101,21 +102,13 @@ class Shelf:
         if view.seen < len(self._changed):
             view.mask = np.pad(view.mask, (0, len(self.index.cards) - len(view.mask)))
             for slot in set(self._changed[view.seen :]):
-                release = self.releases.get(self.index.cards[slot].name)
+                skill = self._catalog.skills[self._tenant][self.index.cards[slot].name]
                 view.slots.pop(slot, None)
-                if release and self._allows(agent, release, now):
-                    view.slots[slot] = release.manifest.domain
+                if found := rights.usual(self._catalog, self._policy, agent, skill, now):
+                    view.slots[slot] = found[0]
                 view.mask[slot] = slot in view.slots
-            view.seen, view.domains = len(self._changed), Counter(view.slots.values())
+            view.seen, view.domains = len(self._changed), Counter(one.manifest.domain for one in view.slots.values())
         return view
-
-    def _allows(self, agent: str, release: Release, now: float) -> bool:
-        try:
-            rules.authorise(self._policy, agent, release.manifest, now)
-            check_signer(release, self._keys)
-        except SkillcellError:
-            return False
-        return True
 
     def embed(self, model: Model, slot: int) -> None:
         card = self.index.cards[slot]

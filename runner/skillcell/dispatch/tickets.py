@@ -76,7 +76,7 @@ class Tickets:
             trace_id=request.trace_id,
             hot_s=min(settings.result_retention_s, settings.result_hot_s),
             files=files,
-            warnings=warnings,
+            warnings=[*warnings, notice] if (notice := permit.release.notice) else warnings,
         )
         hashes = {path: file.sha256 for path, file in files.items()}
         who = (caller.tenant, caller.agent)

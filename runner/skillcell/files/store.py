@@ -104,6 +104,13 @@ class Files:
             raise SkillcellError("unavailable", f"File {file.id} was changed in the store.", kind="fatal")
         yield piece
 
+    def remove_all(self, tenant: str) -> None:
+        with _store_errors():
+            for page in obstore.list(self._objects, tenant):
+                paths = [one["path"] for one in page]
+                obstore.delete(self._objects, paths)
+                self.records.forget([path.rpartition("/")[2] for path in paths])
+
     def sweep(self) -> None:
         while expired := self.records.expired():
             for file_id, tenant in ((a.decode(errors="replace"), b.decode(errors="replace")) for a, b in expired):

@@ -24,7 +24,7 @@ from skillcell.local.provision import provision
 from skillcell.local.services import Process, Server, Service
 from skillcell.local.state import Ports, Running, State
 from skillcell.publish import bases
-from skillcell.publish.publisher import RegistryAccess
+from skillcell.publish.access import RegistryAccess
 from skillcell.registry.client import http_client
 
 _READY_S = 120

@@ -1,6 +1,7 @@
 """A dispatcher is the worker of plans. It claims them, keeps their leases, and resumes those of one that died."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 import redis
 import structlog
 
-from skillcell.calls import failures
+from skillcell.calls import failures, standing
 from skillcell.calls.records import Claim, Lease, Records
 from skillcell.catalog.ledger import Ledger
+from skillcell.catalog.releases import check_signer
+from skillcell.catalog.state import unknown_tenant
 from skillcell.contract import Envelope, SkillcellError
 from skillcell.dispatch.dispatcher import Dispatcher
 from skillcell.dispatch.results import Results
@@ -34,15 +37,16 @@ class _Held:
 
 class Driver:
     def __init__(
-        self, dispatcher: Dispatcher, results: Results, records: Records, progress: Progress, ledger: Ledger
+        self,
+        dispatcher: Dispatcher,
+        results: Results,
+        records: Records,
+        progress: Progress,
+        ledger: Ledger,
+        now: Callable[[], float],
     ) -> None:
-        self._dispatcher, self._results, self._records, self._progress, self._ledger = (
-            dispatcher,
-            results,
-            records,
-            progress,
-            ledger,
-        )
+        self._dispatcher, self._results, self._records = dispatcher, results, records
+        self._progress, self._ledger, self._now = progress, ledger, now
         self._held: dict[str, _Held] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
@@ -98,8 +102,9 @@ class Driver:
         steps = await run.all_steps()
         if job.kind == "plan":
             return ending.of_plan(job, steps, lease.cancelled)
-        manifest = self._ledger.catalog.skills[job.tenant][job.skill].releases[job.version].manifest
-        return ending.of_composite(job, manifest, steps, lease.cancelled, run.result)
+        if (release := self._ledger.catalog.release(job.tenant, job.skill, job.version)) is None:
+            return job.failure(unknown_tenant(job.tenant).error)
+        return ending.of_composite(job, release.manifest, steps, lease.cancelled, run.result)
 
     async def tick_forever(self) -> None:
         while True:
@@ -116,17 +121,17 @@ class Driver:
         stopped = await asyncio.to_thread(self._records.renew, [held.lease for held in plans]) if plans else []
         for held in plans:
             run, lease, waiting = held.run, held.lease, held.run.held
-            changed, standing = {name: run.envelopes[name] for name in run.unsaved}, "ours"
+            changed, verdict = {name: run.envelopes[name] for name in run.unsaved}, "ours"
             run.unsaved.clear()
             if changed or waiting != held.waiting or lease.fence in stopped:
                 try:
-                    standing = await asyncio.to_thread(self._progress.save, lease, changed, waiting)
+                    verdict = await asyncio.to_thread(self._progress.save, lease, changed, waiting)
                 except redis.RedisError:
                     run.unsaved.update(changed)
                     raise
                 held.waiting = waiting
-            lease.cancelled = standing == "cancelled"
-            if standing == "lost" and held.task:
+            lease.cancelled = verdict == "cancelled"
+            if verdict == "lost" and held.task:
                 held.task.cancel()
             # Again at each tick, for a step that was being accepted just then.
             elif (why := self._reason_to_stop(lease, run)) and (held.stopping is None or held.stopping.done()):
@@ -140,10 +145,10 @@ class Driver:
         try:
             # As a worker does for any other call: trust and policy may have changed while it waited or ran.
             if job.kind == "composite":
-                permit = self._dispatcher.gate.permit(run.caller, job.skill, job.version)
-                needed = job.trust != self._ledger.version and permit.restriction(run.program.args)
-                if needed and not job.approval:
-                    return failures.needs_approval(job.skill, needed[0], str(needed[1]))
+                release = standing.check(self._ledger.catalog, job, self._now())
+                check_signer(release, self._ledger.catalog.keys_for(release))
+                if job.trust != self._ledger.version:
+                    standing.check_conditions(self._ledger.catalog, job, release.manifest, lambda: run.program.args)
         except SkillcellError as error:
             return error
         return None

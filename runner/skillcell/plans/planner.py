@@ -15,7 +15,7 @@ from skillcell.contract.plans import PlanRequest, Step
 from skillcell.dispatch import dry_run
 from skillcell.dispatch.admission import Ticket
 from skillcell.dispatch.dispatcher import Dispatcher
-from skillcell.dispatch.gate import Caller, Credentials
+from skillcell.dispatch.gate import Caller, Credentials, Permit
 from skillcell.dispatch.results import Reply
 from skillcell.dispatch.tickets import Tickets
 from skillcell.plans import effort, sensitive
@@ -88,7 +88,7 @@ def _program(
 ) -> Program:
     steps = [
         Pinned(
-            step=one.step.model_copy(update={"version": one.manifest.version}),
+            step=one.step.model_copy(update={"version": _pinned(one.permit)}),
             needs=sorted(one.needs),
             providers=one.providers,
             call_id=new_id(),
@@ -96,6 +96,11 @@ def _program(
         for one in checked
     ]
     return Program(steps=steps, context=context, given=given, max_parallel=max_parallel, credentials=credentials)
+
+
+def _pinned(permit: Permit) -> str:
+    """A step that may go to a canary still may."""
+    return permit.release.manifest.version + (f" || {permit.canary.version}" if permit.canary else "")
 
 
 def _as_step(plan: Job, one: Checked) -> Job:

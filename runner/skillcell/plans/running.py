@@ -173,12 +173,14 @@ async def _patiently(read: Callable[[], Awaitable[Any]]) -> Any:
         try:
             return await read()
         except (redis.RedisError, SQLAlchemyError):
-            await asyncio.sleep(0.5)
+            pass
+        except SkillcellError as error:
+            if error.error.code != "unavailable":
+                raise
+        await asyncio.sleep(0.5)
 
 
 def unfinished(one: Pinned, status: Any, summary: str, **more: Any) -> Envelope:
     """For a step that has no envelope of its own."""
-    step = one.step
-    return Envelope(
-        call_id=one.call_id, skill=step.skill, version=step.version, status=status, result_summary=summary, **more
-    )
+    named = {"skill": one.step.skill, "version": one.step.version and one.step.version.partition(" ")[0]}
+    return Envelope(call_id=one.call_id, status=status, result_summary=summary, **named, **more)

@@ -1,21 +1,25 @@
 """What a new policy would change, as lines that a person can check."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from pydantic_core import to_json
 
-from skillcell.contract import SkillcellError
 from skillcell.contract.manifest import Manifest
-from skillcell.policy import rules
 from skillcell.policy.model import Policy
 
 
-def diff(old: Policy | None, new: Policy, skills: Iterable[Manifest], now: float) -> list[str]:
+def diff(
+    old: Policy | None, new: Policy, skills: Iterable[Manifest], callable: Callable[[Policy, str], Iterable[str]]
+) -> list[str]:
     """Settings that go and come, then who gains or loses a published skill."""
+
+    def rights(policy: Policy) -> Iterator[str]:
+        return (f"{agent} may call {name}" for agent in policy.agents for name in callable(policy, agent))
+
     published = list(skills)
     lines = []
-    for read in (_settings, lambda policy: _rights(policy, published, now)):
+    for read in (_settings, rights):
         before, after = (set(read(policy)) if policy else set() for policy in (old, new))
         lines += [f"{'+' if line in after else '-'} {line}" for line in sorted(before ^ after)]
     return lines + list(_idle_names(new, published))
@@ -29,6 +33,10 @@ def _idle_names(policy: Policy, skills: list[Manifest]) -> Iterator[str]:
         for verb, names in (("restricts", named), ("weighs", set(owner.weights))):
             for name in sorted(names - published):
                 yield f"! domains.{domain} {verb} {name}, which is no published skill of that domain"
+    known = {name for skill in skills for name in (skill.name, skill.unit)}
+    for agent, member in policy.agents.items():
+        for name in sorted(member.pins.keys() - known):
+            yield f"! agents.{agent} is pinned to {name}, which is no published skill or plugin"
 
 
 def _settings(policy: Policy) -> Iterator[str]:
@@ -41,13 +49,3 @@ def _settings(policy: Policy) -> Iterator[str]:
                 yield f"{path[1:]}: {to_json(item).decode()}"
 
     return flat("", policy.model_dump(mode="json", exclude_defaults=True))
-
-
-def _rights(policy: Policy, skills: list[Manifest], now: float) -> Iterator[str]:
-    for agent in policy.agents:
-        for skill in skills:
-            try:
-                rules.authorise(policy, agent, skill, now)
-            except SkillcellError:
-                continue
-            yield f"{agent} may call {skill.name}"

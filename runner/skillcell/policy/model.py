@@ -3,13 +3,14 @@
 from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from skillcell.contract import hosts
 from skillcell.contract.errors import Issue, SkillcellError, did_you_mean, quote
-from skillcell.contract.manifest import Host, Permissions
+from skillcell.contract.manifest import Environment, Host, Permissions
 from skillcell.contract.names import Blank, Listed, Name
 from skillcell.contract.strict import Strict
+from skillcell.policy import ranges
 from skillcell.policy.conditions import Condition
 
 Runtime = Literal["runc", "runsc"]
@@ -33,14 +34,25 @@ class TenantQuotas(Quotas):
 class Agent(Strict):
     domains: Annotated[tuple[Name, ...], Listed] = ()
     quotas: Annotated[Quotas, Blank] = Quotas()
+    # In the sandbox it also gets the releases that are only there.
+    environment: Environment = "production"
+    # By skill or plugin: the major version, or the range, that it is held to.
+    pins: Annotated[dict[Name, Annotated[str, BeforeValidator(ranges.pin)]], Blank] = Field(default_factory=dict)
 
 
 class Grant(Strict):
     to: Name
-    skills: Annotated[tuple[Name, ...], Listed]
+    skills: Annotated[tuple[Name, ...], Listed] = ()
+    plugins: Annotated[tuple[Name, ...], Listed] = ()
     expires_at: Annotated[datetime, AfterValidator(lambda at: at if at.tzinfo else at.replace(tzinfo=UTC))] | None = (
         None
     )
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not self.model_fields_set & {"skills", "plugins"}:
+            raise ValueError("`skills` or `plugins` beside `to`")
+        return self
 
 
 class LimitCaps(Strict):

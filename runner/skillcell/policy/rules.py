@@ -2,7 +2,7 @@
 
 from skillcell.contract import SkillcellError, hosts
 from skillcell.contract.errors import did_you_mean
-from skillcell.contract.manifest import Settings
+from skillcell.contract.manifest import Manifest, Settings
 from skillcell.policy.conditions import Condition
 from skillcell.policy.model import LimitCaps, Policy
 
@@ -38,14 +38,15 @@ def check_cap(policy: Policy, skill: Settings) -> None:
             )
 
 
-def authorise(policy: Policy, agent: str, skill: Settings, now: float) -> str:
+def authorise(policy: Policy, agent: str, skill: Manifest, now: float) -> str:
     """Returns the rule by which `agent` may call `skill`."""
     member = policy.agents.get(agent)
     if member is None:
         hint = "An admin can add it under `agents` in the policy."
         raise _refuse("unknown-agent", f"The policy of {policy.tenant} has no agent {agent}", hint)
     domain = policy.domains.get(skill.domain)
-    grants = [grant for grant in domain.grants if grant.to == agent and skill.name in grant.skills] if domain else []
+    own = (grant for grant in domain.grants if grant.to == agent) if domain else ()
+    grants = [grant for grant in own if skill.name in grant.skills or skill.plugin in grant.plugins]
     if skill.domain in member.domains:
         rule = "domain-member"
     elif any(grant.expires_at is None or grant.expires_at.timestamp() > now for grant in grants):

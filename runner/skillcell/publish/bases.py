@@ -12,7 +12,7 @@ from skillcell.contract import SkillcellError
 from skillcell.contract.admin import Base
 from skillcell.contract.errors import shorten
 from skillcell.documents import validate
-from skillcell.publish.publisher import RegistryAccess
+from skillcell.publish.access import RegistryAccess
 
 _PROBE = """
 import glob, importlib.util, json, os, pkgutil, platform, site, sys, sysconfig

@@ -18,11 +18,11 @@ from skillcell.registry import images, oci
 from skillcell.registry.client import Registry
 
 
-def stated_version(registry: Registry, repository: str, digest: str) -> str:
+def stated_manifest(registry: Registry, repository: str, digest: str) -> Manifest:
     """What an image says of itself. The dispatcher checks it against the signature."""
     try:
         config = oci.Config.model_validate_json(images.fetch_image(registry, repository, digest).config)
-        return Manifest.model_validate_json((config.config or {})["Labels"][MANIFEST_LABEL]).version
+        return Manifest.model_validate_json((config.config or {})["Labels"][MANIFEST_LABEL])
     except (ValueError, KeyError, TypeError) as error:
         raise SkillcellError("untrusted_image", "That image is not a skill.", "Use `skillcell publish`.") from error
 

@@ -1,13 +1,8 @@
 """Publishes a skill. Nothing is callable until the last step, so a failure leaves nothing half-published."""
 
-import os
-import shlex
-import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from urllib.parse import urlsplit
 
 from pydantic_core import to_json
 from semantic_version import Version
@@ -15,18 +10,19 @@ from semantic_version import Version
 from skillcell.catalog.entries import Release
 from skillcell.client.connection import Connection
 from skillcell.contract import Envelope, SkillcellError
-from skillcell.contract.admin import Base, ImageRef, Site, TrialRequest
-from skillcell.contract.errors import did_you_mean, shorten
+from skillcell.contract.admin import Base, ImageRef, TrialRequest
+from skillcell.contract.errors import did_you_mean
 from skillcell.contract.manifest import Example, Manifest
+from skillcell.contract.releases import Review, Terms
 from skillcell.publish import trials
+from skillcell.publish.access import RegistryAccess, SigningCommand
 from skillcell.publish.code import package_of
 from skillcell.publish.folder import invalid
 from skillcell.publish.image import Assembly
+from skillcell.publish.plugins import Parcel
 from skillcell.publish.source import Source
+from skillcell.publish.stated import FIRST_VERSION
 from skillcell.registry import images, oci
-from skillcell.registry.client import Registry, image_name
-from skillcell.registry.login import Login
-from skillcell.registry.tokens import TokenSource
 from skillcell.signing import cosign, keys
 
 # A slow skill is not drift, and must not hold up its publisher.
@@ -43,45 +39,8 @@ class Published:
     warnings: list[str]
     # False while it waits for a signature and `skillcell release`.
     released: bool = True
-
-
-class RegistryAccess:
-    """The private registry, as an admin reaches it."""
-
-    def __init__(self, connection: Connection, url: str | None = None) -> None:
-        self.site = Site.model_validate(connection.request("GET", "/v1/admin/site"))
-        named = self.site.registry_url
-        url = urlsplit(url or named)._replace(path=urlsplit(named).path).geturl()
-        ca_file = Path(path) if (path := os.environ.get("SKILLCELL_REGISTRY_CA_FILE")) else None
-        self.login: Login | TokenSource
-        if user := os.environ.get("SKILLCELL_PUSH_USER"):
-            self.login = Login(url, user, os.environ.get("SKILLCELL_PUSH_PASSWORD", ""), ca_file)
-        else:
-            self.login = TokenSource(f"{connection.url}/v1/registry/token", "admin", connection.token)
-        self.registry = Registry(url, self.login, ca_file)
-
-    def name(self, repository: str) -> str:
-        return image_name(self.site.registry_url, repository)
-
-    def reference(self, ref: ImageRef) -> str:
-        return f"{self.name(ref.repository)}@{ref.digest}"
-
-
-@dataclass(frozen=True)
-class SigningCommand:
-    """An admin's own program that signs the reference appended to it, such as `cosign sign --key KMS_URL`."""
-
-    command: str
-
-    def run(self, reference: str) -> None:
-        try:
-            words = [*shlex.split(self.command), reference]
-            done = subprocess.run(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
-        except (OSError, ValueError) as error:
-            raise invalid(f"The signing command did not start: {error}.", "Check --sign-with.") from error
-        if done.returncode:
-            said = shorten(" ".join(done.stdout.strip().splitlines()[-1:]), 800)
-            raise invalid(f"The signing command failed with status {done.returncode}: {said}", "Check --sign-with.")
+    # How it differs from the release before.
+    review: Review | None = None
 
 
 def _quiet(_: str) -> None:
@@ -96,11 +55,13 @@ class Publisher:
         key: str | SigningCommand | None,
         tenant: str | None,
         release: bool = True,
+        terms: Terms | None = None,
     ) -> None:
         """`key` is a private key in PEM, or a command. Without `release`, it signs only candidates."""
         if isinstance(key, str):
             keys.private_key(key)
         self._connection, self.access, self._key, self._release = connection, access, key, release
+        self._terms = terms or Terms()
         policy = connection.request("GET", "/v1/admin/policy", tenant=tenant)
         self.tenant: str = policy["tenant"]
         self.domains: list[str] = list(policy["domains"])
@@ -108,31 +69,59 @@ class Publisher:
         self._trusted = {key["id"] for key in listed if not key["revoked"]}
 
     def publish(self, source: Source, progress: Progress = _quiet) -> Published:
-        known, manifest = self.releases(source.settings.name), self.manifest(source)
-        if source.versioned:
-            same = [one for one in known if one.manifest.version == manifest.version]
-        else:
-            same = [one for one in known[:1] if one.manifest.base_digest == manifest.base_digest]
-        same = [one for one in same if one.manifest.source_hash == manifest.source_hash and not one.revoked]
-        # What a revoked key signed proves nothing, so it is built and signed again.
-        if same and same[0].signer in self._trusted:
-            return Published(same[0].ref, False, source.warnings)
-        if known and not source.versioned:
-            manifest = manifest.model_copy(update={"version": str(Version(known[0].manifest.version).next_patch())})
-        if not (same and source.versioned):
-            self._connection.request("POST", "/v1/admin/releases/check", manifest)
+        return self.publish_together(Parcel([source]), progress)[0]
 
-        assembly, manifest = self.assemble(source, manifest, known, progress)
+    def publish_together(self, parcel: Parcel, progress: Progress = _quiet) -> list[Published]:
+        sources, known = parcel.sources, self.releases(parcel.name)
+        newest = max((one.manifest.version for one in known), key=Version, default=None)
+        stated = (
+            {"plugin": parcel.plugin.name, "plugin_description": parcel.plugin.description} if parcel.plugin else {}
+        )
+        manifests = [self.manifest(source).model_copy(update=stated) for source in sources]
+        same = _same(known, manifests, parcel.version or newest, any_base=bool(parcel.version))
+        # What a revoked key signed proves nothing, so it is built and signed again.
+        if same and all(one.signer in self._trusted for one in same):
+            return [Published(one.ref, False, source.warnings) for one, source in zip(same, sources, strict=True)]
+        again = bool(same and parcel.version)
+        manifests = _numbered(
+            manifests, parcel.version or (str(Version(newest).next_patch()) if newest else FIRST_VERSION)
+        )
+        # A pydantic model's schema is not known until a cell has read it.
+        typed = any(source.typed for source in sources)
+        review = None if again else self._review(manifests, judge=bool(parcel.version) and not typed)
+        built = [self._build(*pair, known, progress) for pair in zip(sources, manifests, strict=True)]
+        manifests = [manifest for _, manifest, _ in built]
+        if review and typed:
+            review = self._review(manifests, judge=bool(parcel.version))
+        if review and not parcel.version:
+            manifests = _numbered(manifests, review.number)
+        refs = [assembly.push(manifest) for (assembly, _, _), manifest in zip(built, manifests, strict=True)]
+        if self._release:
+            progress("signing and releasing")
+            release(self._connection, [self.sign(ref) for ref in refs], self._terms, plugin=bool(parcel.plugin))
+        return [
+            Published(ref, True, warnings + (self._overlaps(manifest) if self._release else []), self._release, review)
+            for ref, manifest, (_, _, warnings) in zip(refs, manifests, built, strict=True)
+        ]
+
+    def _review(self, manifests: list[Manifest], judge: bool) -> Review:
+        """Refuses early what the dispatcher would refuse at the end."""
+        review = Review.model_validate(self._connection.request("POST", "/v1/admin/releases/check", manifests))
+        if judge:
+            review.require_compatible(self._terms.assume_compatible)
+        review.require_accepted(self._terms.accept_permissions)
+        return review
+
+    def _build(
+        self, source: Source, manifest: Manifest, known: list[Release], progress: Progress
+    ) -> tuple[Assembly, Manifest, list[str]]:
+        own = [one for one in known if one.manifest.name == manifest.name]
+        assembly, manifest = self.assemble(source, manifest, own, progress)
         warnings = source.warnings + self._unprovided(source, manifest)
         if source.kind == "function":
             manifest, report = self._try(source, manifest, assembly, progress, timeout_s=_TRIAL_TIMEOUT_S)
             warnings += _gate(manifest, report, warnings)
-        if not self._release:
-            return Published(assembly.push(manifest), True, warnings, released=False)
-        progress("signing and releasing")
-        ref = self.sign(assembly.push(manifest))
-        self._connection.request("POST", "/v1/admin/releases", ref)
-        return Published(ref, True, warnings + self._overlaps(manifest))
+        return assembly, manifest, warnings
 
     def _overlaps(self, manifest: Manifest) -> list[str]:
         """Asked after the release, so that skills published together see each other. It cannot fail the publish."""
@@ -149,7 +138,17 @@ class Publisher:
 
     def releases(self, name: str | None) -> list[Release]:
         listed = self._connection.request("GET", "/v1/admin/releases", tenant=self.tenant, name=name)
-        return [Release.model_validate(one) for one in listed["releases"]]
+        return [Release.model_validate(one) for one in listed["releases"] if not one["origin"]]
+
+    def standing(self, ref: ImageRef) -> tuple[str, str, str | None]:
+        """The name that a release goes by, its stage, and the skill's current version."""
+        listed = self._connection.request("GET", "/v1/admin/releases", tenant=self.tenant, name=ref.name)
+        found = next(Release.model_validate(one) for one in listed["releases"] if one["digest"] == ref.digest)
+        return found.manifest.unit, found.stage, listed["current"].get(ref.name)
+
+    def start_canary(self, name: str, version: str, percent: float) -> None:
+        path = f"/v1/admin/releases/{name}/{version}/canary"
+        self._connection.request("POST", path, {"percent": percent}, tenant=self.tenant)
 
     def _base(self, name: str) -> Base:
         bases = self.access.site.bases
@@ -247,6 +246,30 @@ class Publisher:
         if envelope.error and envelope.data is None:
             raise SkillcellError.of(envelope.error)
         return envelope
+
+
+def release(connection: Connection, refs: list[ImageRef], terms: Terms, plugin: bool) -> None:
+    if plugin:
+        connection.request("POST", "/v1/admin/plugins", {"images": refs, **dict(terms)})
+    else:
+        connection.request("POST", "/v1/admin/releases", dict(refs[0]) | dict(terms))
+
+
+def _numbered(manifests: list[Manifest], version: str) -> list[Manifest]:
+    return [manifest.model_copy(update={"version": version}) for manifest in manifests]
+
+
+def _same(known: list[Release], manifests: list[Manifest], version: str | None, any_base: bool) -> list[Release]:
+    """The releases of that version in the order of `manifests`, if nothing has changed."""
+
+    def content(one: Manifest) -> object:
+        return one.source_hash, one.plugin, one.plugin_description, any_base or one.base_digest
+
+    there = {one.manifest.name: one for one in known if one.manifest.version == version and not one.revoked}
+    alike = {name: content(one.manifest) for name, one in there.items()} == {
+        one.name: content(one) for one in manifests
+    }
+    return [there[one.name] for one in manifests] if alike else []
 
 
 def _gate(manifest: Manifest, report: trials.Report, warnings: list[str]) -> list[str]:

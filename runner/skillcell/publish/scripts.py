@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from skillcell.contract.manifest import Schema
@@ -21,7 +20,6 @@ _BY_EXTENSION = {
     ".r": "Rscript",
     ".ps1": "pwsh",
 }
-_SHELLS = ("sh", "bash", "dash", "zsh")
 _PYTHON = re.compile(r"python[0-9.]*|uv")
 
 
@@ -52,14 +50,6 @@ def _shebang(line: str) -> tuple[str, ...]:
         words = words[2:] if words[1:2] == ["-S"] else words[1:]
     # By name, because its author's machine had it in another folder.
     return (PurePosixPath(words[0]).name, *words[1:]) if words else ()
-
-
-def warnings(commands: dict[str, tuple[str, ...]], files: dict[str, File]) -> Iterator[str]:
-    for name, words in commands.items():
-        if words and words[0] in _SHELLS:
-            with files[name].source.open("rb") as content:
-                if content.readline(1024).endswith(b"\r\n"):
-                    yield f"{name} has CRLF line ends, which {words[0]} takes for part of a command. Save it with LF."
 
 
 def schema(scripts: list[str]) -> Schema:

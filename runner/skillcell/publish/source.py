@@ -109,7 +109,6 @@ def _load(folder: Path, choices: Choices) -> Source:
     if entry:
         _function(source, entry, short)
     else:
-        warnings += scripts.warnings(commands, files)
         source.scripts = {
             name: ("-m",) if name in source.python.relative else words for name, words in commands.items()
         }

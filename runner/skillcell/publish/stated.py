@@ -89,8 +89,12 @@ def settings(
             stated[key] = "\n".join(stated[key])
     if "returns" in stated:
         stated["returns"] = parameters.expand(stated["returns"], "returns")
-    if short := re.fullmatch(r"v?([0-9]+)(\.[0-9]+)?(\.[0-9]+.*)?", str(stated.get("version", "")).strip()):
-        stated["version"] = short[1] + (short[2] or ".0") + (short[3] or ".0")
+    if "version" in stated:
+        stated["version"] = full_version(stated["version"])
+    if foreign and not isinstance(stated.get("environment", ""), str):
+        warnings.append(
+            f"`environment: {quote(stated.pop('environment'))}` is not in Skillcell's form, and is ignored."
+        )
     try:
         return Settings.model_validate({"version": FIRST_VERSION, **stated}), "version" in stated
     except ValidationError as error:
@@ -100,6 +104,12 @@ def settings(
     return documents.validate(
         Settings, {"version": FIRST_VERSION, **stated}, source, "invalid_skill"
     ), "version" in stated
+
+
+def full_version(stated: Any) -> Any:
+    """`v1.2` is 1.2.0."""
+    short = re.fullmatch(r"v?([0-9]+)(\.[0-9]+)?(\.[0-9]+.*)?", str(stated).strip())
+    return short[1] + (short[2] or ".0") + (short[3] or ".0") if short else stated
 
 
 def _domain(stated: Any, source: str, choices: Choices, warnings: list[str]) -> Any:

@@ -24,7 +24,8 @@ class Arguments(Checker):
         """`fill` is off for a pydantic model, which knows its own defaults and which names it was given."""
         super().__init__(schema, f"{skill}'s arguments")
         self._skill = skill
-        self._top = compile_schema(self._top_level(), f"{skill}'s arguments")
+        self.closure = self._top_level()
+        self._top = compile_schema(self.closure, f"{skill}'s arguments")
         self._filler = defaults.Filler(self, self.tree.at(()), {}) if fill else None
         self._has_defaults = b'"default":' in to_json(schema)
 

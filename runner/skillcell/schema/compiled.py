@@ -38,6 +38,9 @@ class Compiled:
         validators = jsonschema_rs.validator_map_for(self.schema, **_OPTIONS)
         return {id(part): validators.get(pointer) for pointer, part in _objects("#", self.schema)}
 
+    def knows(self, part: Schema) -> bool:
+        return self._parts.get(id(part)) is not None
+
     def fits(self, part: Any, value: Any) -> bool:
         if not isinstance(part, dict):
             return part is not False

@@ -59,7 +59,7 @@ class Tree:
 
 def child(schema: Schema, step: str | int) -> Any:
     if isinstance(step, str):
-        extra = None if "patternProperties" in schema else schema.get("additionalProperties")
+        extra = None if schema.get("patternProperties") else schema.get("additionalProperties")
         return schema.get("properties", {}).get(step, extra)
     items = schema.get("items")
     if isinstance(items, list):

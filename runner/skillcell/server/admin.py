@@ -1,18 +1,14 @@
-"""Routes for admins."""
+"""Routes for tokens, keys and bases."""
 
-import asyncio
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter
 
-from skillcell.catalog.entries import PublisherKey, Release, Token
-from skillcell.contract.admin import Base, ImageRef, KeyRequest, Site, TokenRequest, TrialRequest
-from skillcell.contract.manifest import Manifest
+from skillcell.admin import access
+from skillcell.catalog.entries import PublisherKey, Token
+from skillcell.contract.admin import Base, KeyRequest, Site, TokenRequest
 from skillcell.contract.names import SYSTEM
-from skillcell.dispatch import access
-from skillcell.dispatch.releasing import check_publishable
-from skillcell.server.auth import Admin, Operator, Scope, Tenant, Wired
-from skillcell.server.calls import respond
+from skillcell.server.auth import Admin, Operator, Scope, Wired
 
 router = APIRouter(prefix="/v1/admin", tags=["admin"])
 
@@ -69,47 +65,3 @@ def revoke_key(parts: Wired, by: Admin, tenant: Scope, key_id: str) -> dict[str,
 def approve_base(parts: Wired, by: Operator, base: Base) -> Base:
     parts.releasing.approve_base(by, base)
     return base
-
-
-@router.get("/releases")
-def releases(parts: Wired, tenant: Tenant, name: str | None = None) -> dict[str, list[Release]]:
-    """Each skill's releases, newest first."""
-    skills = parts.ledger.catalog.skills.get(tenant, {})
-    names = sorted(skills) if name is None else [name] * (name in skills)
-    return {"releases": [release for one in names for release in skills[one].newest_first()]}
-
-
-@router.post("/releases/check")
-def check_release(request: Request, parts: Wired, by: Admin, manifest: Manifest) -> dict[str, bool]:
-    """Whether a release with this manifest would be accepted."""
-    request.state.tenant = parts.ledger.catalog.tenant_for(by, manifest.tenant)
-    check_publishable(parts.ledger.catalog, manifest)
-    return {"ok": True}
-
-
-@router.post("/releases")
-def publish(request: Request, parts: Wired, by: Admin, ref: ImageRef) -> ImageRef:
-    """Makes a signed image in the registry callable."""
-    request.state.tenant = parts.ledger.catalog.tenant_for(by, ref.tenant)
-    parts.releasing.publish(by, ref)
-    return ref
-
-
-@router.post("/releases/{name}/{version}/revoke")
-def revoke(parts: Wired, by: Admin, tenant: Tenant, name: str, version: str) -> dict[str, str]:
-    parts.releasing.revoke(by, tenant, name, version)
-    return {"revoked": f"{name}@{version}"}
-
-
-@router.post("/releases/{name}/{version}/promote")
-def promote(parts: Wired, by: Admin, tenant: Tenant, name: str, version: str) -> dict[str, str]:
-    """Moves calls that name no version to this release's major version."""
-    parts.releasing.promote(by, tenant, name, version)
-    return {"promoted": f"{name}@{version}"}
-
-
-@router.post("/candidates")
-async def try_candidate(parts: Wired, by: Admin, trial: TrialRequest) -> Response:
-    """Runs a signed candidate in a cell, for its publisher."""
-    release = await asyncio.to_thread(parts.releasing.candidate, by, trial.image)
-    return respond(await parts.dispatcher.try_candidate(by, release, trial.case))

@@ -9,7 +9,22 @@ from starlette.routing import Route
 
 from skillcell.calls.scripts import QUEUE
 from skillcell.contract import SkillcellError
-from skillcell.server import admin, audit, calls, errors, files, plans, policy, registry, search, skills
+from skillcell.server import (
+    admin,
+    audit,
+    calls,
+    errors,
+    files,
+    plans,
+    policy,
+    registry,
+    releases,
+    search,
+    sharing,
+    skills,
+    tenants,
+    usage,
+)
 from skillcell.server.auth import Wired
 from skillcell.server.body import BodyCap
 from skillcell.server.mcp import Mcp
@@ -39,19 +54,23 @@ def create_app(parts: Parts) -> FastAPI:
     # FastAPI's documentation pages load scripts from another host.
     app = FastAPI(title="Skillcell", version=version("skillcell"), lifespan=mcp.running, docs_url=None, redoc_url=None)
     app.state.parts = parts
-    for router in (
-        calls.router,
-        plans.router,
-        skills.router,
-        files.router,
-        admin.router,
-        policy.router,
-        audit.router,
-        search.router,
-        registry.router,
-        health,
+    for module in (
+        calls,
+        plans,
+        skills,
+        files,
+        admin,
+        releases,
+        sharing,
+        tenants,
+        usage,
+        policy,
+        audit,
+        search,
+        registry,
     ):
-        app.include_router(router)
+        app.include_router(module.router)
+    app.include_router(health)
     app.router.routes.append(Route("/mcp", mcp))
     errors.install(app)
     app.add_middleware(BodyCap)

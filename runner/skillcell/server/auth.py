@@ -5,19 +5,22 @@ from typing import Annotated
 from fastapi import Depends, Query, Request
 from fastapi.security import HTTPBearer
 
+from skillcell.admin.acts import require_operator, require_role
 from skillcell.catalog.entries import Token
-from skillcell.dispatch.acts import require_operator, require_role
 from skillcell.dispatch.gate import Caller, Credentials
 from skillcell.server.parts import Parts
 
+# Where the console puts the hash of a session's token, in the request's scope.
+SESSION_TOKEN = "skillcell.session_token"
 _bearer = HTTPBearer(auto_error=False, scheme_name="bearer")
 
 
 def credentials(request: Request) -> Credentials:
+    acting_as = request.headers.get("skillcell-agent", "")
+    if hashed := request.scope.get(SESSION_TOKEN):
+        return Credentials(hashed, acting_as)
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    return Credentials.of(
-        token.strip() if scheme.lower() == "bearer" else "", request.headers.get("skillcell-agent", "")
-    )
+    return Credentials.of(token.strip() if scheme.lower() == "bearer" else "", acting_as)
 
 
 async def _parts(request: Request) -> Parts:
@@ -69,10 +72,13 @@ async def _scope(parts: Wired, token: Admin, tenant: Named = None) -> str:
 
 async def _audited(parts: Wired, token: Anyone, tenant: Named = None) -> str:
     require_role(token, "admin", "auditor")
+    if tenant and token.tenant is None and parts.ledger.catalog.standing.get(tenant) == "removed":
+        # For its final export.
+        return tenant
     return parts.ledger.catalog.tenant_for(token, tenant, system=True)
 
 
-async def _reviewed(parts: Wired, token: Anyone, tenant: Named = None) -> str:
+def reviewed(parts: Wired, token: Anyone, tenant: Named = None) -> str:
     require_role(token, "admin", "auditor")
     return parts.ledger.catalog.tenant_for(token, tenant)
 
@@ -86,5 +92,5 @@ async def _approving(parts: Wired, token: Anyone, tenant: Named = None) -> str:
 Tenant = Annotated[str, Depends(_tenant)]
 Scope = Annotated[str, Depends(_scope)]
 Audited = Annotated[str, Depends(_audited)]
-Reviewed = Annotated[str, Depends(_reviewed)]
+Reviewed = Annotated[str, Depends(reviewed)]
 Approving = Annotated[str, Depends(_approving)]

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from skillcell import documents
-from skillcell.catalog.state import SpentTokenError
+from skillcell.catalog.state import RefusedTokenError
 from skillcell.contract import SkillcellError
 from skillcell.contract.errors import shorten
 from skillcell.contract.names import SYSTEM
@@ -75,7 +75,7 @@ async def _handle(request: Request, error: Exception) -> Response:
 
 
 async def _audit(parts: Parts, request: Request, refusal: SkillcellError) -> None:
-    token = refusal.token if isinstance(refusal, SpentTokenError) else getattr(request.state, "token", None)
+    token = refusal.token if isinstance(refusal, RefusedTokenError) else getattr(request.state, "token", None)
     if token is None and not (refusal.status in (401, 403) and parts.dispatcher.may_record_anonymous()):
         return
     tenant = (token and token.tenant) or SYSTEM

@@ -7,23 +7,26 @@ from contextlib import asynccontextmanager
 import redis
 import structlog
 
+from skillcell.admin import access
+from skillcell.admin.acts import Acts
+from skillcell.admin.canaries import Canaries
+from skillcell.admin.releasing import Releasing
+from skillcell.admin.tenants import Purging
 from skillcell.audit.log import AuditLog
 from skillcell.audit.sealer import Sealer
 from skillcell.calls.desk import Desk
+from skillcell.calls.evidence import Evidence
 from skillcell.calls.reaper import Reaper
 from skillcell.calls.records import Records
 from skillcell.catalog.bundles import Bundles
 from skillcell.catalog.ledger import Ledger
 from skillcell.catalog.verifier import Verifier
 from skillcell.contract import SkillcellError
-from skillcell.dispatch import access
-from skillcell.dispatch.acts import Acts
 from skillcell.dispatch.admission import Admission
 from skillcell.dispatch.approvals import Approvals
 from skillcell.dispatch.dispatcher import Dispatcher
 from skillcell.dispatch.finder import Finder
 from skillcell.dispatch.gate import Caller, Gate
-from skillcell.dispatch.releasing import Releasing
 from skillcell.dispatch.results import Results
 from skillcell.dispatch.tickets import Tickets
 from skillcell.files.store import Files
@@ -69,7 +72,7 @@ class Parts:
         self.dispatcher = Dispatcher(box, self.ledger, gate, tickets, admission, self.desk)
         self.finder = Finder(self.ledger.catalog, self.redis, box, self.audit, health.now, settings.search_model)
         self.planner, self.progress = Planner(self.dispatcher, tickets), Progress(self.redis, box)
-        self.driver = Driver(self.dispatcher, self.results, records, self.progress, self.ledger)
+        self.driver = Driver(self.dispatcher, self.results, records, self.progress, self.ledger, health.now)
         self.dispatcher.compose, admission.on_plan = self.planner.compose, self.driver.start
 
         token_key = settings.registry_token_key.get_secret_value()
@@ -80,6 +83,8 @@ class Parts:
         self.verifier = Verifier(self.ledger, self.registry)
         self.bundles = Bundles(self.registry)
         self.releasing = Releasing(self.acts, self.registry, self.verifier)
+        self.canaries = Canaries(self.acts, Evidence(self.redis))
+        self.purging = Purging(self.acts, self.redis, records, self.sealer, self.audit, self.files)
         with connection.redis_errors():
             access.found(self.acts, settings)
 
@@ -98,6 +103,7 @@ class Parts:
             _repeat(self.sealer.seal, _SEAL_EVERY_S),
             _repeat(self.finder.keep_up, _INDEX_EVERY_S),
             _repeat(self.reaper.tick, _REAP_EVERY_S),
+            _repeat(self.canaries.tick, _REAP_EVERY_S),
             _repeat(self.files.sweep, min(_SWEEP_EVERY_S, self.settings.file_retention_s)),
         ]
         tasks = [asyncio.create_task(one) for one in work]

@@ -4,9 +4,10 @@ from typing import Any
 
 from fastapi import APIRouter
 
+from skillcell.admin import access, secrets
+from skillcell.catalog import rights
 from skillcell.contract import SkillcellError
 from skillcell.contract.admin import Decision, Question, SecretRequest
-from skillcell.dispatch import access, secrets
 from skillcell.dispatch.gate import Caller
 from skillcell.policy.diff import diff
 from skillcell.policy.model import Policy
@@ -26,10 +27,13 @@ def apply_policies(parts: Wired, by: Admin, policies: list[Policy]) -> dict[str,
 def diff_policies(parts: Wired, by: Admin, policies: list[Policy]) -> dict[str, list[str]]:
     """What applying them would change, by tenant."""
     catalog, found = parts.ledger.catalog, {}
+
+    def callable(policy: Policy, agent: str) -> list[str]:
+        return [one.manifest.name for one, _ in rights.callable(catalog, policy, agent, parts.health.now())]
+
     for policy in access.as_applied(catalog, by, policies):
-        current = (skill.resolve(None) for skill in list(catalog.skills.get(policy.tenant, {}).values()))
-        skills = [release.manifest for release in current if release and not release.revoked]
-        found[policy.tenant] = diff(catalog.policies.get(policy.tenant), policy, skills, parts.health.now())
+        skills = [skill.newest.manifest for skill in list(catalog.skills.get(policy.tenant, {}).values())]
+        found[policy.tenant] = diff(catalog.policies.get(policy.tenant), policy, skills, callable)
     return found
 
 

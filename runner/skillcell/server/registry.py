@@ -7,11 +7,11 @@ from fastapi import APIRouter, Depends, Query, Request
 from fastapi.security import HTTPBasic, HTTPBasicCredentials
 
 from skillcell import limits
+from skillcell.admin.acts import require_role
 from skillcell.catalog.entries import Token, token_hash
 from skillcell.contract import SkillcellError
 from skillcell.contract.errors import quote
 from skillcell.contract.names import SYSTEM
-from skillcell.dispatch.acts import require_role
 from skillcell.registry.tokens import WORKER_USER, parse_scopes
 from skillcell.server.auth import Wired
 from skillcell.store import events

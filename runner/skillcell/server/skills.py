@@ -41,7 +41,8 @@ def skills(
 @router.get("/{name}")
 def describe(parts: Wired, caller: Agent, release: Permitted) -> SkillInfo:
     """A skill with its instructions, examples and the files that can be read."""
-    info = release.manifest.info()
+    known = parts.ledger.catalog.release(caller.tenant, release.ref.name, release.ref.version)
+    info = (known or release.manifest).info()
     info.instructions = parts.bundles.instructions(release)
     info.examples = [example.model_dump(exclude_defaults=True) for example in release.manifest.examples]
     info.files = list(parts.bundles.files(release).values())

@@ -13,6 +13,11 @@ if redis.call('LLEN', LEDGER) ~= tonumber(cursor) then return {'stale'} end
 local first = terms.once ~= '' and redis.call('GET', terms.once)
 if first then return {'repeat', first} end
 
+if terms.side == 'canary' and envelope == '' then
+  -- Each open call may yet fail. A canary that has never failed earns more room with each success.
+  local open, good, bad, allowed = numbers(terms.canary, 'open', 'canary:successes', 'canary:failures', 'allowed')
+  if open + bad >= math.max(allowed, terms.exposure) + (bad == 0 and good or 0) then return {'canary', 0} end
+end
 local crashes, open_until = numbers(terms.breaker, 'crashes', 'until')
 if open_until > now and envelope == '' then return {'breaker', open_until - now} end
 
@@ -51,6 +56,10 @@ count_open(load, agent, terms.plan and terms.steps, 1)
 redis.call('HINCRBY', load, 'bytes', #input)
 redis.call('ZADD', DEADLINES, terms.deadline_ms, id)
 if terms.plan then redis.call('HSET', key, 'plan', terms.steps) end
+if terms.side ~= '' then
+  redis.call('HSET', key, 'canary', terms.canary, 'side', terms.side)
+  redis.call('HINCRBY', terms.canary, 'open', terms.side == 'canary' and 1 or 0)
+end
 if terms.held then
   redis.call('HSET', key, 'state', 'approval')
   redis.call('ZADD', 'sc:approvals:' .. terms.tenant, now, id)

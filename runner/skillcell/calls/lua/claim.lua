@@ -13,4 +13,4 @@ elseif call.state ~= 'running' or call.fence ~= fence then
   return call.state and 0 or -1
 end
 local sealed = redis.call('HMGET', call.key, 'job', 'input', 'approval')
-return {sealed[1], sealed[2], call.attempts, redis.call('LLEN', LEDGER), now, sealed[3]}
+return {sealed[1], sealed[2], call.attempts, redis.call('LLEN', LEDGER), now, sealed[3], call.worked}

@@ -26,13 +26,13 @@ end
 local function read(id)
   local key = 'sc:call:' .. id
   local r = redis.call('HMGET', key, 'state', 'fence', 'tenant', 'agent', 'skill', 'size', 'estimate', 'since',
-    'attempts', 'started', 'cancel', 'deadline', 'plan')
+    'attempts', 'started', 'cancel', 'deadline', 'plan', 'worked')
   local tenant, agent, skill = r[3] or '', '/' .. (r[4] or ''), ':' .. (r[5] or '')
   return {
     id = id, key = key, state = r[1], fence = r[2], tenant = tenant, agent = agent, skill = skill,
     size = tonumber(r[6]) or 0, estimate = tonumber(r[7]), since = tonumber(r[8]), attempts = tonumber(r[9]) or 0,
     started = r[10] == '1', cancel = r[11], deadline = tonumber(r[12]) or 0, load = 'sc:load:' .. tenant,
-    plan = r[13] and (tonumber(r[13]) or 0),
+    plan = r[13] and (tonumber(r[13]) or 0), worked = tonumber(r[14]) or 0,
   }
 end
 
@@ -148,6 +148,7 @@ local function take(call, fence, lease_ms)
   redis.call('ZADD', LEASES, now + lease_ms, call.id)
   local job = redis.call('HGET', call.key, 'job')
   local overdue, approved = call.deadline <= now and 1 or 0, redis.call('HEXISTS', call.key, 'approval')
-  return {call.id, job, call.attempts, now, call.started and 1 or 0, call.cancel and 1 or 0, overdue, approved}
+  local worked = call.worked + (call.since and now - call.since or 0)
+  return {call.id, job, call.attempts, now, worked, call.started and 1 or 0, call.cancel and 1 or 0, overdue, approved}
 end
 

@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- Only the holder of the fence can end a call, and only once.
 local id, fence, envelope, event, hot_s, breaker, health, trip, pause_ms, cache, cached, cache_ms = unpack(ARGV)
+local counts_as, log_ms = unpack(ARGV, 13, 14)
 local call = read(id)
 if call.fence ~= fence then
   if redis.call('HGET', call.key, 'ended_by') ~= fence then return 0 end
@@ -8,7 +9,15 @@ if call.fence ~= fence then
   redis.call('HSET', call.key, 'ended_by', fence)
   return 1
 end
-local watchers, job = unpack(redis.call('HMGET', call.key, 'watchers', 'job'))
+local watchers, job, canary, side = unpack(redis.call('HMGET', call.key, 'watchers', 'job', 'canary', 'side'))
+if canary and side and redis.call('EXISTS', canary) == 1 then
+  if side == 'canary' then redis.call('HINCRBY', canary, 'open', -1) end
+  if counts_as ~= '' then
+    redis.call('HINCRBY', canary, side .. ':' .. counts_as, 1)
+    redis.call('HINCRBYFLOAT', canary, side .. ':logs', log_ms)
+    redis.call('HINCRBYFLOAT', canary, side .. ':squares', log_ms * log_ms)
+  end
+end
 release(call)
 count_open(call.load, call.agent, call.plan, -1)
 redis.call('HINCRBY', call.load, 'bytes', 0 - call.size)

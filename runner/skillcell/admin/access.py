@@ -5,13 +5,13 @@ from datetime import UTC, datetime, timedelta
 
 from pydantic_core import to_json
 
+from skillcell.admin.acts import Act, Acts
 from skillcell.catalog.entries import Change, PublisherKey, Token, new_secret, token_hash
 from skillcell.catalog.state import Catalog
 from skillcell.contract import SkillcellError, hosts
 from skillcell.contract.admin import KeyRequest, TokenRequest
 from skillcell.contract.errors import did_you_mean, quote
 from skillcell.contract.names import SYSTEM, new_id
-from skillcell.dispatch.acts import Act, Acts
 from skillcell.policy.model import Policy, TenantQuotas
 from skillcell.settings import DispatcherSettings
 from skillcell.signing import keys
@@ -59,6 +59,9 @@ def as_applied(catalog: Catalog, by: Token, policies: Sequence[Policy]) -> Itera
             raise SkillcellError("invalid_policy", f"Tenant {policy.tenant} has two policies.", "Merge them into one.")
         seen.add(policy.tenant)
         if by.tenant is None:
+            if catalog.standing.get(policy.tenant) == "removed":
+                message = f"Tenant {policy.tenant} was removed, and its name stays with its audit log."
+                raise SkillcellError("conflict", message, "Choose another name.")
             yield policy
         else:
             yield _with_operators_part(policy, catalog.policy(catalog.tenant_for(by, policy.tenant)))

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from skillcell.admin.acts import Act, Acts
 from skillcell.catalog.entries import Change, Secret, Token
 from skillcell.catalog.state import Catalog
 from skillcell.contract import SkillcellError
 from skillcell.contract.admin import SecretRequest
 from skillcell.contract.errors import did_you_mean, quote
-from skillcell.dispatch.acts import Act, Acts
 from skillcell.signing.box import Box
 
 

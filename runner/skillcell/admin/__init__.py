@@ -1,0 +1,1 @@
+"""Admins' acts. Each is one signed, audited write to the ledger."""

@@ -1,0 +1,104 @@
+"""Starts canaries, and ends them when the evidence or an admin says so."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from semantic_version import Version
+
+from skillcell.admin import stages
+from skillcell.admin.acts import Act, Acts
+from skillcell.admin.judging import judge
+from skillcell.calls.evidence import Evidence
+from skillcell.catalog.entries import Canary, Change, Token
+from skillcell.catalog.state import Catalog
+from skillcell.catalog.units import Unit
+from skillcell.catalog.versions import major_of
+from skillcell.contract import SkillcellError
+from skillcell.contract.names import new_id
+from skillcell.contract.releases import CanaryRequest
+
+
+def _act(type: str, canary: Canary, running: bool, **more: object) -> Act:
+    facts = {"skill": canary.name, **canary.model_dump(include={"version", "baseline", *CanaryRequest.model_fields})}
+    change = Change("canary", canary.tenant, canary.name, canary if running else None)
+    return Act(canary.tenant, f"canary.{type}", [change], facts | more)
+
+
+class Canaries:
+    def __init__(self, acts: Acts, evidence: Evidence) -> None:
+        self._acts, self._evidence = acts, evidence
+
+    def start(self, by: Token, tenant: str, name: str, version: str, request: CanaryRequest) -> None:
+        """Starting it again changes its terms, and keeps its evidence."""
+
+        def decide(catalog: Catalog) -> Iterator[Act]:
+            unit = Unit.named(catalog, tenant, name)
+            members, baseline = unit.find(version), unit.live(major_of(version))
+            if members[0].stage not in ("staged", "sandbox") or Version(version).prerelease:
+                message = f"{name}@{version} is {members[0].stage}, and a canary is a stable release that is staged."
+                raise SkillcellError("conflict", message, "Publish it with --stage staged, or --canary.")
+            if baseline is None or Version(baseline) > Version(version):
+                message = f"No earlier release of major {major_of(version)} is serving calls to compare {version} with."
+                raise SkillcellError("conflict", message, "Try a new major with a pinned agent, then promote it.")
+            stages.check_fit(catalog, members)
+            named = {"tenant": tenant, "name": name, "version": version, "baseline": baseline}
+            canary = Canary(id=new_id(), started_at=datetime.now(UTC), **named, **dict(request))
+            if (other := catalog.canaries.get(tenant, {}).get(name)) and unit.runs(other):
+                if other.version != version:
+                    message = f"{name}@{other.version} is a canary already."
+                    raise SkillcellError("conflict", message, "Wait for its end, or roll it back.")
+                canary = other.model_copy(update=dict(request))
+            yield _act("started", canary, running=True)
+
+        self._acts.commit(by, decide)
+
+    def roll_back(self, by: Token, tenant: str, name: str) -> str:
+        """Ends the canary if there is one, and otherwise undoes the last release. Returns the version that stays."""
+        stays, ended = [""], list[Canary]()
+
+        def decide(catalog: Catalog) -> list[Act]:
+            unit, canary = Unit.named(catalog, tenant, name), catalog.canaries.get(tenant, {}).get(name)
+            ended[:] = [canary] if canary and unit.runs(canary) else []
+            if ended:
+                stays[0] = ended[0].baseline
+                return [_act("rolled_back", ended[0], running=False)]
+            stays[0], acts = stages.roll_back(catalog, unit)
+            return acts
+
+        self._acts.commit(by, decide)
+        for canary in ended:
+            self._evidence.forget(canary.id)
+        return stays[0]
+
+    def shown(self, tenant: str) -> Iterator[dict[str, Any]]:
+        for canary in self._acts.catalog.canaries.get(tenant, {}).values():
+            yield canary.model_dump(mode="json") | {"evidence": judge(canary, *self._evidence.read(canary.id))[1]}
+
+    def tick(self) -> None:
+        catalog = self._acts.catalog
+        for canary in [one for running in list(catalog.canaries.values()) for one in running.values()]:
+            new, old = self._evidence.read(canary.id)
+            verdict, why = judge(canary, new, old)
+            if verdict != "wait" or not Unit.of(catalog, canary.tenant, canary.name).runs(canary):
+                self._end(canary, verdict == "promote", why)
+            elif old.calls >= new.failures > 0:
+                self._evidence.accept_failures(canary.id, new.failures)
+
+    def _end(self, canary: Canary, promote: bool, why: str) -> None:
+        def decide(catalog: Catalog) -> Iterator[Act]:
+            # Another dispatcher may have come first.
+            if catalog.canaries.get(canary.tenant, {}).get(canary.name) != canary:
+                return
+            unit = Unit.of(catalog, canary.tenant, canary.name)
+            if not unit.runs(canary):
+                yield _act("overtaken", canary, running=False)
+            elif promote:
+                yield _act("promoted", canary, running=False, reason=why)
+                yield from stages.move(catalog, unit, canary.version, "production")
+            else:
+                yield _act("rolled_back", canary, running=False, reason=why)
+                yield from stages.move(catalog, unit, canary.version, "staged", f"Its canary was rolled back: {why}.")
+
+        if self._acts.commit(None, decide):
+            self._evidence.forget(canary.id)

@@ -1,0 +1,65 @@
+"""Suspends a tenant, or removes it: first its rights, and once its log is exported its data."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import redis
+
+from skillcell.admin import stages
+from skillcell.admin.acts import Act, Acts
+from skillcell.audit.log import AuditLog
+from skillcell.audit.sealer import Sealer
+from skillcell.calls.reaper import settle
+from skillcell.calls.records import Records
+from skillcell.catalog.entries import Change, Standing, Token
+from skillcell.catalog.state import Catalog
+from skillcell.contract import SkillcellError
+from skillcell.contract.names import SYSTEM
+from skillcell.files.store import Files
+
+_TYPES = {"active": "tenant.resumed", "suspended": "tenant.suspended", "removed": "tenant.removed"}
+
+
+def set_standing(catalog: Catalog, tenant: str, standing: Standing) -> Iterator[Act]:
+    if catalog.standing.get(tenant) == standing or (standing == "active" and tenant not in catalog.standing):
+        return
+    catalog.policy(tenant)
+    if standing == "removed":
+        own = (one for skill in catalog.skills.get(tenant, {}).values() for one in skill.releases.values())
+        yield from stages.revoke_installed(catalog, tenant, own, "Its publisher was removed.")
+    yield Act(tenant, _TYPES[standing], [Change("tenant", tenant, tenant, standing)])
+
+
+class Purging:
+    def __init__(
+        self, acts: Acts, connection: redis.Redis, records: Records, sealer: Sealer, audit: AuditLog, files: Files
+    ) -> None:
+        self._acts, self._redis, self._records = acts, connection, records
+        self._sealer, self._audit, self._files = sealer, audit, files
+
+    def open_calls(self, tenant: str) -> int:
+        """Cancels the calls of a removed tenant that wait, and counts those that have not ended yet."""
+        for lease in self._records.cancel_waiting(tenant):
+            settle(self._records, lease)
+        counts: Any = self._redis.hmget(f"sc:load:{tenant}", "open", "open-steps")
+        return sum(int(count or 0) for count in counts)
+
+    def purge(self, by: Token, tenant: str, exported: int) -> None:
+        """It can be repeated after a failure."""
+        if self._acts.catalog.standing.get(tenant) != "removed" or self.open_calls(tenant):
+            message = f"Tenant {tenant} is not removed, or still has open calls."
+            raise SkillcellError("conflict", message, "Use `skillcell tenant remove`.")
+        self._sealer.seal(tenant)
+        size, note = self._audit.newest(tenant)
+        if size not in (0, exported):
+            message = f"The log of {tenant} has {size} entries, and the export {exported}."
+            raise SkillcellError("conflict", message, "Export it again. Nothing was deleted.")
+        if size:
+            # The operator keeps the proof of what the export must hold.
+            facts: dict[str, object] = {"removed": tenant, "checkpoint": note}
+            act = Act(SYSTEM, "tenant.purged", [Change("tenant", tenant, tenant, "removed")], facts)
+            self._acts.commit(by, lambda _: [act])
+        self._acts.scrub(tenant)
+        self._files.remove_all(tenant)
+        self._redis.delete(f"sc:load:{tenant}")
+        self._audit.drop(tenant)

@@ -1,0 +1,53 @@
+"""Compares a new release, of a skill or a whole plugin, with the ones that are there."""
+
+from collections.abc import Iterator, Sequence
+
+from semantic_version import Version
+
+from skillcell.catalog.state import Catalog
+from skillcell.catalog.units import Unit
+from skillcell.catalog.versions import major_of
+from skillcell.contract import hosts
+from skillcell.contract.manifest import Manifest
+from skillcell.contract.releases import Review
+from skillcell.schema import changes
+
+
+def review(catalog: Catalog, manifests: Sequence[Manifest]) -> Review:
+    first = manifests[0]
+    unit, version = Unit.of(catalog, first.tenant, first.unit), first.version
+    found = Review(label=f"{unit.name}@{version}", number=version, previous=unit.live(major_of(version), version))
+    members = {one.manifest.name for one in unit.at(found.previous)} if found.previous else set()
+    found.breaking += [f"the skill {name} was removed" for name in sorted(members - {one.name for one in manifests})]
+    grown = bool(members and {one.name for one in manifests} - members)
+    for new in manifests:
+        skill, about = catalog.skill(new.tenant, new.name), f"in {new.name}, " * bool(new.plugin)
+        old = skill and skill.previous(version)
+        if old:
+            found.previous = found.previous or old.manifest.version
+            for text, certain in dict(changes.findings(old.manifest, new)).items():
+                (found.breaking if certain else found.undecided).append(about + text)
+            grown = grown or changes.extends(old.manifest, new)
+        # A new major, or a new skill in a plugin, is no way round the admin's consent.
+        known = old or (skill and (skill.current or skill.newest))
+        if known or unit.skills:
+            found.widened += [about + text for text in _widened(known.manifest if known else None, new)]
+    if unit.newest:
+        newest = Version(unit.newest).truncate()
+        if found.breaking or found.undecided:
+            found.number = f"{newest.major + 1}.0.0"
+        elif grown or found.widened:
+            found.number = f"{newest.major}.{newest.minor + 1}.0"
+        else:
+            found.number = str(Version(unit.newest).next_patch())
+    return found
+
+
+def _widened(old: Manifest | None, new: Manifest) -> Iterator[str]:
+    for host in new.permissions.network:
+        if not (old and hosts.covered(old.permissions.network, hosts.pattern(host))):
+            yield f"+ network {host}"
+    for kind in ("secrets", "secret_values"):
+        had = getattr(old.permissions, kind) if old else ()
+        yield from (f"+ {kind} {name}" for name in getattr(new.permissions, kind) if name not in had)
+    yield from (f"+ preload {name}" for name in new.preload if not (old and name in old.preload))

@@ -1,0 +1,75 @@
+"""What is released as one: a skill, or all the skills of a plugin."""
+
+from dataclasses import dataclass
+
+from semantic_version import Version
+
+from skillcell.catalog.entries import Canary, Release
+from skillcell.catalog.state import Catalog
+from skillcell.catalog.versions import Skill, major_of
+from skillcell.contract import SkillcellError
+from skillcell.contract.errors import did_you_mean, quote
+
+
+@dataclass(frozen=True)
+class Unit:
+    tenant: str
+    name: str
+    # A plugin's are all that it has ever had.
+    skills: dict[str, Skill]
+
+    @classmethod
+    def of(cls, catalog: Catalog, tenant: str, name: str) -> "Unit":
+        known = catalog.skills.get(tenant, {})
+        names = catalog.plugins.get(tenant, {}).get(name) or [name] * (name in known)
+        return cls(tenant, name, {one: known[one] for one in names})
+
+    @classmethod
+    def named(cls, catalog: Catalog, tenant: str, name: str) -> "Unit":
+        if not (unit := cls.of(catalog, tenant, name)).skills:
+            hint = did_you_mean(name, catalog.skills.get(tenant, {})) or "`skillcell releases` lists them."
+            raise SkillcellError("not_found", f"Tenant {tenant} has no skill or plugin {quote(name)}.", hint)
+        return unit
+
+    def at(self, version: str) -> list[Release]:
+        found = (skill.releases.get(version) for skill in self.skills.values())
+        return [release for release in found if release and release.manifest.unit == self.name]
+
+    def find(self, version: str) -> list[Release]:
+        if found := self.at(version):
+            return found
+        if self.name in self.skills and (member := self.skills[self.name].releases.get(version)):
+            raise part_of_plugin(member)
+        label = quote(f"{self.name}@{version}")
+        hint = "`skillcell releases` lists them."
+        raise SkillcellError("not_found", f"Tenant {self.tenant} has no release {label}.", hint)
+
+    @property
+    def promoted(self) -> tuple[str, ...]:
+        return max((skill.promoted for skill in self.skills.values()), key=len, default=())
+
+    @property
+    def newest(self) -> str | None:
+        return max((skill.newest.manifest.version for skill in self.skills.values()), key=Version, default=None)
+
+    def live(self, major: int, below: str | None = None) -> str | None:
+        """The version of that major that production agents get, or would get without those from `below` on."""
+        found = (one for skill in self.skills.values() for one in skill.stable(major, below) if one.live)
+        own = (one for one in found if one.manifest.unit == self.name)
+        best = max(own, key=lambda one: (one.stage == "production", Version(one.manifest.version)), default=None)
+        return best.manifest.version if best else None
+
+    @property
+    def current(self) -> str | None:
+        return self.live(major_of(self.promoted[-1])) if self.promoted else None
+
+    def runs(self, canary: Canary) -> bool:
+        """Whether nothing has overtaken a canary since it began."""
+        waiting = all(one.stage in ("staged", "sandbox") for one in self.at(canary.version))
+        return waiting and self.live(major_of(canary.version)) == canary.baseline
+
+
+def part_of_plugin(release: Release) -> SkillcellError:
+    manifest = release.manifest
+    message = f"{manifest.name} is a part of the plugin {manifest.plugin}, which changes as one (rule plugin)."
+    return SkillcellError("conflict", message, f"Name the plugin, {manifest.plugin}, instead.", rule="plugin")

@@ -1,0 +1,95 @@
+"""Commands by which tenants share releases."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+
+from skillcell.cli.authoring import Accept, Assume, FirstStage
+from skillcell.cli.common import Json, Tenant, admin, show, table
+from skillcell.cli.releases import Label, split
+
+app = typer.Typer()
+
+
+@app.command()
+def offer(
+    label: Label,
+    to: Annotated[list[str] | None, typer.Option(metavar="TENANT", help="Who may install it.")] = None,
+    everyone: Annotated[bool, typer.Option("--everyone", help="Every tenant may.")] = False,
+    withdraw: Annotated[bool, typer.Option("--withdraw", help="Nobody more may.")] = False,
+    tenant: Tenant = None,
+    as_json: Json = False,
+) -> None:
+    """Let other tenants install a release."""
+    if bool(to) + everyone + withdraw != 1:
+        raise typer.BadParameter("give one of --to, --everyone and --withdraw")
+    path = ["offers", *split(label)]
+    if withdraw:
+        show(as_json, admin("DELETE", path, tenant=tenant), f"{label} is no longer on offer. Installed copies stay.")
+    else:
+        made = admin("PUT", path, {"to": to or "everyone"}, tenant=tenant)
+        show(as_json, made, f"Offered {label} to {', '.join(to or ['everyone'])}.")
+
+
+def _label(offer: dict[str, Any]) -> str:
+    return "{publisher}/{name}@{version}".format(**offer)
+
+
+def _review(offer: dict[str, Any]) -> Iterator[str]:
+    yield _label(offer)
+    for skill in offer["skills"]:
+        yield f"\n{skill['name']} ({skill['kind']}), {skill['digest']}"
+        listed = {**skill["permissions"], "preload": skill["preload"], "packages": skill["packages"]}
+        rows = [(name, ", ".join(values) or "none") for name, values in listed.items()]
+        rows.append(("limits", "{timeout_s:g} s, {memory_mb} MB".format(**skill["limits"])))
+        yield table([("", "about", skill["description"]), *(("", *row) for row in rows)], "")
+    for key, pem in offer["keys"].items():
+        yield f"\nSigned by key {key}\n{pem.strip()}"
+    trust = " ".join(f"--trust-key {key}" for key in offer["keys"])
+    yield f"\nTo install it: skillcell install {_label(offer)} --domain DOMAIN {trust}"
+
+
+@app.command()
+def offers(
+    query: Annotated[str, typer.Argument(help="Words to search by, or PUBLISHER/NAME@VERSION to review.")] = "",
+    tenant: Tenant = None,
+    as_json: Json = False,
+) -> None:
+    """Find what other tenants offer, or review one offer's permissions and key."""
+    one = "@" in query and "/" in query
+    found = admin("GET", ["offers"], tenant=tenant, q="" if one else query)
+    if one:
+        found = {"offers": [offer for offer in found["offers"] if _label(offer) == query], "own": []}
+        show(
+            as_json, found, "\n".join(line for offer in found["offers"] for line in _review(offer)) or "No such offer."
+        )
+        raise typer.Exit(not found["offers"])
+    rows = ((_label(o), "installed" * o["installed"], o["description"][:100]) for o in found["offers"])
+    own = [
+        f"You offer {_label(o)} to {o['to'] if o['to'] == 'everyone' else ', '.join(o['to'])}." for o in found["own"]
+    ]
+    show(as_json, found, "\n".join([table(rows, "Nothing is on offer to this tenant."), *own]))
+
+
+@app.command()
+def install(
+    label: Annotated[str, typer.Argument(metavar="PUBLISHER/NAME@VERSION")],
+    domain: Annotated[str, typer.Option(help="Your domain, which will own it.")],
+    trust_key: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="The publisher's key, once reviewed.")
+    ] = None,
+    stage: FirstStage = None,
+    accept_permissions: Accept = False,
+    assume_compatible: Assume = False,
+    tenant: Tenant = None,
+    as_json: Json = False,
+) -> None:
+    """Install an offered skill or plugin. It runs under this tenant's policy, secrets, quota and audit log."""
+    publisher, slash, rest = label.partition("/")
+    if not slash:
+        raise typer.BadParameter("write PUBLISHER/NAME@VERSION, as `skillcell offers` lists it")
+    name, version = split(rest)
+    request = {"publisher": publisher, "name": name, "version": version, "domain": domain, "keys": trust_key or []}
+    terms = {"stage": stage, "accept_permissions": accept_permissions, "assume_compatible": assume_compatible}
+    show(as_json, admin("POST", ["installs"], request | terms, tenant=tenant), f"Installed {label} in {domain}.")

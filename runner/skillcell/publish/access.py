@@ -1,0 +1,55 @@
+"""The registry as an admin reaches it, and an admin's own way to sign."""
+
+import os
+import shlex
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from skillcell.client.connection import Connection
+from skillcell.contract.admin import ImageRef, Site
+from skillcell.contract.errors import shorten
+from skillcell.publish.folder import invalid
+from skillcell.registry.client import Registry, image_name
+from skillcell.registry.login import Login
+from skillcell.registry.tokens import TokenSource
+
+
+class RegistryAccess:
+    """The private registry, as an admin reaches it."""
+
+    def __init__(self, connection: Connection, url: str | None = None) -> None:
+        self.site = Site.model_validate(connection.request("GET", "/v1/admin/site"))
+        named = self.site.registry_url
+        url = urlsplit(url or named)._replace(path=urlsplit(named).path).geturl()
+        ca_file = Path(path) if (path := os.environ.get("SKILLCELL_REGISTRY_CA_FILE")) else None
+        self.login: Login | TokenSource
+        if user := os.environ.get("SKILLCELL_PUSH_USER"):
+            self.login = Login(url, user, os.environ.get("SKILLCELL_PUSH_PASSWORD", ""), ca_file)
+        else:
+            self.login = TokenSource(f"{connection.url}/v1/registry/token", "admin", connection.token)
+        self.registry = Registry(url, self.login, ca_file)
+
+    def name(self, repository: str) -> str:
+        return image_name(self.site.registry_url, repository)
+
+    def reference(self, ref: ImageRef) -> str:
+        return f"{self.name(ref.repository)}@{ref.digest}"
+
+
+@dataclass(frozen=True)
+class SigningCommand:
+    """An admin's own program that signs the reference appended to it, such as `cosign sign --key KMS_URL`."""
+
+    command: str
+
+    def run(self, reference: str) -> None:
+        try:
+            words = [*shlex.split(self.command), reference]
+            done = subprocess.run(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
+        except (OSError, ValueError) as error:
+            raise invalid(f"The signing command did not start: {error}.", "Check --sign-with.") from error
+        if done.returncode:
+            said = shorten(" ".join(done.stdout.strip().splitlines()[-1:]), 800)
+            raise invalid(f"The signing command failed with status {done.returncode}: {said}", "Check --sign-with.")

@@ -1,0 +1,122 @@
+"""Takes a schema apart into plain alternatives, so that two schemas can be compared."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pydantic_core import to_json
+
+from skillcell.contract.manifest import Schema
+from skillcell.schema.compiled import Compiled
+from skillcell.schema.tree import Tree
+
+# A `number` here has a fraction, so that no value is of two kinds.
+KINDS = ("null", "boolean", "integer", "number", "string", "array", "object")
+_FEW: dict[str, list[Any]] = {"null": [None], "boolean": [False, True]}
+_ALTERNATIVES = 256
+_NOTES = ("description", "title", "examples", "$comment")
+# Schemas that all apply.
+Parts = list[Schema]
+
+
+class UndecidedError(Exception):
+    """Its text says what could not be worked out."""
+
+
+def kind_of(value: Any) -> str:
+    if isinstance(value, float):
+        return "integer" if value.is_integer() else "number"
+    return {bool: "boolean", int: "integer", str: "string", list: "array", dict: "object"}.get(type(value), "null")
+
+
+def kinds(parts: Parts) -> list[str]:
+    found = set(KINDS)
+    for part in parts:
+        if "type" in part:
+            stated = {part["type"]} if isinstance(part["type"], str) else set(part["type"])
+            found &= stated | ({"integer"} if "number" in stated else set())
+        if (values := listed(part)) is not None:
+            found &= set(map(kind_of, values))
+    return [kind for kind in KINDS if kind in found]
+
+
+def listed(part: Schema) -> list[Any] | None:
+    return [part["const"]] if "const" in part else part.get("enum")
+
+
+class Shapes:
+    def __init__(self, schema: Schema, filled: bool) -> None:
+        """With `filled`, defaults are put in before a value is checked."""
+        self.root, self.filled, self.tree = schema, filled, Tree(schema)
+        self._compiled = Compiled(schema, "the skill")
+        named = re.search(r"draft-0[0-9]|2019-09", str(schema.get("$schema", "")))
+        self.draft = named[0] if named else "2020-12"
+
+    def target(self, part: Schema) -> Any:
+        if (found := self.tree.resolve(part["$ref"])) is None:
+            raise UndecidedError(f"it uses the reference {part['$ref']}")
+        return found
+
+    def own(self, part: Schema) -> Schema:
+        """What is in force of it. Before 2019, nothing beside a `$ref` was."""
+        if "$id" in part and part is not self.root:
+            raise UndecidedError("it has an $id of its own")
+        if self.draft.startswith("draft") and "$ref" in part:
+            return {"$ref": part["$ref"]}
+        if self.draft != "2020-12" and "prefixItems" in part:
+            raise UndecidedError(f"it uses prefixItems, which {self.draft} ignores")
+        return part
+
+    def alternatives(self, schemas: Iterable[Any], depth: int = 0) -> list[Parts]:
+        """Every value that all of `schemas` accept is accepted by all the parts of some alternative."""
+        if depth > 32:
+            raise UndecidedError("its references go round in a circle")
+        found: list[Parts] = [[]]
+        for schema in schemas:
+            for choices in self._choices(schema, depth + 1):
+                if len(found) * len(choices) > _ALTERNATIVES:
+                    raise UndecidedError(f"it has over {_ALTERNATIVES} alternatives")
+                found = [[*a, *b] for a, b in itertools.product(found, choices)]
+        return found
+
+    def _choices(self, schema: Any, depth: int) -> Iterator[list[Parts]]:
+        if not isinstance(schema, dict):
+            yield [] if schema is False else [[]]
+            return
+        part = self.own(schema)
+        yield [[part]] if part is schema else [[]]
+        yield self.alternatives([*([self.target(part)] if "$ref" in part else []), *part.get("allOf", ())], depth)
+        for keyword in ("anyOf", "oneOf"):
+            if keyword in part:
+                yield [one for option in part[keyword] for one in self.alternatives([option], depth)]
+
+    def values(self, parts: Parts, kind: str) -> list[Any] | None:
+        """All the values of that kind, if they can be listed."""
+        few = next((found for part in parts if (found := listed(part)) is not None), None)
+        if few is None and (few := _FEW.get(kind)) is None:
+            return None
+        return [one for one in few if kind_of(one) == kind and all(self._compiled.fits(part, one) for part in parts)]
+
+    def accepts(self, schema: Any, value: Any) -> bool:
+        if isinstance(schema, dict) and not self._compiled.knows(schema):
+            raise UndecidedError("it cannot be checked apart from the rest")
+        return self._compiled.fits(schema, value)
+
+    def outline(self, value: Any, seen: tuple[str, ...] = ()) -> Any:
+        """A schema with its references written out and without its prose, to tell whether it has changed."""
+        if isinstance(value, list):
+            return [self.outline(one, seen) for one in value]
+        if not isinstance(value, dict):
+            return to_json(value)
+        if len(seen) > 6 or "$dynamicRef" in value or "$recursiveRef" in value:
+            raise UndecidedError("its references are too involved")
+        found = {}
+        for key, item in value.items():
+            if key in ("const", "enum", "default"):
+                found[key] = to_json(item)
+            elif key == "$ref" and isinstance(item, str) and item not in seen:
+                found[key] = self.outline(self.target(value), (*seen, item))
+            elif not (key in _NOTES and isinstance(item, str)):
+                found[key] = self.outline(item, seen)
+        return found

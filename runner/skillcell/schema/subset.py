@@ -1,0 +1,220 @@
+"""Whether one schema accepts all that another does. It finds no gap only where it can prove that there is none."""
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from pydantic_core import to_json
+
+from skillcell import limits
+from skillcell.contract.errors import path_text, quote
+from skillcell.contract.manifest import Schema
+from skillcell.schema import shapes, tree
+from skillcell.schema.shapes import Parts, Shapes, UndecidedError
+
+Place = tuple[str | int, ...]
+# By kind of value: each bound, its exclusive form, and which way is stricter.
+_RANGE = (("minimum", "exclusiveMinimum", operator.ge), ("maximum", "exclusiveMaximum", operator.le))
+_BOUNDS: dict[str, tuple[tuple[str, str, Callable[[Any, Any], bool]], ...]] = {
+    "integer": _RANGE,
+    "number": _RANGE,
+    **{
+        kind: ((f"min{noun}", "", operator.ge), (f"max{noun}", "", operator.le))
+        for kind, noun in (("string", "Length"), ("array", "Items"), ("object", "Properties"))
+    },
+}
+# These pass only if they have not changed. Those in one group depend on each other.
+_ALWAYS_OPAQUE = (("not",), ("if", "then", "else"))
+_OPAQUE: dict[str, tuple[tuple[str, ...], ...]] = {
+    "string": (("pattern",), ("format",), ("contentEncoding", "contentMediaType")),
+    "array": (("contains", "minContains", "maxContains"), ("uniqueItems",)),
+    "object": (("propertyNames",), ("dependentRequired",), ("dependentSchemas",), ("dependencies",)),
+}
+# These depend on all that stands beside them.
+_ENTANGLED = ("unevaluatedProperties", "unevaluatedItems", "$dynamicRef", "$recursiveRef")
+
+
+@dataclass(frozen=True)
+class Gap:
+    place: Place
+    # What the wider schema should allow and does not; or `required`, `name` or `field`, about the place itself.
+    what: str
+    certain: bool = True
+
+    @property
+    def path(self) -> str:
+        return path_text(self.place).replace("[-1]", "[]")
+
+
+class Comparison:
+    """For a result, `narrow` is the new schema, and whoever reads it passes over fields that they do not know."""
+
+    def __init__(self, narrow: Shapes, wide: Shapes, result: bool = False) -> None:
+        self._narrow, self._wide, self._result = narrow, wide, result
+        self._open: set[tuple[int, ...]] = set()
+        self._steps = 0
+
+    def gaps(self, narrow: list[Any], wide: list[Any]) -> list[Gap]:
+        if self._narrow.draft != self._wide.draft or self._wide.draft in ("draft-03", "draft-04"):
+            return [Gap((), "its $schema has changed, or is older than draft-06", certain=False)]
+        return list(dict.fromkeys(gap for one in wide for gap in self._within(narrow, one, ())))
+
+    def _within(self, narrow: list[Any], wide: Any, place: Place) -> list[Gap]:
+        # A pair that is met again inside itself holds if all the rest does.
+        pair = (id(wide), *(id(one) for one in narrow if one is not None))
+        if wide is None or wide is True or pair in self._open:
+            return []
+        self._open.add(pair)
+        try:
+            cases = [(parts, kind) for parts in self._narrow.alternatives(narrow) for kind in shapes.kinds(parts)]
+            return [gap for parts, kind in cases for gap in self._case(parts, kind, wide, place)]
+        except (UndecidedError, RecursionError) as error:
+            return [Gap(place, str(error), certain=False)]
+        finally:
+            self._open.remove(pair)
+
+    def _case(self, parts: Parts, kind: str, wide: Any, place: Place) -> Iterator[Gap]:
+        """The values of one kind in one alternative."""
+        self._steps += 1
+        if self._steps > limits.COMPARISON_STEPS:
+            raise UndecidedError("it is too large to compare")
+        if (values := self._narrow.values(parts, kind)) is not None:
+            if lost := [value for value in values if not self._wide.accepts(wide, value)]:
+                yield Gap(place, quote(lost)[1:].removesuffix("]"))
+        elif wide is False:
+            yield Gap(place, "any value")
+        elif isinstance(wide, dict):
+            wide = self._wide.own(wide)
+            if kind not in shapes.kinds([wide]):
+                yield Gap(place, "a number with a fraction" if kind == "number" else f"a value of type {kind}")
+            elif (few := shapes.listed(wide)) is not None:
+                yield Gap(place, f"values other than {quote(few)}", certain=kind != "integer")
+            else:
+                yield from self._combined(parts, kind, wide, place)
+                yield from _bounds(parts, kind, wide, place)
+                yield from self._unchanged(parts, kind, wide, place)
+                if kind in ("array", "object"):
+                    yield from (self._items if kind == "array" else self._names)(parts, wide, place)
+
+    def _combined(self, parts: Parts, kind: str, wide: Schema, place: Place) -> Iterator[Gap]:
+        for one in (*([self._wide.target(wide)] if "$ref" in wide else []), *wide.get("allOf", ())):
+            yield from self._case(parts, kind, one, place)
+        for keyword in (keyword for keyword in ("anyOf", "oneOf") if keyword in wide):
+            near = [option for option in wide[keyword] if not self._apart(parts, kind, option)]
+            if len(near) <= 1:
+                yield from self._case(parts, kind, (near or wide[keyword])[0], place)
+                continue
+            covered = keyword == "anyOf" and any(not list(self._case(parts, kind, one, place)) for one in near)
+            if not (covered or self._kept(parts, wide, (keyword,))):
+                yield Gap(place, f"the options of its {keyword} overlap", certain=False)
+
+    def _apart(self, parts: Parts, kind: str, option: Any) -> bool:
+        """Whether the option accepts none of these values: they are of another kind, or have another tag."""
+
+        def tagged_otherwise(other: Parts, name: str) -> bool:
+            tags = next(filter(None, (shapes.listed(one) for one in _children(parts, name) if one is not False)), None)
+            wanted = [part["properties"][name] for part in other if name in part.get("properties", ())]
+            return bool(tags) and not any(all(self._wide.accepts(one, tag) for one in wanted) for tag in tags or ())
+
+        names = self._always_given(parts) if kind == "object" else ()
+        return all(
+            kind not in shapes.kinds(other) or any(tagged_otherwise(other, name) for name in names)
+            for other in self._wide.alternatives([option])
+        )
+
+    def _kept(self, parts: Parts, wide: Schema, keywords: tuple[str, ...]) -> bool:
+        wanted = self._wide.outline({key: wide[key] for key in keywords if key in wide})
+        return any(self._narrow.outline({key: one[key] for key in keywords if key in one}) == wanted for one in parts)
+
+    def _unchanged(self, parts: Parts, kind: str, wide: Schema, place: Place) -> Iterator[Gap]:
+        for group in (*_ALWAYS_OPAQUE, *_OPAQUE.get(kind, ())):
+            key = next((key for key in group if key in wide and (key, wide[key]) != ("uniqueItems", False)), "")
+            if key and not self._kept(parts, wide, group):
+                if kind == "object" or len(group) > 1 or key == "not" or any(key in part for part in parts):
+                    yield Gap(place, f"its {key} has changed", certain=False)
+                else:
+                    yield Gap(place, f"values that break {key} {quote(wide[key])}")
+        for key in (key for key in _ENTANGLED if key in wide):
+            if not any(self._narrow.outline(part) == self._wide.outline(wide) for part in parts):
+                yield Gap(place, f"it has changed beside {key}", certain=False)
+
+    def _items(self, parts: Parts, wide: Schema, place: Place) -> Iterator[Gap]:
+        listed = (part.get(key) for part in (*parts, wide) for key in ("prefixItems", "items"))
+        fixed = max((len(one) for one in listed if isinstance(one, list)), default=0)
+        for index in range(fixed + 1):
+            below = (*place, index if index < fixed else -1)
+            yield from self._within(_children(parts, index), tree.child(wide, index), below)
+
+    def _always_given(self, parts: Parts) -> list[str]:
+        return [name for name in tree.required(parts) if not _has_default(self._narrow, parts, name)]
+
+    def _names(self, parts: Parts, wide: Schema, place: Place) -> Iterator[Gap]:
+        known, declared, given = tree.names(parts), wide.get("properties", {}), self._always_given(parts)
+        for name in wide.get("required", ()):
+            if name not in given and not self._filled_in(wide, name, place):
+                yield Gap((*place, name), "required" if name in known or not self._result else "field")
+        for name, schema in declared.items():
+            gaps = self._within(_children(parts, name), schema, (*place, name))
+            if name in known:
+                yield from gaps
+            elif self._result:
+                yield Gap((*place, name), "field")
+            elif gaps and name not in wide.get("required", ()):
+                yield Gap((*place, name), "it is new, in an object that took any name with any value", certain=False)
+        patterns, rest = wide.get("patternProperties", {}), wide.get("additionalProperties", True)
+        if any(one is not True for one in patterns.values()) and not self._kept(parts, wide, ("patternProperties",)):
+            yield Gap(place, "its patternProperties have changed", certain=False)
+        if rest is True or (self._result and rest is False):
+            return
+        for name in (name for name in known if name not in declared):
+            gaps = self._within(_children(parts, name), rest, (*place, name))
+            yield from [Gap((*place, name), "name", certain=not patterns)] if gaps and rest is False else gaps
+        alike = [part for part in parts if part.get("patternProperties", {}).keys() <= patterns.keys()]
+        if self._within([part.get("additionalProperties") for part in alike], rest, place):
+            yield Gap(place, "other names than those listed, with the same values")
+
+    def _filled_in(self, wide: Schema, name: str, place: Place) -> bool:
+        """Whether a default stands in for a required name. It may clash with a rule on the whole, as under oneOf."""
+        if not _has_default(self._wide, [wide], name, usable=True):
+            return False
+        ruled = (
+            "not",
+            "if",
+            "oneOf",
+            "maxProperties",
+            "uniqueItems",
+            "contains",
+            "propertyNames",
+            "dependen",
+            "uneval",
+        )
+        plain = not any(b'"' + word.encode() in to_json(self._wide.root) for word in ruled)
+        return plain and any(part is wide for part in self._wide.tree.at([0 if s == -1 else s for s in place]))
+
+
+def _children(parts: Parts, step: str | int) -> list[Any]:
+    return [child for part in parts if (child := tree.child(part, step)) not in (None, True)]
+
+
+def _has_default(schema: Shapes, parts: Parts, name: str, usable: bool = False) -> bool:
+    below = schema.tree.below(parts, name) if schema.filled else []
+    return tree.keyword(below, "default") is not None if usable else any("default" in part for part in below)
+
+
+def _bounds(parts: Parts, kind: str, wide: Schema, place: Place) -> Iterator[Gap]:
+    for inclusive, exclusive, stricter in _BOUNDS.get(kind, ()):
+        low = stricter is operator.ge
+        have = [(part[key], key == exclusive) for part in parts for key in (inclusive, exclusive) if key in part]
+        if kind == "integer":
+            # The nearest whole number inside.
+            have = [((int(b // 1) + 1 if low else -int(-b // 1) - 1) if out else b, False) for b, out in have]
+        have += [(0, False)] * (low and not exclusive)
+        for key in (key for key in (inclusive, exclusive) if key in wide):
+            if not any(stricter(b, wide[key]) and (b != wide[key] or out or key == inclusive) for b, out in have):
+                yield Gap(place, f"values beyond {key} {wide[key]}")
+    if "multipleOf" in wide and kind in ("integer", "number"):
+        steps = [part["multipleOf"] for part in parts if "multipleOf" in part] + [1] * (kind == "integer")
+        if all(Fraction(str(step)) % Fraction(str(wide["multipleOf"])) for step in steps):
+            yield Gap(place, f"values that are no multiple of {wide['multipleOf']}")

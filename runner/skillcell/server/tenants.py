@@ -1,0 +1,44 @@
+"""Routes by which the operator suspends and removes tenants."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body
+
+from skillcell.admin.tenants import set_standing
+from skillcell.server.auth import Operator, Wired
+
+router = APIRouter(prefix="/v1/admin/tenants", tags=["tenants"])
+
+
+@router.get("")
+def tenants(parts: Wired, by: Operator) -> dict[str, dict[str, str]]:
+    catalog = parts.ledger.catalog
+    return {"tenants": dict(sorted((dict.fromkeys(catalog.policies, "active") | catalog.standing).items()))}
+
+
+@router.post("/{tenant}/suspend")
+def suspend(parts: Wired, by: Operator, tenant: str) -> dict[str, str]:
+    """Refuses its calls and its tokens, but for its auditors'."""
+    parts.acts.commit(by, lambda now: set_standing(now, tenant, "suspended"))
+    return {"suspended": tenant}
+
+
+@router.post("/{tenant}/resume")
+def resume(parts: Wired, by: Operator, tenant: str) -> dict[str, str]:
+    parts.ledger.catalog.policy(tenant)
+    parts.acts.commit(by, lambda now: set_standing(now, tenant, "active"))
+    return {"resumed": tenant}
+
+
+@router.post("/{tenant}/remove")
+def remove(parts: Wired, by: Operator, tenant: str) -> dict[str, Any]:
+    """Final. Repeat it until no call is open; then export the log, and purge."""
+    parts.acts.commit(by, lambda now: set_standing(now, tenant, "removed"))
+    return {"removed": tenant, "open_calls": parts.purging.open_calls(tenant)}
+
+
+@router.post("/{tenant}/purge")
+def purge(parts: Wired, by: Operator, tenant: str, entries: Annotated[int, Body(embed=True)]) -> dict[str, str]:
+    """Deletes a removed tenant's data, if `entries`, the size of the export that you hold, is all of its log."""
+    parts.purging.purge(by, tenant, entries)
+    return {"purged": tenant}

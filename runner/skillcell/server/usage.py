@@ -1,0 +1,44 @@
+"""Routes for usage and chargeback."""
+
+from datetime import date
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query
+
+from skillcell.audit import usage
+from skillcell.server.auth import Anyone, Named, Reviewed, Wired, reviewed
+from skillcell.server.sheets import sheet
+
+router = APIRouter(prefix="/v1/admin/usage", tags=["usage"])
+Day = Annotated[date | None, Query(description="A day in UTC, which is included.")]
+
+
+@router.get("")
+def report(
+    parts: Wired,
+    token: Anyone,
+    by: Annotated[list[usage.Group], Query(default_factory=lambda: ["tenant", "agent", "skill", "version"])],
+    tenant: Named = None,
+    since: Day = None,
+    until: Day = None,
+    format: Literal["json", "csv"] = "json",
+) -> Any:
+    """Calls that have ended. An operator who names no tenant gets them all."""
+    scope = None if token.tenant is None and tenant is None else reviewed(parts, token, tenant)
+    parts.sealer.seal(scope)
+    groups = list(dict.fromkeys(by))
+    rows = usage.report(parts.audit.engine, scope, groups, since, until)
+    return sheet([*groups, *usage.FIGURES], rows) if format == "csv" else {"usage": rows}
+
+
+@router.get("/idle")
+def idle(parts: Wired, tenant: Reviewed, since: Day = None, until: Day = None) -> dict[str, list[Any]]:
+    """The skills in use that nobody called, and those whose every call failed."""
+    parts.sealer.seal(tenant)
+    called = {row["skill"]: row for row in usage.report(parts.audit.engine, tenant, ["skill"], since, until)}
+    skills = sorted(parts.ledger.catalog.skills.get(tenant, {}).items())
+    names = [name for name, skill in skills if any(one.live or one.stage == "sandbox" for one in skill.newest_first())]
+    return {
+        "never_called": [name for name in names if name not in called],
+        "always_failing": [row for name in names if (row := called.get(name)) and row["errors"] == row["calls"]],
+    }
