@@ -23,6 +23,7 @@ PARTS = (
     "arguments",
     "routing",
     "search",
+    "audit",
 )
 
 with (

@@ -38,10 +38,10 @@ for _tag in ("timestamp", "value"):
     _Constructor.add_constructor(f"tag:yaml.org,2002:{_tag}", _Constructor.construct_scalar)
 
 
-def read_text(path: Path, code: str) -> str:
+def read_text(path: Path, code: str, most: int = limits.DOCUMENT_BYTES) -> str:
     try:
-        if path.stat().st_size > limits.DOCUMENT_BYTES:
-            raise SkillcellError(code, f"{path} is larger than {limits.DOCUMENT_BYTES // limits.MB} MB.", "Split it.")
+        if path.stat().st_size > most:
+            raise SkillcellError(code, f"{path} is larger than {most // limits.MB} MB.", "Split it.")
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise SkillcellError(code, f"{path} is not UTF-8 text (byte {error.start}).", "Save it as UTF-8.") from error

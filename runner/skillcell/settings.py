@@ -81,7 +81,13 @@ class DispatcherSettings(ServiceSettings):
     allowed_origins: list[str] = []
     root_key: SecretStr
     audit_key: SecretStr
+    # Set only while `audit rotate-key` runs.
+    next_audit_key: SecretStr | None = None
     audit_url: SecretStr | None = None
+    # A second place for checkpoints, such as file:///mnt/witness or s3://bucket/prefix.
+    checkpoints_url: str | None = None
+    # How often they are copied there, and how often payloads expire.
+    upkeep_every_s: float = Field(60, gt=0)
     registry_token_key: SecretStr
     registry_token_certificate: str
     operator_token_hash: str

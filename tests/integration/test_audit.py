@@ -1,34 +1,40 @@
+import csv
+import io
+import json
 import sqlite3
-from concurrent.futures import ThreadPoolExecutor
+from base64 import b64decode, b64encode
 from contextlib import closing
 
 import pytest
 
+from skillcell.audit import proofs
 from skillcell.audit.checkpoint import Verifier
-from skillcell.audit.log import AuditLog
-from skillcell.audit.verify import verify
+from skillcell.client.connection import Connection
 from skillcell.contract import SkillcellError
-from skillcell.contract.names import new_id
-from skillcell.settings import DispatcherSettings
+from tests.support.recorder import recorder
+from tests.support.stack import Stack, until
 
-
-def check(tenant, kept=None):
-    lines = b"".join(tenant.stack.operator.chunks("/v1/admin/audit/export", tenant=tenant.name)).splitlines()
-    return verify(lines, Verifier.parse(tenant.stack.admin("GET", "audit/key", tenant=tenant.name)["key"]), kept)
-
-
-def edit(tenant, *statements):
-    with closing(sqlite3.connect(tenant.stack.home.dispatcher / "audit.db", timeout=30)) as database, database:
-        for statement in statements:
-            assert database.execute(f"{statement} AND tenant = ?", [tenant.name]).rowcount
+ECHO = "def run(args): return args.get('text')"
+LOGIN = {"text": "string", "password": {"type": "string", "writeOnly": True, "required": False}}
 
 
 @pytest.fixture
-def busy(tenant):
-    for _ in range(5):
-        tenant.call("absent")
-    assert check(tenant).entries == 7
-    return tenant
+def site():
+    with recorder() as (address, _):
+        yield address
+
+
+def key_of(tenant):
+    return tenant.stack.admin("GET", "audit/key", tenant=tenant.name)["key"]
+
+
+def proved(tenant, receipt):
+    return proofs.verify(receipt, Verifier.parse(key_of(tenant)))
+
+
+def edit(tenant, statement):
+    with closing(sqlite3.connect(tenant.stack.home.dispatcher / "audit.db", timeout=30)) as database, database:
+        assert database.execute(f"{statement} AND tenant = ?", [tenant.name]).rowcount
 
 
 def test_every_admin_act_is_in_the_tenants_log(stack, tenant):
@@ -40,45 +46,175 @@ def test_every_admin_act_is_in_the_tenants_log(stack, tenant):
     assert acts == [(kind, "operator:operator") for kind in kinds]
 
 
-@pytest.mark.parametrize(
-    "statements",
-    [
-        ["UPDATE entries SET leaf = replace(leaf, 'not_found', 'success') WHERE seq = 3"],
-        ["DELETE FROM entries WHERE seq = 3"],
-        ["DELETE FROM entries WHERE seq >= 5"],
-        ["UPDATE entries SET seq = -1 WHERE seq = 3"],
-        ["DELETE FROM checkpoints WHERE size > 0"],
-    ],
-    ids=["edit", "removal", "truncation", "reorder", "unsigned"],
-)
-def test_a1_tampering_in_the_database_is_detected(busy, statements):
-    edit(busy, *statements)
-    with pytest.raises(SkillcellError, match="does not verify"):
-        check(busy)
-
-
-def test_a1_a_kept_checkpoint_exposes_a_log_that_was_started_again(busy):
-    kept = check(busy).checkpoint
-    busy.call("absent")
-    assert check(busy, kept).entries == 8
-    edit(busy, "DELETE FROM entries WHERE 1", "DELETE FROM checkpoints WHERE 1")
-    with pytest.raises(SkillcellError, match="the kept checkpoint has 7"):
-        check(busy, kept)
+def test_a1_a_reviewer_finds_tampering_on_a_running_server(stack, tenant, tmp_path):
+    for _ in range(5):
+        tenant.call("absent")
+    keep = ("audit", "checkpoint", "--tenant", tenant.name, "--keep", tmp_path / "kept")
+    stack.cli(*keep)
+    tenant.call("absent")
+    stack.cli(*keep)
+    edit(tenant, "UPDATE entries SET leaf = replace(leaf, 'not_found', 'success') WHERE seq = 3")
+    assert "entry 3 was changed" in stack.cli("audit", "verify", "--tenant", tenant.name, check=False).stderr
+    for table in ("entries", "checkpoints", "payloads"):
+        edit(tenant, f"DELETE FROM {table} WHERE 1")
     for _ in range(9):
-        busy.call("absent")
-    with pytest.raises(SkillcellError, match="not those of the kept checkpoint"):
-        check(busy, kept)
+        tenant.call("absent")
+    assert stack.admin("POST", "audit/verify", {}, tenant=tenant.name)["entries"] == 9
+    assert "do not extend the 8 of the kept checkpoint" in stack.cli(*keep, check=False).stderr
 
 
-def test_a1_concurrent_sealers_write_each_event_once(stack, tmp_path):
-    settings = DispatcherSettings(**stack.settings, state=tmp_path, redis_url="", registry_url="")
-    logs = [AuditLog(settings) for _ in range(4)]
-    events = [({"id": new_id(), "tenant": "t"}, None) for _ in range(200)]
+def test_a_receipt_binds_the_call_and_verifies_offline(stack, tenant, tmp_path):
+    ref = tenant.publish("echo", ECHO, parameters=LOGIN)
+    envelope, other = (tenant.call("echo", {"text": text}) for text in ("hi", "ho"))
+    token = {"SKILLCELL_TOKEN": tenant.client().token}
+    stack.cli("audit", "receipt", envelope.call_id, "--contents", "--out", tmp_path / "r.json", **token)
+    found = Stack(tmp_path / "none").json("audit", "verify", "--receipt", tmp_path / "r.json", "--key", key_of(tenant))
+    signer = stack.admin("GET", "releases", tenant=tenant.name)["releases"][0]["signer"]
+    bound = {
+        "actor": "agent:bot",
+        "digest": ref.digest,
+        "signer": signer,
+        "rule": "domain-member",
+        "outcome": "success",
+    }
+    assert (bound.items() <= found.items(), found["input"]["args"]) == (True, {"text": "hi"})
+    assert found["result"] == envelope.model_dump()
+    assert proved(tenant, tenant.client().receipt(tenant.call("absent").call_id))["outcome"] == "not_found"
+    with pytest.raises(SkillcellError, match="no such call"):
+        tenant.client("clerk").receipt(envelope.call_id)
 
-    def seal(log):
-        for start in range(0, 200, 5):
-            log.append(events[start : start + 10])
+    def with_another_caller(entry):
+        extra = entry.proof.split("\n")[1].removeprefix("extra ")
+        entry.proof = entry.proof.replace(extra, b64encode(b64decode(extra).replace(b"bot", b"eve")).decode())
 
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(seal, logs))
-    assert verify(b"".join(logs[0].export("t")).splitlines(), logs[0].signer("t").verifier).entries == 200
+    foreign = tenant.client().receipt(other.call_id).entries[1]
+    for alter, problem in (
+        (lambda entries: with_another_caller(entries[0]), "not in the tree"),
+        (lambda entries: setattr(entries[1], "payload", entries[1].payload.replace("hi", "ho")), "not what was hashed"),
+        (lambda entries: entries.__setitem__(1, foreign), "another call"),
+        (lambda entries: entries.pop(0), "first entry"),
+    ):
+        receipt = tenant.client().receipt(envelope.call_id, contents=True)
+        alter(receipt.entries)
+        with pytest.raises(SkillcellError, match=problem):
+            proved(tenant, receipt)
+
+
+def test_a_sensitive_argument_is_not_kept_even_encrypted(tenant):
+    tenant.publish("echo", ECHO, parameters=LOGIN)
+    args = {"text": "plain", "password": "hunter2hunter2"}
+    steps = [{"id": "a", "skill": "echo", "args": args}, {"id": "b", "skill": "echo", "args": json.dumps(args)}]
+    assert [tenant.call("echo", args).status, tenant.client().plan(steps).status] == ["success"] * 2
+    tenant.call("echo", args, dry_run=True)
+    tenant.call("echo", args | {"text": []})
+    kept = b"".join(tenant.payloads())
+    assert (b"plain" in kept, b"hunter2" in kept) == (True, False)
+
+
+def test_erased_payloads_are_gone_and_every_proof_holds(stack, tenant):
+    tenant.publish("echo", ECHO, parameters=LOGIN)
+    step = tenant.client().plan([{"id": "a", "skill": "echo", "args": {"text": "personal"}}]).steps["a"]
+    tenant.call("echo", {"text": "another's"})
+    before = tenant.client().receipt(step.call_id, contents=True)
+    assert stack.json("audit", "erase", "--call-id", step.call_id, "--tenant", tenant.name) == {"erased": 4}
+    kept = b"".join(tenant.payloads())
+    assert (b"personal" in kept, b"another's" in kept) == (False, True)
+    after = proved(tenant, tenant.client().receipt(step.call_id, contents=True))
+    assert (after["result"], after["result_sha256"]) == (None, proved(tenant, before)["result_sha256"])
+    assert tenant.client().wait(step.call_id, 0).error.code == "not_found"
+    assert stack.json("audit", "verify", "--tenant", tenant.name)["ok"]
+    with pytest.raises(SkillcellError, match="nothing to erase"):
+        stack.admin("POST", "audit/erase", {"call_id": ""}, tenant=tenant.name)
+
+
+def test_queries_page_follow_and_export(stack, tenant):
+    tenant.publish("ledger", domain="finance")
+    tenant.publish("mine")
+    for skill in ("ledger", "mine", "=cmd|'/c calc'!A1", "ledger"):
+        tenant.call(skill)
+    first, second = tenant.events(rule="domain-ownership", agent="bot")
+    assert tenant.events(denied=True) == [first, second]
+    assert tenant.events(denied=True, limit=1, after=first["seq"]) == [second]
+    assert tenant.events(denied=True, limit=1, newest_first=True, before=second["seq"]) == [first]
+    assert [one["type"] for one in tenant.events(domain="orders", outcome="success")] == ["call.finished"]
+    assert tenant.events(until="2020-01-01") == []
+
+    def listed(*options):
+        return stack.cli("audit", "list", "--tenant", tenant.name, *options).stdout
+
+    rows = list(csv.DictReader(io.StringIO(listed("--format", "csv", "--outcome", "not_found").lstrip("\ufeff"))))
+    assert [row["skill"] for row in rows] == ["'=cmd|'/c calc'!A1"]
+    ocsf = json.loads(listed("--format", "ocsf", "--denied", "--limit", "1"))
+    assert [ocsf[name] for name in ("class_uid", "type_uid", "status_id", "status_detail", "actor", "resources")] == [
+        *(6003, 600399, 2, "domain-ownership"),
+        *({"user": {"name": "agent:bot"}}, [{"type": "skill", "name": "ledger"}]),
+    ]
+    token = tenant.token("x", "auditor")
+    stream = Connection(stack.url, token["token"]).chunks("/v1/admin/audit/events", follow=True, skill="later")
+    call_id = tenant.call("later").call_id
+    assert json.loads(next(stream))["call_id"] == call_id
+    call_id = tenant.call("later").call_id
+    assert json.loads(next(stream))["call_id"] == call_id
+    stack.admin("POST", f"tokens/{token['id']}/revoke")
+    assert list(stream) == []
+
+
+def test_an_auditors_reads_are_audited_and_show_no_payload(stack, tenant):
+    tenant.publish("echo", ECHO, parameters=LOGIN)
+    call_id = tenant.call("echo", {"text": "personal"}).call_id
+    auditor = Connection(stack.url, tenant.token("sam", "auditor")["token"])
+    paths = [f"/v1/admin/audit/{path}" for path in ("events", "export", "review", f"calls/{call_id}")]
+    assert b"personal" not in b"".join(b"".join(auditor.chunks(path)) for path in paths)
+    with pytest.raises(SkillcellError, match="role admin"):
+        auditor.request("GET", f"/v1/calls/{call_id}/receipt", contents=True)
+    assert "personal" in str(stack.admin("GET", f"audit/calls/{call_id}", tenant=tenant.name))
+    reads = [(one["actor"], one["request"]) for one in tenant.events(type="audit.read")]
+    assert (reads[:4], reads[-1][0]) == ([("auditor:sam", f"GET {path}") for path in paths], "operator:operator")
+
+
+def test_the_review_report(stack, tenant, site):
+    reach = "import urllib.request\ndef run(args): return urllib.request.urlopen(args['url']).status"
+    declared = {"network": [site, "idle.example"], "secrets": ["KEY"]}
+    cap = {"network": [site, "idle.example", "spare.example"], "secrets": ["KEY"]}
+    grants = [{"to": "bot", "skills": ["used", "unused"]}]
+    tenant.apply(domains={"orders": {"permissions": cap}, "finance": {"grants": grants}})
+    tenant.secret("KEY", "a-secret-value", "idle.example")
+    tenant.publish("reach", reach, permissions=declared)
+    for name in ("used", "unused", "closed"):
+        tenant.publish(name, domain="finance")
+    assert tenant.data("reach", {"url": f"http://{site}/"}) == 200
+    for skill, args in (("reach", {"url": "http://other.example/"}), ("used", {}), ("closed", {}), ("closed", {})):
+        tenant.call(skill, args)
+    found = {
+        name: [list(row.values()) for row in rows]
+        for name, rows in stack.json("audit", "review", "--tenant", tenant.name).items()
+    }
+    assert found["cross_domain"] == [["bot", "unused", "finance", None, 0], ["bot", "used", "finance", None, 1]]
+    assert found["privileged"] == [["reach", "1.0.0", "orders", declared["network"], ["KEY"], []]]
+    assert found["unused"] == [
+        ["grant", "bot", "unused"],
+        ["network", "reach", "idle.example"],
+        ["secrets", "reach", "KEY"],
+        ["cap.network", "orders", "spare.example"],
+    ]
+    assert found["denied"][0] == ["bot", "closed", "domain-ownership", None, 2]
+    assert ["bot", "reach", "egress", "other.example:80", 1] in found["denied"]
+    assert [one["type"] for one in tenant.events(host="Other.example")] == ["egress.denied"]
+
+
+def test_checkpoints_are_copied_payloads_expire_and_the_key_rotates(tmp_path):
+    (copies := tmp_path / "copies").mkdir()
+    stack = Stack(tmp_path / "home", SKILLCELL_CHECKPOINTS_URL=copies.as_uri(), SKILLCELL_UPKEEP_EVERY_S=0.2)
+    with stack.running("--workers", 0):
+        tenant, other = stack.tenant("acme", payload_retention_days=0.00001), stack.tenant("other")
+        call_id, old_key = tenant.call("absent").call_id, key_of(tenant)
+        until(lambda: not tenant.payloads() and list((copies / "acme").glob("*.checkpoint")))
+        assert other.payloads()
+        assert "skillcell down" in stack.cli("audit", "rotate-key", check=False).stderr
+        stack.cli("down")
+        assert sorted(stack.json("audit", "rotate-key")["rotated"]) == ["_system", "acme", "other"]
+        stack.up("--workers", 0)
+        tenant.call("absent")
+        found = stack.json("audit", "verify", "--tenant", "acme", "--key", old_key, "--copies", copies / "acme")
+        assert old_key != found["key"] == key_of(tenant)
+        assert proofs.verify(tenant.client().receipt(call_id), Verifier.parse(old_key))["outcome"] == "not_found"

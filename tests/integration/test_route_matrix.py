@@ -9,7 +9,11 @@ from skillcell.signing import keys
 ADMINS, REVIEWERS = {"admin", "operator"}, {"admin", "operator", "auditor"}
 # The first pattern that matches a route says who may use it. A route with none fails the test.
 ALLOWED = [
-    (r"GET /(healthz|readyz)", {"nobody", "agent", "approver", *REVIEWERS}),
+    (r"GET /(healthz|readyz)", {"nobody", "agent", "approver", "monitor", "watcher", *REVIEWERS}),
+    (r"GET /metrics", {"monitor", "watcher", *ADMINS}),
+    (r"GET /v1/calls/.*/receipt", {"agent", *REVIEWERS}),
+    (r"POST /v1/admin/audit/verify", REVIEWERS),
+    (r"POST /v1/admin/audit/erase", ADMINS),
     (r"\w+ /v1/(calls|choices|plans|skills|files)\b.*", {"agent"}),
     (r"\w+ /v1/admin/approvals.*", {"approver"}),
     (r"GET /v1/admin/(audit/.*|policy|secrets|releases|usage.*)|POST /v1/admin/policy/explain", REVIEWERS),
@@ -24,6 +28,7 @@ ALLOWED = [
 OWN = {
     "GET /healthz",
     "GET /readyz",
+    "GET /metrics",
     "GET /v1/admin/site",
     "GET /v1/skills",
     "POST /v1/files",
@@ -70,10 +75,13 @@ def test_nothing_is_allowed_that_should_not_be(stack):
         "/v1/admin/approvals/{call_id}": {"approve": False},
     }
     bodies["/v1/admin/search/overlaps"] = bodies["/v1/admin/releases/check"][0]
-    roles = ("agent", "admin", "approver", "auditor")
+    roles = ("agent", "admin", "approver", "auditor", "monitor")
     callers = [(role, True, theirs.token("bot", role)["token"]) for role in roles]
     callers += [(role, False, mine.token("bot" if role == "agent" else "x", role)["token"]) for role in roles]
     callers += [("nobody", False, "wrong"), ("operator", False, stack.operator.token)]
+    # A monitor of all tenants has no tenant, like the operator.
+    watcher = stack.admin("POST", "tokens", {"tenant": "_system", "role": "monitor", "name": "x"})
+    callers.append(("watcher", False, watcher["token"]))
     paths = stack.operator.request("GET", "/openapi.json")["paths"]
     # What revokes comes last, so that every other route finds its object.
     routes = sorted(

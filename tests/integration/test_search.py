@@ -98,7 +98,7 @@ def test_a_trace_runs_from_the_request_to_the_outcome(stack, shop, tmp_path):
     assert (report["hit_at_1"], report["confusions"][0]["got"]) == (0, "forecast")
 
     with closing(sqlite3.connect(stack.home.dispatcher / "audit.db", timeout=30)) as database, database:
-        database.execute("DELETE FROM payloads WHERE id IN (SELECT id FROM entries WHERE tenant = ?)", [shop.name])
+        database.execute("DELETE FROM payloads WHERE tenant = ?", [shop.name])
     erased = stack.admin("GET", f"audit/traces/{trace_id}", tenant=shop.name)["steps"][0]
     assert erased == asked | {"query": None}
     assert stack.json("audit", "verify", "--tenant", shop.name)["ok"]

@@ -45,7 +45,7 @@ def test_a_shared_skill_runs_as_the_installers_own(stack, tenant):
     assert buyer.client("clerk").call("whose").data == [buyer.name, 12]
     assert buyer.client("clerk").describe("whose").instructions == "Instructions."
     assert buyer.call("whose").error.rule == "domain-ownership"
-    assert [e for e in tenant.events()[len(before) :] if e["type"] != "audit.read"] == []
+    assert tenant.events() == before
     assert stack.admin("GET", "usage", tenant=tenant.name)["usage"] == []
     assert tenant.data("whose") == [tenant.name, 8]
     with pytest.raises(SkillcellError, match="installed from"):

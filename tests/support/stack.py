@@ -191,7 +191,7 @@ class Tenant:
         self.events()
         box, query = (
             Box(self.stack.settings["data_key"]),
-            "SELECT sealed FROM payloads JOIN entries USING (id) WHERE tenant = ?",
+            "SELECT sealed FROM payloads JOIN entries USING (tenant, seq) WHERE tenant = ?",
         )
         with closing(sqlite3.connect(self.stack.home.dispatcher / "audit.db", timeout=30)) as database:
             return [box.open(sealed, "event") for (sealed,) in database.execute(query, [self.name])]

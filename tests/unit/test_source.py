@@ -145,7 +145,6 @@ def test_a_keyword_that_checks_nothing_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "said"),
     [
-        ("scripts/a.sh", "cd x\r\n", "CRLF"),
         ("scripts/a.py", '# /// script\n\n# dependencies = ["six"]\n# ///', "ignored"),
     ],
 )

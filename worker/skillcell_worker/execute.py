@@ -8,7 +8,7 @@ import structlog
 from pydantic_core import to_json
 
 from skillcell import limits
-from skillcell.calls import failures
+from skillcell.calls import failures, tracing
 from skillcell.calls.job import Job
 from skillcell.calls.records import Claim, Records
 from skillcell.contract import SkillcellError
@@ -156,6 +156,7 @@ def _request(job: Job, input: bytes) -> bytes:
     head = {
         "describe": job.trial == "describe",
         "caller": {"call_id": job.call_id, "tenant": job.tenant, "agent": job.agent},
+        "traceparent": job.traceparent and tracing.within_cell(job.traceparent, job.call_id),
         "files": [{"path": path, "size": one.size, "executable": one.executable} for path, one in job.files.items()],
     }
     # The input may be megabytes, and is passed on without being parsed.

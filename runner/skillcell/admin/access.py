@@ -83,7 +83,7 @@ def _with_operators_part(policy: Policy, current: Policy) -> Policy:
 
 
 def create_token(acts: Acts, by: Token, request: TokenRequest) -> tuple[str, Token]:
-    scope = acts.catalog.tenant_for(by, request.tenant, system=request.role == "admin")
+    scope = acts.catalog.tenant_for(by, request.tenant, system=request.role in ("admin", "monitor"))
     tenant = None if scope == SYSTEM else scope
     if request.role == "agent" and request.name not in (agents := acts.catalog.policy(scope).agents):
         hint = did_you_mean(request.name, agents) or "Add it under `agents` and apply the policy first."

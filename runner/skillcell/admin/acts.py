@@ -65,5 +65,5 @@ def require_role(token: Token, *roles: str) -> None:
 
 
 def require_operator(token: Token) -> None:
-    if token.role != "admin" or token.tenant is not None:
+    if not token.is_operator:
         raise SkillcellError("forbidden", "Only an operator may do this (rule role).", "Ask the operator.", rule="role")

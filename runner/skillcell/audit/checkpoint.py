@@ -2,6 +2,8 @@
 
 import hmac
 from base64 import b64decode, b64encode
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 
@@ -11,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from skillcell.contract import SkillcellError
 
 _ED25519 = b"\x01"
+_SUCCESSOR = "next-key "
 
 
 def broken(message: str) -> SkillcellError:
@@ -22,6 +25,19 @@ def broken(message: str) -> SkillcellError:
 class Checkpoint:
     size: int
     root: bytes
+    # The key that signs from here on. Both it and the old key sign such a checkpoint.
+    successor: str | None = None
+
+
+def stated(note: str) -> tuple[str, Checkpoint]:
+    """A note's log and checkpoint, whoever signed it."""
+    try:
+        origin, size, root, *more = note.partition("\n\n")[0].split("\n")
+        successor = next((line.removeprefix(_SUCCESSOR) for line in more if line.startswith(_SUCCESSOR)), None)
+        return origin, Checkpoint(int(size), b64decode(root, validate=True), successor)
+    except ValueError:
+        hint = "`skillcell audit checkpoint` prints one."
+        raise SkillcellError("invalid_request", "That is not a checkpoint.", hint) from None
 
 
 class Verifier:
@@ -45,7 +61,7 @@ class Verifier:
         raise SkillcellError("invalid_request", "That is not a verifier key.", "`skillcell audit key` prints it.")
 
     def open(self, note: str) -> Checkpoint:
-        text, _, signatures = note.rpartition("\n\n")
+        text, _, signatures = note.partition("\n\n")
         for line in signatures.splitlines():
             try:
                 dash, name, encoded = line.split(" ")
@@ -55,10 +71,18 @@ class Verifier:
                 self._key.verify(signature[4:], f"{text}\n".encode())
             except (ValueError, InvalidSignature):
                 continue
-            origin, size, root = text.split("\n")[:3]
+            origin, checkpoint = stated(note)
             if origin == self.origin:
-                return Checkpoint(int(size), b64decode(root))
+                return checkpoint
         raise broken("a checkpoint is not signed by this key")
+
+    def after(self, handovers: Iterable[str]) -> "Verifier":
+        """The key that this one has handed over to, in any number of steps. Earlier handovers are passed over."""
+        current = self
+        for note in handovers:
+            with suppress(SkillcellError):
+                current = Verifier.parse(current.open(note).successor or "")
+        return current
 
 
 class Signer:
@@ -71,7 +95,10 @@ class Signer:
         )
         self.verifier = Verifier(origin, self._key.public_key())
 
-    def sign(self, checkpoint: Checkpoint) -> str:
-        origin = self.verifier.origin
-        text = f"{origin}\n{checkpoint.size}\n{b64encode(checkpoint.root).decode()}\n"
-        return f"{text}\n— {origin} {b64encode(self.verifier.id + self._key.sign(text.encode())).decode()}\n"
+    def _line(self, text: str) -> str:
+        return f"— {self.verifier.origin} {b64encode(self.verifier.id + self._key.sign(text.encode())).decode()}\n"
+
+    def sign(self, size: int, root: bytes, successor: "Signer | None" = None) -> str:
+        text = f"{self.verifier.origin}\n{size}\n{b64encode(root).decode()}\n"
+        text += f"{_SUCCESSOR}{successor.verifier}\n" if successor else ""
+        return f"{text}\n{self._line(text)}{successor._line(text) if successor else ''}"

@@ -1,36 +1,51 @@
-"""The log in SQL: appends entries and reads them back."""
+"""The log in SQL: appends entries, signs them, and gives the hashes that proofs are made of."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from functools import cache, partial
+from typing import NamedTuple
 
 import sqlalchemy as sql
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
-from skillcell.audit import merkle, tallies
-from skillcell.audit.checkpoint import Checkpoint, Signer, broken
-from skillcell.audit.tables import checkpoints, entries, meta, metadata, open_database, payloads
+from skillcell.audit import index, merkle, tallies
+from skillcell.audit.checkpoint import Signer, broken
+from skillcell.audit.index import Event
+from skillcell.audit.tables import checkpoints, entries, handovers, meta, metadata, open_database, payloads
 from skillcell.contract.names import ID
 from skillcell.settings import DispatcherSettings
-
-_PAGE = 2000
+from skillcell.store import events
 
 # An event, and its sealed payload if it has one.
-Pending = tuple[dict[str, Any], bytes | None]
+Pending = tuple[Event, bytes | None]
+
+
+class Entry(NamedTuple):
+    seq: int
+    leaf: str
+    event: Event
+    # None if it never had a payload, or that was erased or not asked for.
+    sealed: bytes | None
 
 
 class AuditLog:
     def __init__(self, settings: DispatcherSettings) -> None:
         url = settings.audit_url.get_secret_value() if settings.audit_url else None
-        self.engine = open_database(url, settings.state)
-        seed = settings.audit_key.get_secret_value()
-        self.signer = cache(lambda tenant: Signer(seed, settings.installation, tenant))
+        self.engine, self._installation = open_database(url, settings.state), settings.installation
+        self.signer = cache(partial(Signer, settings.audit_key.get_secret_value(), settings.installation))
 
-    def append(self, batch: Sequence[Pending]) -> None:
-        """Adds the events that are not there yet, and signs a checkpoint for each tree that grew."""
+    @contextmanager
+    def locked(self) -> Iterator[sql.Connection]:
+        """A transaction that no other writer runs beside."""
         with self.engine.begin() as connection:
             connection.execute(meta.update().values(id=1))
+            yield connection
+
+    def append(self, batch: Sequence[Pending]) -> list[Event]:
+        """Adds and returns the events that are not there yet, and signs a checkpoint for each tree that grew."""
+        with self.locked() as connection:
             ids = [event["id"] for event, _ in batch]
             seen = set(connection.scalars(sql.select(entries.c.id).where(entries.c.id.in_(ids))))
             by_tenant: dict[str, list[Pending]] = defaultdict(list)
@@ -40,100 +55,114 @@ class AuditLog:
                     by_tenant[event["tenant"]].append((event, payload))
             for tenant, pending in by_tenant.items():
                 self._extend(connection, tenant, pending)
+        return [event for pending in by_tenant.values() for event, _ in pending]
 
-    def _extend(self, connection: sql.Connection, tenant: str, pending: list[Pending]) -> None:
-        frontier, rows = self._frontier(connection, tenant), []
-        for event, _ in pending:
-            seq = frontier.size
+    def _extend(
+        self, connection: sql.Connection, tenant: str, pending: list[Pending], successor: Signer | None = None
+    ) -> None:
+        frontier, added = self._frontier(connection, tenant), [event for event, _ in pending]
+        first, rows, sealed = frontier.size, [], []
+        times = [index.millis(datetime.fromisoformat(event["time"])) for event in added]
+        for seq, ((event, payload), time_ms) in enumerate(zip(pending, times, strict=True), first):
             leaf = to_json({"seq": seq, **event})
             # A forged id can hold what a database refuses as text.
             call_id = event["call_id"] if ID.match(event.get("call_id", "")) else None
-            row = {"tenant": tenant, "seq": seq, "id": event["id"], "call_id": call_id}
+            row = {"tenant": tenant, "seq": seq, "id": event["id"], "call_id": call_id, "time_ms": time_ms}
             rows.append({**row, "leaf": leaf.decode(), "nodes": frontier.append(leaf)})
+            if payload:
+                sealed.append({"tenant": tenant, "seq": seq, "sealed": payload})
         connection.execute(entries.insert(), rows)
-        tallies.add(connection, tenant, rows[0]["seq"], [event for event, _ in pending])
-        if sealed := [{"id": event["id"], "sealed": payload} for event, payload in pending if payload]:
+        if sealed:
             connection.execute(payloads.insert(), sealed)
-        note = self.signer(tenant).sign(Checkpoint(frontier.size, frontier.root()))
-        connection.execute(checkpoints.insert(), {"tenant": tenant, "size": frontier.size, "note": note})
+        index.add(connection, tenant, first, added)
+        tallies.add(connection, tenant, first, added, times)
+        signer = self.signer(tenant)
+        signed = {
+            "tenant": tenant,
+            "size": frontier.size,
+            "note": signer.sign(frontier.size, frontier.root(), successor),
+        }
+        connection.execute(checkpoints.insert(), signed)
+        if successor:
+            connection.execute(handovers.insert(), signed | {"old_key": str(signer.verifier)})
 
     def _frontier(self, connection: sql.Connection, tenant: str) -> merkle.Frontier:
         """The stored tree, if it is the one last signed. Signing on top of anything else would bless an edit."""
-        newest = checkpoints.select().where(checkpoints.c.tenant == tenant).order_by(checkpoints.c.size.desc())
-        row = connection.execute(newest.limit(1)).first()
-        if row is None:
-            return merkle.Frontier()
-        signed = self.signer(tenant).verifier.open(row.note)
-        peaks = sql.select(entries.c.nodes).where(
-            entries.c.tenant == tenant, entries.c.seq.in_(list(merkle.peaks(signed.size)))
-        )
-        roots = [nodes[-merkle.HASH_BYTES :] for nodes in connection.scalars(peaks.order_by(entries.c.seq))]
-        frontier = merkle.Frontier(signed.size, roots)
+        verifier = self.signer(tenant).verifier
+        signed = verifier.open(self._newest(connection, tenant)[1])
+        if signed.successor not in (None, str(verifier)):
+            raise broken(f"the log of {tenant} has a newer key than this dispatcher")
+        frontier = merkle.resume(signed.size, partial(_nodes, connection, tenant))
         if frontier.root() != signed.root:
             raise broken(f"the stored tree of {tenant} differs from its last checkpoint")
         return frontier
 
+    def _newest(self, connection: sql.Connection, tenant: str) -> tuple[int, str]:
+        mine = sql.select(checkpoints.c.size, checkpoints.c.note).where(checkpoints.c.tenant == tenant)
+        row = connection.execute(mine.order_by(checkpoints.c.size.desc()).limit(1)).first()
+        return (row.size, row.note) if row else (0, self.signer(tenant).sign(0, merkle.Frontier().root()))
+
     def newest(self, tenant: str) -> tuple[int, str]:
         """The size of the log, and the checkpoint that says so."""
-        mine = sql.select(checkpoints.c.size, checkpoints.c.note).where(checkpoints.c.tenant == tenant)
         with self.engine.connect() as connection:
-            row = connection.execute(mine.order_by(checkpoints.c.size.desc()).limit(1)).first()
-        return (row.size, row.note) if row else (0, self.signer(tenant).sign(Checkpoint(0, merkle.Frontier().root())))
+            return self._newest(connection, tenant)
+
+    def nodes(self, tenant: str, wanted: Iterable[int]) -> dict[int, bytes]:
+        with self.engine.connect() as connection:
+            return _nodes(connection, tenant, wanted)
+
+    def handovers(self, tenant: str) -> list[tuple[str, str]]:
+        """Each earlier key, oldest first, with the checkpoint at which it handed over."""
+        query = sql.select(handovers.c.old_key, handovers.c.note).where(handovers.c.tenant == tenant)
+        with self.engine.connect() as connection:
+            return [(key, note) for key, note in connection.execute(query.order_by(handovers.c.size))]
+
+    def hand_over(self, seed_hex: str) -> list[str]:
+        """Passes every log to the keys of a new seed, and returns those that had not been passed yet."""
+        passed = []
+        with self.locked() as connection:
+            for tenant in connection.scalars(sql.select(checkpoints.c.tenant).distinct()).all():
+                new = Signer(seed_hex, self._installation, tenant)
+                if str(new.verifier) not in self._newest(connection, tenant)[1]:
+                    event = from_json(events.describe(tenant, "audit.key_rotated", key=str(new.verifier)))
+                    self._extend(connection, tenant, [(event, None)], new)
+                    passed.append(tenant)
+        return passed
+
+    def of_call(self, tenant: str, call_id: str, with_payloads: bool = False) -> list[Entry]:
+        """Oldest first."""
+        sealed = sql.select(payloads.c.sealed).where(
+            payloads.c.tenant == entries.c.tenant, payloads.c.seq == entries.c.seq
+        )
+        columns = (
+            entries.c.tenant,
+            entries.c.seq,
+            entries.c.leaf,
+            sealed.scalar_subquery() if with_payloads else sql.null(),
+        )
+        # By the call alone, or a database may prefer to read the tenant's whole log in order.
+        query = sql.select(*columns).where(entries.c.call_id == call_id)
+        with self.engine.connect() as connection:
+            rows = connection.execute(query).all() if ID.match(call_id) else []
+        return sorted(
+            Entry(seq, leaf, from_json(leaf), payload) for owner, seq, leaf, payload in rows if owner == tenant
+        )
 
     def drop(self, tenant: str) -> None:
-        with self.engine.begin() as connection:
-            own = sql.select(entries.c.id).where(entries.c.tenant == tenant)
-            connection.execute(payloads.delete().where(payloads.c.id.in_(own)))
+        with self.locked() as connection:
             for table in (table for table in metadata.sorted_tables if "tenant" in table.c):
                 connection.execute(table.delete().where(table.c.tenant == tenant))
+        self.flush()
 
-    def payloads(self, tenant: str, call_id: str) -> list[bytes]:
-        """The sealed events of one call, of those that have a payload."""
-        query = sql.select(payloads.c.sealed).join(entries, entries.c.id == payloads.c.id)
-        with self.engine.connect() as connection:
-            return list(connection.scalars(query.where(entries.c.tenant == tenant, entries.c.call_id == call_id)))
-
-    def leaves(self, tenant: str, call_id: str | None = None) -> Iterator[list[tuple[int, str]]]:
-        """Pages of (seq, leaf) in order, as far as the log went when the reading began."""
-        query = sql.select(entries.c.seq, entries.c.leaf).where(entries.c.tenant == tenant)
-        if call_id:
-            query = query.where(entries.c.call_id == call_id)
-        with self.engine.connect() as connection:
-            last = connection.scalar(sql.select(sql.func.max(entries.c.seq)).where(entries.c.tenant == tenant))
-        after = -(2**62)
-        while last is not None:
+    def flush(self) -> None:
+        """SQLite keeps what was deleted in its write-ahead log until that is emptied."""
+        if self.engine.dialect.name == "sqlite":
             with self.engine.connect() as connection:
-                page = query.where(entries.c.seq > after, entries.c.seq <= last).order_by(entries.c.seq).limit(_PAGE)
-                rows = [(seq, leaf) for seq, leaf in connection.execute(page)]
-            if not rows:
-                return
-            yield rows
-            after = rows[-1][0]
-
-    def export(self, tenant: str) -> Iterator[bytes]:
-        """JSON Lines: a header, then each entry as it was hashed, with checkpoints between."""
-        mine = sql.select(checkpoints.c.size, checkpoints.c.note).where(checkpoints.c.tenant == tenant)
-        with self.engine.connect() as connection:
-            newest = connection.execute(mine.order_by(checkpoints.c.size.desc()).limit(1)).first()
-        yield to_json({"format": 1, "log": self.signer(tenant).verifier.origin}) + b"\n"
-        size = 0
-        for page in self.leaves(tenant):
-            with self.engine.connect() as connection:
-                within = mine.where(checkpoints.c.size > page[0][0], checkpoints.c.size <= page[-1][0] + 1)
-                notes = {row.size: row.note for row in connection.execute(within)}
-            lines = []
-            for seq, leaf in page:
-                lines.append(leaf.encode() + b"\n")
-                if seq + 1 in notes:
-                    lines.append(_checkpoint_line(notes[seq + 1]))
-            size = page[-1][0] + 1
-            yield b"".join(lines)
-        # If entries were cut from the end, this is what shows it.
-        if newest and newest.size > size:
-            yield _checkpoint_line(newest.note)
-        elif not newest:
-            yield _checkpoint_line(self.signer(tenant).sign(Checkpoint(0, merkle.Frontier().root())))
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
-def _checkpoint_line(note: str) -> bytes:
-    return to_json({"checkpoint": note}) + b"\n"
+def _nodes(connection: sql.Connection, tenant: str, wanted: Iterable[int]) -> dict[int, bytes]:
+    query = sql.select(entries.c.seq, entries.c.nodes).where(
+        entries.c.tenant == tenant, entries.c.seq.in_(list(wanted))
+    )
+    return {row.seq: row.nodes for row in connection.execute(query)}

@@ -1,6 +1,7 @@
 """Moves audit events from Redis into the log. Any number of sealers may run at once."""
 
 import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import redis
@@ -9,6 +10,7 @@ import structlog
 
 from skillcell import limits
 from skillcell.audit.checkpoint import broken
+from skillcell.audit.index import Event
 from skillcell.audit.log import AuditLog, Pending
 from skillcell.audit.tables import unavailable
 from skillcell.contract import SkillcellError
@@ -23,8 +25,16 @@ log = structlog.get_logger()
 
 
 class Sealer:
-    def __init__(self, connection: redis.Redis, box: Box, audit: AuditLog, replication: Replication) -> None:
-        self._replication = replication
+    def __init__(
+        self,
+        connection: redis.Redis,
+        box: Box,
+        audit: AuditLog,
+        replication: Replication,
+        observers: Sequence[Callable[[list[Event]], None]] = (),
+    ) -> None:
+        """Each event is shown to the observers of the one dispatcher that sealed it."""
+        self._replication, self._observers = replication, observers
         self._redis, self._box, self._audit = connection, box, audit
         self._lock = threading.Lock()
         self._stuck: set[str] = set()
@@ -61,15 +71,15 @@ class Sealer:
 
     def _open(self, sealed: bytes) -> Pending:
         try:
-            event, payload = events.unseal(self._box, sealed)
+            event, salted = events.unseal(self._box, sealed)
         except ForgedError:
             log.warning("forged audit event refused")
             return self._open(events.seal(self._box, SYSTEM, "security.forged_event", sealed))
-        return event, sealed if payload else None
+        return event, sealed if salted else None
 
     def _store(self, batch: dict[bytes, Pending]) -> None:
         try:
-            self._audit.append(list(batch.values()))
+            added = self._audit.append(list(batch.values()))
         except (SkillcellError, sql.exc.IntegrityError) as error:
             # One tenant's damaged tree must not hold up the others. Its events wait in Redis.
             tenants = {event["tenant"] for event, _ in batch.values()}
@@ -81,4 +91,6 @@ class Sealer:
             return
         except sql.exc.OperationalError as error:
             raise unavailable(error) from error
+        for observe in self._observers:
+            observe(added)
         self._redis.xdel(events.STREAM, *batch)

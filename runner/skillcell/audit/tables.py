@@ -2,6 +2,7 @@
 
 import sqlite3
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sql
 
@@ -10,6 +11,7 @@ from skillcell.contract import SkillcellError
 FORMAT = 1
 _LOCK = 0x536B436C
 
+_NAME = sql.String(64)
 metadata = sql.MetaData()
 
 # One row. Updating it is the lock that lets many sealers share a database.
@@ -27,6 +29,7 @@ entries = sql.Table(
     sql.Column("seq", sql.BigInteger, primary_key=True),
     sql.Column("id", sql.String(32), nullable=False, unique=True),
     sql.Column("call_id", sql.Text, index=True),
+    sql.Column("time_ms", sql.BigInteger, nullable=False),
     # The event as JSON: exactly the bytes that are hashed.
     sql.Column("leaf", sql.Text, nullable=False),
     sql.Column("nodes", sql.LargeBinary, nullable=False),
@@ -35,7 +38,8 @@ entries = sql.Table(
 payloads = sql.Table(
     "payloads",
     metadata,
-    sql.Column("id", sql.String(32), primary_key=True),
+    sql.Column("tenant", sql.String(64), primary_key=True),
+    sql.Column("seq", sql.BigInteger, primary_key=True),
     sql.Column("sealed", sql.LargeBinary, nullable=False),
 )
 
@@ -45,6 +49,15 @@ checkpoints = sql.Table(
     sql.Column("tenant", sql.String(64), primary_key=True),
     sql.Column("size", sql.BigInteger, primary_key=True),
     sql.Column("note", sql.Text, nullable=False),
+)
+# The checkpoints at which a key handed over to the next.
+handovers = sql.Table(
+    "handovers",
+    metadata,
+    sql.Column("tenant", sql.String(64), primary_key=True),
+    sql.Column("size", sql.BigInteger, primary_key=True),
+    sql.Column("note", sql.Text, nullable=False),
+    sql.Column("old_key", sql.Text, nullable=False),
 )
 
 # The rest only help to find and count things. The tree vouches for none of them.
@@ -56,18 +69,26 @@ traces = sql.Table(
     sql.Column("seq", sql.BigInteger, primary_key=True),
 )
 
-usage = sql.Table(
-    "usage",
-    metadata,
-    sql.Column("tenant", sql.String(64), primary_key=True),
-    # In UTC, as YYYY-MM-DD.
-    sql.Column("day", sql.String(10), primary_key=True),
-    *(sql.Column(name, sql.String(64), primary_key=True) for name in ("agent", "skill", "version")),
-    *(
-        sql.Column(name, sql.BigInteger, nullable=False)
-        for name in ("calls", "errors", "latency_ms", "max_latency_ms", "worker_ms", "success_ms")
-    ),
+
+def _tally(name: str, keys: dict[str, sql.types.TypeEngine[Any]], *figures: str) -> sql.Table:
+    columns = [sql.Column(key, kind, primary_key=True) for key, kind in {"tenant": _NAME, **keys}.items()]
+    numbers = (sql.Column(one, sql.BigInteger, nullable=False, server_default="0") for one in figures)
+    return sql.Table(name, metadata, *columns, *numbers)
+
+
+# For each block of entries: its first and last time, and for each term which of its entries have it.
+blocks = _tally("blocks", {"block": sql.BigInteger()}, "min_time_ms", "max_time_ms")
+terms = _tally("terms", {"term": _NAME, "block": sql.BigInteger()})
+terms.append_column(sql.Column("bits", sql.LargeBinary, nullable=False))
+
+_OF_CALLS = ("calls", "errors", "latency_ms", "max_latency_ms")
+# A day is in UTC, as YYYY-MM-DD. A minute is counted from 1970.
+usage = _tally(
+    "usage", dict.fromkeys(("day", "agent", "skill", "version"), _NAME), *_OF_CALLS, "worker_ms", "success_ms"
 )
+minutes = _tally("minutes", {"minute": sql.BigInteger()}, *_OF_CALLS, "refused", "max_queued")
+# Denials, and uses of hosts and secrets. `about` is a JSON list.
+accesses = _tally("accesses", {"day": _NAME, "about": sql.Text()}, "count")
 
 
 def unavailable(error: Exception) -> SkillcellError:

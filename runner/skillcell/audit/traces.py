@@ -2,23 +2,21 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
 import sqlalchemy as sql
 
 from skillcell import limits
+from skillcell.audit.index import Event
 from skillcell.audit.tables import entries, payloads, traces
-from skillcell.signing.box import Box, ForgedError
+from skillcell.signing.box import Box
 from skillcell.store import events
-
-Event = dict[str, Any]
 
 
 def _events(tenant: str) -> sql.Select[Any, Any, Any]:
     # The payloads of calls are large, and no part of a decision.
-    searches = (payloads.c.id == entries.c.id) & entries.c.call_id.is_(None)
+    searches = (payloads.c.tenant == entries.c.tenant) & (payloads.c.seq == entries.c.seq) & entries.c.call_id.is_(None)
     joined = traces.join(entries, (entries.c.tenant == traces.c.tenant) & (entries.c.seq == traces.c.seq))
     columns = sql.select(traces.c.trace_id, entries.c.leaf, payloads.c.sealed)
     return columns.select_from(joined.outerjoin(payloads, searches)).where(traces.c.tenant == tenant)
@@ -26,11 +24,8 @@ def _events(tenant: str) -> sql.Select[Any, Any, Any]:
 
 def _opened(box: Box | None, leaf: str, sealed: bytes | None) -> Event:
     event: Event = json.loads(leaf)
-    if box and sealed and event["type"] == "search":
-        with suppress(ForgedError):
-            original, payload = events.unseal(box, sealed)
-            if original["id"] == event["id"]:
-                event["query"] = json.loads(payload)["query"]
+    if box and event["type"] == "search" and (opened := events.payload_of(box, event, sealed)):
+        event["query"] = json.loads(opened[1])["query"]
     return event
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import sqlalchemy as sql
 
-from skillcell.audit.tables import usage
+from skillcell.audit.tables import minutes, usage
 
 Group = Literal["day", "tenant", "agent", "skill", "version"]
 FIGURES = ("calls", "errors", "mean_latency_ms", "max_latency_ms", "worker_seconds")
@@ -54,3 +54,28 @@ def used(engine: sql.Engine, tenant: str) -> dict[str, tuple[int, float]]:
     with engine.connect() as connection:
         rows = connection.execute(query.where(usage.c.tenant == tenant, recent).group_by(usage.c.skill))
         return {name: (calls - errors, ms / (calls - errors)) for name, calls, errors, ms in rows if calls > errors}
+
+
+def timeline(engine: sql.Engine, tenant: str, span: int) -> dict[str, Any]:
+    """The last `span` minutes, in at most 120 points."""
+    step = -(-span // 120)
+    last = int(datetime.now(UTC).timestamp()) // 60 // step
+    points: dict[int, list[Any]] = {at: [] for at in range(last - span // step + 1, last + 1)}
+    query = minutes.select().where(minutes.c.tenant == tenant, minutes.c.minute >= min(points) * step)
+    with engine.connect() as connection:
+        for row in connection.execute(query):
+            points.get(row.minute // step, []).append(row)
+    return {"step_s": step * 60, "points": [_point(at * step, rows) for at, rows in points.items()]}
+
+
+def _point(minute: int, rows: list[Any]) -> dict[str, Any]:
+    calls = sum(row.calls for row in rows)
+    return {
+        "time": datetime.fromtimestamp(minute * 60, UTC),
+        "calls": calls,
+        "errors": sum(row.errors for row in rows),
+        "refused": sum(row.refused for row in rows),
+        "mean_latency_ms": round(sum(row.latency_ms for row in rows) / calls, 1) if calls else None,
+        "max_latency_ms": max(row.max_latency_ms for row in rows) if calls else None,
+        "queued": max((row.max_queued for row in rows), default=0),
+    }

@@ -1,12 +1,14 @@
-"""Verifies an export with nothing but the log's public key."""
+"""Verifies an export with nothing but a public key of the log, from before or after a rotation."""
 
+import copy
+from base64 import b64decode
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pydantic_core import from_json
 
-from skillcell.audit.checkpoint import Verifier, broken
-from skillcell.audit.merkle import Frontier
+from skillcell.audit import merkle
+from skillcell.audit.checkpoint import Checkpoint, Verifier, broken, stated
 from skillcell.contract import SkillcellError
 
 
@@ -16,45 +18,93 @@ class Verified:
     checkpoints: int
     # The newest one. Kept, it exposes a log that is later shortened or rewritten.
     checkpoint: str
+    # The one that signs now.
+    key: str
 
 
-def verify(lines: Iterable[bytes], verifier: Verifier, kept: str | None = None) -> Verified:
-    earlier = verifier.open(kept) if kept else None
-    frontier, signed, count, note = Frontier(), 0, 0, ""
+def read_kept(note: str, verifier: Verifier) -> Checkpoint:
+    """A reviewer's own copy can only make the check stricter, so it may be of any of the log's keys."""
+    origin, checkpoint = stated(note.strip())
+    if origin != verifier.origin:
+        message = f"The kept checkpoint is of {origin}, not of {verifier.origin}."
+        raise SkillcellError("invalid_request", message, "Keep one file for each tenant.")
+    return checkpoint
+
+
+def verify(lines: Iterable[bytes], trusted: Verifier, kept: Iterable[str] = ()) -> Verified:
+    earlier: dict[int, set[bytes]] = {}
+    for one in (read_kept(note, trusted) for note in kept):
+        earlier.setdefault(one.size, set()).add(one.root)
     # JSON holds no raw line break, so one that an editor changed cannot hide an edit.
     stripped = (line.rstrip(b"\r\n") for line in lines if line.strip())
-    _check_header(next(stripped, b""))
+    signer, vouched = _first_key(next(stripped, b""), trusted), False
+    frontier, signed, hashes = merkle.Frontier(), merkle.Frontier(), bytearray()
+    count, note, agreed = 0, "", 0
     for line in stripped:
-        if line.startswith(b'{"checkpoint":'):
-            note = _note(line)
-            checkpoint = verifier.open(note)
-            if checkpoint.size != frontier.size:
-                raise broken(f"a checkpoint covers {checkpoint.size} entries, but {frontier.size} stand before it")
-            if checkpoint.root != frontier.root():
-                raise broken(f"an entry from {signed} to {frontier.size - 1} was changed")
-            signed, count = frontier.size, count + 1
+        if not line.startswith(b'{"checkpoint":'):
+            if not line.startswith(b'{"seq":%d,' % frontier.size):
+                raise broken(f"entry {frontier.size} is missing, out of order or changed")
+            hashes += frontier.append(line)[: merkle.HASH_BYTES]
+            if frontier.size in earlier:
+                if earlier[frontier.size] != {frontier.root()}:
+                    rewritten = f"the first that differs is among entries {agreed} to {frontier.size - 1}"
+                    raise broken(f"its first {frontier.size} entries are not those of the kept checkpoint; {rewritten}")
+                agreed = frontier.size
             continue
-        if not line.startswith(b'{"seq":%d,' % frontier.size):
-            raise broken(f"entry {frontier.size} is missing, out of order or changed")
-        frontier.append(line)
-        if earlier and earlier.size == frontier.size and earlier.root != frontier.root():
-            raise broken(f"its first {earlier.size} entries are not those of the kept checkpoint")
-    if not count or signed != frontier.size:
-        raise broken(f"no checkpoint covers the entries from {signed} on")
-    if earlier and earlier.size > signed:
-        raise broken(f"it has {signed} entries, but the kept checkpoint has {earlier.size}")
-    return Verified(signed, count, note)
+        note, leaves = _checkpoint(line)
+        try:
+            checkpoint = signer.open(note)
+        except SkillcellError:
+            raise broken(f"the checkpoint over the entries from {signed.size} on is not signed by this key") from None
+        if (checkpoint.size, checkpoint.root) != (frontier.size, frontier.root()):
+            raise broken(_first_bad(signed, merkle.split(bytes(hashes)), merkle.split(leaves), checkpoint))
+        vouched = vouched or str(signer) == str(trusted)
+        if checkpoint.successor:
+            signer = Verifier.parse(checkpoint.successor)
+            signer.open(note)
+            vouched = vouched or str(signer) == str(trusted)
+        signed, hashes, count = copy.deepcopy(frontier), bytearray(), count + 1
+    if not count or signed.size != frontier.size:
+        raise broken(f"no checkpoint covers the entries from {signed.size} on")
+    if not vouched:
+        raise broken("it is not signed by this key")
+    if max(earlier, default=0) > signed.size:
+        raise broken(f"entry {signed.size} is missing: it ends there, but the kept checkpoint has {max(earlier)}")
+    return Verified(signed.size, count, note, str(signer))
 
 
-def _check_header(line: bytes) -> None:
-    if not line.removeprefix(b"\xef\xbb\xbf").startswith(b'{"format":1,"log":'):
+def _first_bad(before: merkle.Frontier, found: list[bytes], claimed: list[bytes], checkpoint: Checkpoint) -> str:
+    """The hashes beside a checkpoint are believed only if they lead to its signed root."""
+    start = before.size
+    for one in claimed:
+        before.append_hash(one)
+    if (before.size, before.root()) == (checkpoint.size, checkpoint.root):
+        at = next((at for at, pair in enumerate(zip(found, claimed, strict=False)) if pair[0] != pair[1]), None)
+        if at is not None:
+            return f"entry {start + at} was changed"
+    if (end := start + len(found)) != checkpoint.size:
+        problem = "is missing" if end < checkpoint.size else "stands before a checkpoint that does not cover it"
+        return f"entry {min(end, checkpoint.size)} {problem}"
+    return f"the first entry that was changed is among {start} to {end - 1}, whose stored hashes were changed too"
+
+
+def _first_key(line: bytes, trusted: Verifier) -> Verifier:
+    try:
+        header = from_json(line.removeprefix(b"\xef\xbb\xbf"))
+        keys = [str(key) for key in header["keys"]] if header["format"] == 1 else None
+    except (ValueError, KeyError, TypeError):
+        keys = None
+    if not keys:
         hint = "Use the file exactly as `skillcell audit export` wrote it."
         raise SkillcellError("invalid_request", "That is not an audit export of format 1.", hint)
+    if str(trusted) not in keys:
+        raise broken("it is not signed by this key")
+    return Verifier.parse(keys[0])
 
 
-def _note(line: bytes) -> str:
+def _checkpoint(line: bytes) -> tuple[str, bytes]:
     try:
-        (note,) = from_json(line).values()
-        return str(note)
-    except ValueError as error:
+        found = from_json(line)
+        return str(found["checkpoint"]), b64decode(found["leaves"])
+    except (ValueError, KeyError, TypeError) as error:
         raise broken("a checkpoint cannot be read") from error

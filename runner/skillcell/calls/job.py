@@ -4,7 +4,6 @@ import hashlib
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
-from pydantic_core import to_json
 
 from skillcell.calls.evidence import Side
 from skillcell.contract import Envelope, Error, Status
@@ -44,6 +43,7 @@ class Job(BaseModel):
     deadline_ms: int
     hot_s: int
     trace_id: str | None = None
+    traceparent: str | None = None
     # The plan that it is a step of.
     plan_id: str | None = None
     approval: Hold | None = None
@@ -134,25 +134,19 @@ class Job(BaseModel):
             **facts,
         )
 
-    def last_event(
-        self,
-        box: Box,
-        envelope: Envelope,
-        body: bytes,
-        ended_ms: int,
-        worked_ms: int = 0,
-        printed: dict[str, str] | None = None,
-    ) -> bytes:
+    def last_event(self, box: Box, envelope: Envelope, body: bytes, ended_ms: int, worked_ms: int = 0) -> bytes:
         return self.event(
             box,
             "call.finished",
-            b'{"envelope":%b,"printed":%b}' % (body, to_json(printed)),
+            body,
+            traceparent=self.traceparent,
             outcome=envelope.error.code if envelope.error else "success",
             rule=envelope.error and envelope.error.rule,
             attempts=envelope.attempts,
             execution_time_ms=envelope.execution_time_ms,
             latency_ms=max(ended_ms - self.accepted_ms, 0),
             worker_ms=0 if self.is_plan else worked_ms,
+            composite=self.kind == "composite" or None,
             cached=envelope.cached or None,
             request_hash=self.request,
             # By Redis's clock. The event's own time is by its writer's.

@@ -28,7 +28,7 @@ def token_hash(token: str) -> str:
 
 class Token(Strict):
     id: str
-    # None for an operator, who is an admin of every tenant.
+    # None for an operator, who is an admin of every tenant, and for a monitor of them all.
     tenant: str | None
     role: Role
     name: str
@@ -40,8 +40,12 @@ class Token(Strict):
         return not self.revoked and (self.expires_at is None or self.expires_at > datetime.now(UTC))
 
     @property
+    def is_operator(self) -> bool:
+        return self.role == "admin" and self.tenant is None
+
+    @property
     def actor(self) -> str:
-        return f"{self.role if self.tenant else 'operator'}:{self.name}"
+        return f"{'operator' if self.is_operator else self.role}:{self.name}"
 
 
 class PublisherKey(Strict):

@@ -24,7 +24,7 @@ def _duration(text: str) -> int:
 def create_token(
     tenant: Tenant = None,
     agent: Annotated[str | None, typer.Option(help="An agent of the policy.")] = None,
-    role: Annotated[str | None, typer.Option(help="admin, approver or auditor.")] = None,
+    role: Annotated[str | None, typer.Option(help="admin, approver, auditor or monitor.")] = None,
     name: Annotated[str | None, typer.Option(help="Who holds a token with a role.")] = None,
     expires_in: Annotated[str, typer.Option(help="Such as 30m, 12h or 90d.")] = "90d",
     as_json: Json = False,

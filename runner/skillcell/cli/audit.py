@@ -1,44 +1,76 @@
-"""Commands for reviewers."""
+"""Commands that read the audit log."""
 
 import json
+import sys
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import typer
 
-from skillcell.cli.common import Json, Tenant, admin, connect, download, group, inert, show
+from skillcell.cli.common import Json, Tenant, admin, connect, download, group, inert, show, table
 
 app = group("Read and verify the audit log.")
+Text = str | None
+When = Annotated[str | None, typer.Option(metavar="TIME", help="Such as 2027-01-31 or 2027-01-31T09:00, in UTC.")]
+_SHOWN = ("actor", "skill", "version", "request", "host", "outcome", "rule", "call_id")
 
 
-def _lines(what: str, **params: str | None) -> Iterator[bytes]:
+def lines_of(what: str, **params: Any) -> Iterator[bytes]:
     rest = b""
     with connect() as connection:
         for chunk in connection.chunks(f"/v1/admin/audit/{what}", **params):
             *lines, rest = (rest + chunk).split(b"\n")
-            yield from lines
+            yield from filter(None, lines)
 
 
 @app.command("list")
 def list_events(
+    context: typer.Context,
+    since: When = None,
+    until: When = None,
+    type: Annotated[Text, typer.Option(help="Such as call.finished.")] = None,
+    agent: Text = None,
+    skill: Text = None,
+    domain: Text = None,
+    outcome: Annotated[Text, typer.Option(help="success, or an error's code.")] = None,
+    rule: Text = None,
+    host: Text = None,
+    trace_id: Text = None,
+    call_id: Text = None,
+    denied: Annotated[bool, typer.Option("--denied", help="Only what a rule, signature or token stopped.")] = False,
+    after: Annotated[int | None, typer.Option(metavar="SEQ", help="Start after this entry.")] = None,
+    before: Annotated[int | None, typer.Option(metavar="SEQ", help="End before this entry.")] = None,
+    limit: int | None = None,
+    newest_first: Annotated[bool, typer.Option("--newest-first")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing new events.")] = False,
+    format: Annotated[Literal["jsonl", "csv", "ocsf"] | None, typer.Option(help="For other programs.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Write a file, by default JSON Lines.")] = None,
     tenant: Tenant = None,
-    call_id: Annotated[str | None, typer.Option(help="Only this call's events.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Print one event a line, oldest first."""
-    for line in _lines("events", tenant=tenant, call_id=call_id):
-        text = line.decode()
-        if not as_json:
+    """Print the events that match, one a line, oldest first."""
+    asked = {name: value for name, value in context.params.items() if name not in ("out", "as_json")}
+    if out and follow:
+        raise typer.BadParameter("--follow prints, so redirect it in place of --out")
+    if out:
+        download("audit/events", out, **asked)
+        show(as_json, {"file": str(out)}, f"Wrote {out}.")
+        return
+    for line in lines_of("events", **asked):
+        text = line.decode().removesuffix("\r")
+        if not (as_json or format):
             event = json.loads(text)
-            facts = (
-                event.get(name)
-                for name in ("actor", "skill", "version", "request", "host", "outcome", "rule", "call_id")
-            )
-            words = " ".join(" ".join(filter(None, facts)).split())
+            words = " ".join(" ".join(filter(None, map(event.get, _SHOWN))).split())
             text = f"{event['seq']:>6}  {event['time'][:19]}Z  {event['type']:<17}  {words}"
-        print(inert(text))
+        print(inert(text), flush=follow and not sys.stdout.isatty())
+
+
+@app.command("show")
+def show_call(call_id: str, tenant: Tenant = None, as_json: Json = False) -> None:
+    """Print all that the log has of one call. An admin also sees its input and result."""
+    found = admin("GET", ["audit", "calls", call_id], tenant=tenant)
+    show(as_json, found, json.dumps(found["events"], indent=2, ensure_ascii=False))
 
 
 @app.command()
@@ -48,43 +80,34 @@ def export(out: Annotated[Path, typer.Option()], tenant: Tenant = None, as_json:
     show(as_json, {"file": str(out)}, f"Wrote {out}.")
 
 
-@app.command("key")
-def print_key(tenant: Tenant = None, as_json: Json = False) -> None:
-    """Print the public key that verifies the log."""
-    found = admin("GET", ["audit", "key"], tenant=tenant)
-    show(as_json, found, found["key"])
+@app.command()
+def review(
+    since: Annotated[Text, typer.Option(metavar="YYYY-MM-DD", help="Count use and denials from this day.")] = None,
+    tenant: Tenant = None,
+    as_json: Json = False,
+) -> None:
+    """Report who can call across domains, which skills hold permissions, what is unused and what was denied."""
+    found = admin("GET", ["audit", "review"], tenant=tenant, since=since)
+    titles = ("Calls across domains", "Skills with permissions", "Unused permissions", "Denied")
+    parts = []
+    for title, rows in zip(titles, found.values(), strict=True):
+        cells = [[", ".join(cell) if isinstance(cell, list) else cell for cell in row.values()] for row in rows]
+        parts.append(f"{title}\n{table([list(row) for row in rows[:1]] + cells, 'None.')}")
+    show(as_json, found, "\n\n".join(parts))
 
 
 @app.command()
-def verify(
+def erase(
+    call_id: Text = None,
+    trace_id: Text = None,
+    agent: Text = None,
+    skill: Text = None,
+    since: When = None,
+    until: When = None,
     tenant: Tenant = None,
-    file: Annotated[Path | None, typer.Option(help="Verify an export, with no stack.")] = None,
-    key: Annotated[str | None, typer.Option(help="What `audit key` printed, or a file that holds it.")] = None,
-    checkpoint: Annotated[
-        Path | None, typer.Option(help="A file that keeps the newest checkpoint. The log must extend the one in it.")
-    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Check every entry against the signed checkpoints."""
-    from skillcell.audit.checkpoint import Verifier
-    from skillcell.audit.verify import verify
-    from skillcell.documents import read_text
-    from skillcell.home import write_private
-
-    if file and not key:
-        raise typer.BadParameter("--file needs --key")
-    if key and len(key) < 255 and Path(key).is_file():
-        key = read_text(Path(key), "invalid_request")
-    verifier = Verifier.parse(key or admin("GET", ["audit", "key"], tenant=tenant)["key"])
-    kept = read_text(checkpoint, "invalid_request") if checkpoint and checkpoint.exists() else None
-    if file:
-        with file.open("rb") as lines:
-            verified = verify(lines, verifier, kept)
-    else:
-        verified = verify(_lines("export", tenant=tenant), verifier, kept)
-    if checkpoint:
-        write_private(checkpoint, verified.checkpoint)
-    text = (
-        f"Verified {verified.entries} entries of {verifier.origin} against {verified.checkpoints} signed checkpoints."
-    )
-    show(as_json, {"ok": True, **asdict(verified)}, text)
+    """Erase the arguments and results of the events that match, for good. Every proof still holds."""
+    asked = {"call_id": call_id, "trace_id": trace_id, "agent": agent, "skill": skill, "since": since, "until": until}
+    done = admin("POST", ["audit", "erase"], asked, tenant=tenant)
+    show(as_json, done, f"Erased {done['erased']} payloads.")

@@ -17,6 +17,7 @@ from skillcell.cli import (
     calls,
     plans,
     policy,
+    proofs,
     releases,
     search,
     sharing,
@@ -34,6 +35,7 @@ app = typer.Typer(
 )
 for commands in (stack.app, authoring.app, releases.app, sharing.app, tenants.app, calls.app, search.app, ask.app):
     app.add_typer(commands)
+audit.app.add_typer(proofs.app)
 for name, commands in (
     ("plan", plans.app),
     ("policy", policy.policy),

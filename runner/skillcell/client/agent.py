@@ -40,6 +40,7 @@ class Client(Connection):
 
     call, submit, wait, cancel = _sync(calls.call), _sync(calls.submit), _sync(calls.wait), _sync(calls.cancel)
     search, describe, read = _sync(calls.search), _sync(calls.describe), _sync(calls.read)
+    receipt = _sync(calls.receipt)
     upload, attach, download, save = _sync(files.upload), _sync(files.attach), _sync(files.download), _sync(files.save)
     plan, wait_plan, cancel_plan = _sync(plans.plan), _sync(plans.wait_plan), _sync(plans.cancel_plan)
     tools, use, answer = _sync(tool_calls.tools), _sync(tool_calls.use), _sync(tool_calls.answer)
@@ -82,6 +83,7 @@ class AsyncDriver:
 
     call, submit, wait, cancel = _async(calls.call), _async(calls.submit), _async(calls.wait), _async(calls.cancel)
     search, describe, read = _async(calls.search), _async(calls.describe), _async(calls.read)
+    receipt = _async(calls.receipt)
     upload, attach, download, save = (
         _async(files.upload),
         _async(files.attach),

@@ -2,6 +2,7 @@
 
 import os
 import random
+import sys
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,6 +15,7 @@ from skillcell import limits
 from skillcell.client import files as file_steps
 from skillcell.client.steps import Answer, BrokenError, Pause, Request, Steps, segment
 from skillcell.contract import Envelope, InputFile, OutputFile, SkillcellError
+from skillcell.contract.audit import Receipt
 from skillcell.contract.listing import Listing, SkillInfo
 from skillcell.contract.plans import PlanEnvelope
 
@@ -49,12 +51,23 @@ def fetch(model: type[Ending], request: Request) -> Steps[Ending]:
         raise answer.refusal() from None
 
 
+def _traceparent() -> str | None:
+    """The current span, in a program that uses OpenTelemetry."""
+    if (trace := sys.modules.get("opentelemetry.trace")) and (
+        span := trace.get_current_span().get_span_context()
+    ).is_valid:
+        return f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}"
+    return None
+
+
 def send(
     model: type[Ending], path: str, body: dict[str, Any], options: dict[str, Any], key: str | None, wait_s: float
 ) -> Steps[Ending]:
     # With a key, sending it again cannot run it again.
     key = key or f"auto:{os.urandom(16).hex()}"
     body |= {name: value for name, value in options.items() if value}
+    if traceparent := _traceparent():
+        body["traceparent"] = traceparent
     body |= {"idempotency_key": key, "wait_s": min(wait_s, limits.WAIT_S)}
     try:
         envelope = yield from fetch(model, Request("POST", path, to_json(body)))
@@ -134,6 +147,14 @@ def wait(call_id: str, wait_s: float = 30) -> Steps[Envelope]:
 def cancel(call_id: str) -> Steps[Envelope]:
     """Ends a call that waits or runs. One that has ended keeps its envelope."""
     return fetch(Envelope, Request("POST", f"/v1/calls/{segment(call_id)}/cancel"))
+
+
+def receipt(call_id: str, *, contents: bool = False) -> Steps[Receipt]:
+    """The proof of a call or a plan. With `contents` it holds the input and the envelope that its hashes are of."""
+    answer = yield from _persistent(
+        Request("GET", f"/v1/calls/{segment(call_id)}/receipt", params={"contents": contents})
+    )
+    return Receipt.model_validate_json(answer.checked())
 
 
 def search(

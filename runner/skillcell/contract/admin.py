@@ -9,7 +9,7 @@ from skillcell.contract.manifest import Example, Host, SecretName
 from skillcell.contract.names import Digest, Name, Version
 from skillcell.contract.strict import Strict
 
-Role = Literal["agent", "admin", "approver", "auditor"]
+Role = Literal["agent", "admin", "approver", "auditor", "monitor"]
 # A tenant, or the system for an operator's own tokens and keys.
 Scope = Literal["_system"] | Name
 Holder = Annotated[str, StringConstraints(pattern=r"^[\w][\w.@+ -]{0,127}$")]

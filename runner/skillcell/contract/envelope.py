@@ -1,5 +1,6 @@
 """A call, and the envelope that it ends in."""
 
+import re
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, field_validator
@@ -11,6 +12,7 @@ from skillcell.contract.files import InputFile, OutputFile, check_distinct
 from skillcell.contract.names import ID_PATTERN
 from skillcell.contract.strict import Strict
 
+_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-((?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2})(-.*)?")
 Status = Literal["success", "error", "queued", "running", "awaiting_approval"]
 
 
@@ -23,7 +25,20 @@ class Request(Strict):
         None, min_length=1, max_length=255, description="Or the Idempotency-Key header."
     )
     trace_id: str | None = Field(None, pattern=ID_PATTERN, description="Of the search that led to it.")
+    traceparent: str | None = Field(None, description="W3C trace context. Or the header of that name.")
     wait_s: float = Field(30, ge=0, le=limits.WAIT_S, description="How long to wait. 0 only enqueues.")
+
+    @property
+    def trace(self) -> str | None:
+        """What the audit log files it under."""
+        return self.trace_id or (self.traceparent and self.traceparent[3:35])
+
+    @field_validator("traceparent")
+    @classmethod
+    def _readable(cls, text: str | None) -> str | None:
+        """The standard says to ignore one that is not valid, and to read a later version as this one."""
+        match = _TRACEPARENT.fullmatch(text or "")
+        return f"00-{match[1]}" if match and not (text and text.startswith("00") and match[2]) else None
 
     @field_validator("args", "context", "steps", "given", check_fields=False)
     @classmethod

@@ -31,6 +31,8 @@ class Ticket:
 
     job: Job
     input: bytes
+    # What the audit log keeps of it: nothing that is marked as sensitive.
+    recorded: bytes
     max_concurrency: int | None
     # The Redis key of its idempotency key, and how long that is kept.
     once: str = ""
@@ -53,7 +55,7 @@ class Admission:
         if not self._health.sound:
             await asyncio.to_thread(self._health.check)
         hit = await self._cached(job) if job.cache else None
-        event = job.event(self._box, "call.accepted", ticket.input, trust=job.trust, **facts)
+        event = job.event(self._box, "call.accepted", ticket.recorded, trust=job.trust, **facts)
         with self._desk.waiter(job.call_id) as waiter:
             try:
                 verdict, *detail = await self._desk.admit(cursor, job, ticket.input, event, _terms(ticket, policy), hit)

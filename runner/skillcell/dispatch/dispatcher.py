@@ -136,7 +136,7 @@ class Dispatcher:
         )
 
     async def rehearse(self, cursor: int, ticket: Ticket, envelope: Envelope, **facts: object) -> Reply | None:
-        noted = await self._desk.note(cursor, ticket.job.event(self._box, "call.dry_run", ticket.input, **facts))
+        noted = await self._desk.note(cursor, ticket.job.event(self._box, "call.dry_run", ticket.recorded, **facts))
         return Reply(to_json(envelope), 200) if noted else None
 
     async def _refuse(
@@ -156,13 +156,13 @@ class Dispatcher:
             "actor": token and token.actor,
             "agent": caller and caller.agent,
             "skill": getattr(request, "skill", None),
-            "trace_id": request and request.trace_id,
+            "trace_id": request and request.trace,
             "outcome": error.error.code,
             "rule": error.error.rule,
         }
         event = b""
         if token or self.may_record_anonymous():
-            event = events.seal(self._box, tenant, f"{what}.refused", b'{"envelope":%b}' % reply.body, **facts)
+            event = events.seal(self._box, tenant, f"{what}.refused", reply.body, **facts)
         if not await self._desk.note(cursor, event):
             return None
         if event:

@@ -3,8 +3,6 @@
 import asyncio
 from dataclasses import dataclass
 
-from pydantic_core import from_json, to_json
-
 from skillcell.audit.log import AuditLog
 from skillcell.audit.sealer import Sealer
 from skillcell.calls.desk import Desk
@@ -14,7 +12,7 @@ from skillcell.calls.records import Records
 from skillcell.contract import SkillcellError
 from skillcell.contract.names import ID
 from skillcell.dispatch.gate import Caller
-from skillcell.signing.box import Box, ForgedError
+from skillcell.signing.box import Box
 from skillcell.store import events
 from skillcell.store.health import Health
 
@@ -62,15 +60,12 @@ class Results:
     def _archived(self, tenant: str, agent: str, call_id: str) -> Found | None:
         """Redis keeps a result for minutes. The copy beside the audit log serves for the rest of its retention."""
         for attempt in range(2):
-            for sealed in self._audit.payloads(tenant, call_id):
-                try:
-                    event, payload = events.unseal(self._box, sealed)
-                except ForgedError:
-                    continue
+            for _, _, event, sealed in self._audit.of_call(tenant, call_id, with_payloads=True):
                 ended = event["type"] in ("call.finished", "plan.finished")
-                if ended and (event["tenant"], event.get("agent"), event["call_id"]) == (tenant, agent, call_id):
+                mine = (event["tenant"], event.get("agent"), event["call_id"]) == (tenant, agent, call_id)
+                if ended and mine and (opened := events.payload_of(self._box, event, sealed)):
                     fresh = self._health.now() - event["ended_ms"] / 1000 < self._retention_s
-                    return Found(to_json(from_json(payload)["envelope"]), event.get("request_hash")) if fresh else None
+                    return Found(opened[1], event.get("request_hash")) if fresh else None
             if not attempt:
                 self._sealer.seal()
         return None
@@ -80,7 +75,7 @@ class Results:
 
         def read() -> set[str]:
             self._sealer.seal()
-            return {from_json(leaf)["type"] for page in self._audit.leaves(tenant, call_id) for _, leaf in page}
+            return {entry.event["type"] for entry in self._audit.of_call(tenant, call_id)}
 
         return await asyncio.to_thread(read)
 

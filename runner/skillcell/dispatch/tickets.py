@@ -73,7 +73,8 @@ class Tickets:
             accepted_ms=now_ms,
             deadline_ms=deadline_ms,
             approval=hold,
-            trace_id=request.trace_id,
+            trace_id=request.trace,
+            traceparent=request.traceparent,
             hot_s=min(settings.result_retention_s, settings.result_hot_s),
             files=files,
             warnings=[*warnings, notice] if (notice := permit.release.notice) else warnings,
@@ -86,10 +87,13 @@ class Tickets:
         once = self._once(
             job, request, queue_s + manifest.limits.timeout_s, request.skill, request.version, request.args, hashes
         )
-        input = to_json({"args": args, "context": request.context, "files": hashes})
-        return Ticket(job, input, manifest.max_concurrency, *once), args
+        rest = {"context": request.context, "files": hashes}
+        input = recorded = to_json({"args": args, **rest})
+        if permit.arguments.has_secrets:
+            recorded = to_json({"args": await asyncio.to_thread(permit.arguments.redacted, args), **rest})
+        return Ticket(job, input, recorded, manifest.max_concurrency, *once), args
 
-    def for_plan(self, plan_id: str, caller: Caller, request: PlanRequest, input: bytes) -> Ticket:
+    def for_plan(self, plan_id: str, caller: Caller, request: PlanRequest, input: bytes, recorded: bytes) -> Ticket:
         settings, now_ms = self._settings, int(self._now() * 1000)
         job = Job(
             **asdict(caller),
@@ -104,11 +108,13 @@ class Tickets:
             accepted_ms=now_ms,
             deadline_ms=now_ms + settings.queue_deadline_s * 1000,
             hot_s=min(settings.result_retention_s, settings.result_hot_s),
-            trace_id=request.trace_id or plan_id,
+            trace_id=request.trace or plan_id,
+            traceparent=request.traceparent,
         )
         return Ticket(
             job,
             input,
+            recorded,
             None,
             *self._once(job, request, settings.queue_deadline_s, request.model_dump(include={"steps", "given"})),
         )

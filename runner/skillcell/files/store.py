@@ -22,11 +22,11 @@ _RANGE = 2 * limits.MB
 
 
 @contextmanager
-def _store_errors() -> Iterator[None]:
+def store_errors(what: str = "file store") -> Iterator[None]:
     try:
         yield
     except (BaseError, OSError) as error:
-        message = f"The file store failed: {(str(error) or repr(error)).splitlines()[0]}"
+        message = f"The {what} failed: {(str(error) or repr(error)).splitlines()[0]}"
         raise SkillcellError("unavailable", message, "Try again, or tell the operator.") from error
 
 
@@ -44,13 +44,13 @@ class Upload:
         if self.left < 0:
             raise SkillcellError("invalid_request", "The file is longer than was announced.", "Send it again.")
         self._hash.update(data)
-        with _store_errors():
+        with store_errors():
             self._writer.write(data)
 
     def finish(self, executable: bool = False) -> Stored:
         if self.left:
             raise SkillcellError("invalid_request", "The file is not as long as was announced.", "Send it again.")
-        with _store_errors():
+        with store_errors():
             self._writer.close()
         file = self._file.model_copy(update={"sha256": self._hash.hexdigest(), "executable": executable})
         self._records.complete(file)
@@ -71,7 +71,7 @@ class Files:
     def __init__(self, connection: redis.Redis, box: Box, settings: ServiceSettings) -> None:
         self.records = FileRecords(connection, box, settings)
         self._objects: ObjectStore
-        with _store_errors():
+        with store_errors():
             if settings.files_url:
                 self._objects = from_url(settings.files_url)
             else:
@@ -95,7 +95,7 @@ class Files:
             if piece:
                 yield piece
             end = min(start + _RANGE, file.size)
-            with _store_errors():
+            with store_errors():
                 piece = bytes(obstore.get_range(self._objects, _key(file), start=start, end=end))
             digest.update(piece)
             if len(piece) != end - start:
@@ -105,7 +105,7 @@ class Files:
         yield piece
 
     def remove_all(self, tenant: str) -> None:
-        with _store_errors():
+        with store_errors():
             for page in obstore.list(self._objects, tenant):
                 paths = [one["path"] for one in page]
                 obstore.delete(self._objects, paths)
@@ -116,7 +116,7 @@ class Files:
             for file_id, tenant in ((a.decode(errors="replace"), b.decode(errors="replace")) for a, b in expired):
                 # Redis is not trusted to name a path.
                 if ID.match(file_id) and NAME.match(tenant):
-                    with _store_errors(), suppress(FileNotFoundError):
+                    with store_errors(), suppress(FileNotFoundError):
                         obstore.delete(self._objects, f"{tenant}/{file_id}")
             self.records.forget([file_id for file_id, _ in expired])
 

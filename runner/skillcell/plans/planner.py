@@ -31,7 +31,9 @@ class Planner:
         async def accept(cursor: int, plan_id: str, caller: Caller, request: PlanRequest) -> Reply | None:
             checked, weight = await self._check(caller, request.steps, request.context, request.given)
             program = _program(checked, credentials, request.context, request.given, request.max_parallel)
-            ticket = replace(self._tickets.for_plan(plan_id, caller, request, _stored(program)), steps=weight)
+            stored = _stored(program)
+            recorded = await effort.spend(len(stored), lambda: _recorded(checked, program))
+            ticket = replace(self._tickets.for_plan(plan_id, caller, request, stored, recorded), steps=weight)
             if not request.dry_run:
                 return await self._dispatcher.admit(cursor, ticket, request.wait_s, steps=len(checked))
             steps = {
@@ -81,6 +83,15 @@ def _stored(program: Program) -> bytes:
     except ValueError as error:
         raise SkillcellError("invalid_plan", "Its values are nested too deeply.", "Flatten them.") from error
     return stored
+
+
+def _recorded(checked: list[Checked], program: Program) -> bytes:
+    """Without `given`, which may feed a sensitive argument. Each step's own call has what it was given."""
+    steps = [
+        dict(pinned.step, args=one.permit.arguments.redacted(one.step.args), call_id=pinned.call_id)
+        for one, pinned in zip(checked, program.steps, strict=True)
+    ]
+    return to_json({"steps": steps, "context": program.context})
 
 
 def _program(

@@ -150,6 +150,7 @@ class Run:
             # A dispatcher that has lost the plan may not know it yet.
             "idempotency_key": f"plan:{one.call_id}",
             "trace_id": self._job.trace_id,
+            "traceparent": self._job.traceparent,
             "wait_s": _WAIT_S,
         }
         return documents.validate(CallRequest, fields, f"Step {step.id}", "invalid_args")

@@ -1,11 +1,11 @@
 """A tenant's policy file."""
 
-from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from skillcell.contract import hosts
+from skillcell.contract.audit import Moment
 from skillcell.contract.errors import Issue, SkillcellError, did_you_mean, quote
 from skillcell.contract.manifest import Environment, Host, Permissions
 from skillcell.contract.names import Blank, Listed, Name
@@ -44,9 +44,13 @@ class Grant(Strict):
     to: Name
     skills: Annotated[tuple[Name, ...], Listed] = ()
     plugins: Annotated[tuple[Name, ...], Listed] = ()
-    expires_at: Annotated[datetime, AfterValidator(lambda at: at if at.tzinfo else at.replace(tzinfo=UTC))] | None = (
-        None
-    )
+    expires_at: Moment | None = None
+
+    def covers(self, skill: str, plugin: str | None) -> bool:
+        return skill in self.skills or plugin in self.plugins
+
+    def holds(self, now: float) -> bool:
+        return self.expires_at is None or self.expires_at.timestamp() > now
 
     @model_validator(mode="after")
     def _names_something(self) -> Self:
@@ -82,6 +86,8 @@ class Policy(Strict):
     # Only the operator changes these two. `internal` names destinations that are not public.
     internal: Annotated[tuple[Host, ...], Listed] = ()
     quotas: Annotated[TenantQuotas, Blank] = TenantQuotas()
+    # How long arguments and results stay beside the audit log. Absent: for good.
+    payload_retention_days: float | None = Field(None, gt=0, le=36_500, strict=True)
     agents: Annotated[dict[Name, Annotated[Agent, Blank]], Blank] = Field(default_factory=dict)
     domains: Annotated[dict[Name, Annotated[Domain, Blank]], Blank] = Field(default_factory=dict)
 

@@ -46,10 +46,10 @@ def authorise(policy: Policy, agent: str, skill: Manifest, now: float) -> str:
         raise _refuse("unknown-agent", f"The policy of {policy.tenant} has no agent {agent}", hint)
     domain = policy.domains.get(skill.domain)
     own = (grant for grant in domain.grants if grant.to == agent) if domain else ()
-    grants = [grant for grant in own if skill.name in grant.skills or skill.plugin in grant.plugins]
+    grants = [grant for grant in own if grant.covers(skill.name, skill.plugin)]
     if skill.domain in member.domains:
         rule = "domain-member"
-    elif any(grant.expires_at is None or grant.expires_at.timestamp() > now for grant in grants):
+    elif any(grant.holds(now) for grant in grants):
         rule = "grant"
     elif grants:
         message = f"The grant of {skill.name} to {agent} has expired"

@@ -19,7 +19,7 @@ class Checker:
     def __init__(self, schema: Schema, what: str) -> None:
         self.compiled, self.tree = Compiled(schema, what), Tree(schema)
         self._finder = Finder(self.compiled, self.tree)
-        self._has_secrets = b'"writeOnly":true' in to_json(schema)
+        self.has_secrets = b'"writeOnly":true' in to_json(schema)
 
     def accepts(self, value: Any) -> bool:
         return self.compiled.accepts(value)
@@ -59,11 +59,13 @@ class Checker:
 
     def redacted(self, value: Any, path: Path = ()) -> Any:
         """A copy for a person's eyes, without what is marked as sensitive."""
-        if not self._has_secrets:
+        if not self.has_secrets:
             return value
         parts = self.tree.at(path, maybe=True)
         # Below a name that the schema reaches only by a pattern, nothing can be told.
-        if any(part.get("writeOnly") for part in parts) or (not parts and path):
+        # Text in place of an object may be its JSON, which a plan holds before it is repaired.
+        packed = isinstance(value, str) and (not path or {"object", "array"} & set(tree.types(parts)))
+        if any(part.get("writeOnly") for part in parts) or (not parts and path) or packed:
             return "(hidden)"
         if isinstance(value, dict):
             return {name: self.redacted(item, [*path, name]) for name, item in value.items()}
@@ -71,7 +73,7 @@ class Checker:
 
     def show(self, path: Path, value: Any) -> str:
         """A value for a message, unless it is or may hold a sensitive one."""
-        if self._has_secrets:
+        if self.has_secrets:
             levels = [self.tree.at(path[:depth], maybe=True) for depth in range(len(path) + 1)]
             marked = any(part.get("writeOnly") for parts in levels for part in parts)
             may_hold = isinstance(value, dict | list) or {"object", "array"} & set(tree.types(levels[-1]))

@@ -1,20 +1,17 @@
 """The ASGI application."""
 
 from importlib.metadata import version
-from typing import Any
 
-from fastapi import APIRouter, FastAPI
-from rq import Queue, Worker
+from fastapi import FastAPI
 from starlette.routing import Route
 
-from skillcell.calls.scripts import QUEUE
-from skillcell.contract import SkillcellError
 from skillcell.server import (
     admin,
     audit,
     calls,
     errors,
     files,
+    health,
     plans,
     policy,
     registry,
@@ -25,28 +22,9 @@ from skillcell.server import (
     tenants,
     usage,
 )
-from skillcell.server.auth import Wired
 from skillcell.server.body import BodyCap
 from skillcell.server.mcp import Mcp
 from skillcell.server.parts import Parts
-
-health = APIRouter(tags=["health"])
-
-
-@health.get("/healthz")
-async def alive() -> dict[str, str]:
-    return {"status": "ok"}
-
-
-@health.get("/readyz")
-def ready(parts: Wired) -> dict[str, Any]:
-    """Whether a call could run now: Redis answers, the trust data is sound and a worker is registered."""
-    parts.health.check()
-    parts.ledger.sync()
-    queue = Queue(QUEUE, connection=parts.redis)
-    if not Worker.count(queue=queue):
-        raise SkillcellError("unavailable", "No worker is registered.", "Start one, or see its log.")
-    return {"status": "ok"}
 
 
 def create_app(parts: Parts) -> FastAPI:
@@ -70,7 +48,7 @@ def create_app(parts: Parts) -> FastAPI:
         registry,
     ):
         app.include_router(module.router)
-    app.include_router(health)
+    app.include_router(health.router)
     app.router.routes.append(Route("/mcp", mcp))
     errors.install(app)
     app.add_middleware(BodyCap)

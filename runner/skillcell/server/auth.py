@@ -7,8 +7,11 @@ from fastapi.security import HTTPBearer
 
 from skillcell.admin.acts import require_operator, require_role
 from skillcell.catalog.entries import Token
+from skillcell.contract.errors import shorten
+from skillcell.contract.names import SYSTEM
 from skillcell.dispatch.gate import Caller, Credentials
 from skillcell.server.parts import Parts
+from skillcell.store import events
 
 # Where the console puts the hash of a session's token, in the request's scope.
 SESSION_TOKEN = "skillcell.session_token"
@@ -70,17 +73,31 @@ async def _scope(parts: Wired, token: Admin, tenant: Named = None) -> str:
     return parts.ledger.catalog.tenant_for(token, tenant, system=True)
 
 
-async def _audited(parts: Wired, token: Anyone, tenant: Named = None) -> str:
-    require_role(token, "admin", "auditor")
-    if tenant and token.tenant is None and parts.ledger.catalog.standing.get(tenant) == "removed":
-        # For its final export.
-        return tenant
-    return parts.ledger.catalog.tenant_for(token, tenant, system=True)
+def note_read(request: Request, parts: Parts, token: Token, tenant: str) -> None:
+    """Written before the reading, so that nothing is read that the log does not show."""
+    asked = shorten(f"{request.method} {request.scope['path']}?{request.url.query}".removesuffix("?"), 1000)
+    facts = {"actor": token.actor, "token_id": token.id, "request": ascii(asked)[1:-1]}
+    events.record(parts.redis, events.seal(parts.box, tenant, "audit.read", b"", **facts))
 
 
-def reviewed(parts: Wired, token: Anyone, tenant: Named = None) -> str:
+async def _watched(parts: Wired, token: Anyone, tenant: Named = None) -> str:
     require_role(token, "admin", "auditor")
     return parts.ledger.catalog.tenant_for(token, tenant)
+
+
+def reviewed(request: Request, parts: Wired, token: Anyone, tenant: Named = None) -> str:
+    require_role(token, "admin", "auditor")
+    found = parts.ledger.catalog.tenant_for(token, tenant)
+    if token.role == "auditor":
+        note_read(request, parts, token, found)
+    return found
+
+
+def _audited(request: Request, parts: Wired, token: Anyone, tenant: Named = None) -> str:
+    """The operator also reads the system's log, and a removed tenant's for its final export."""
+    if tenant and token.is_operator and (tenant == SYSTEM or parts.ledger.catalog.standing.get(tenant) == "removed"):
+        return tenant
+    return reviewed(request, parts, token, tenant)
 
 
 async def _approving(parts: Wired, token: Anyone, tenant: Named = None) -> str:
@@ -93,4 +110,6 @@ Tenant = Annotated[str, Depends(_tenant)]
 Scope = Annotated[str, Depends(_scope)]
 Audited = Annotated[str, Depends(_audited)]
 Reviewed = Annotated[str, Depends(reviewed)]
+# For figures that are polled, and so not audited.
+Watched = Annotated[str, Depends(_watched)]
 Approving = Annotated[str, Depends(_approving)]

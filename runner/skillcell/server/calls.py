@@ -8,10 +8,13 @@ from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
 from skillcell import documents, limits
+from skillcell.admin.acts import require_role
+from skillcell.audit import receipts
 from skillcell.contract import CallRequest, Envelope, SkillcellError
+from skillcell.contract.audit import Receipt
 from skillcell.dispatch.dispatcher import Asked
 from skillcell.dispatch.results import Reply
-from skillcell.server.auth import Agent, Wired, credentials
+from skillcell.server.auth import Agent, Anyone, Named, Wired, credentials, note_read, reviewed
 from skillcell.server.body import TooLargeError
 from skillcell.server.parts import Parts
 
@@ -43,8 +46,10 @@ async def reader(request: Request, model: type[Asked]) -> Callable[[], Asked]:
         except ValueError as error:
             hint = 'Send UTF-8 JSON such as {"skill": "name", "args": {}}, nested at most 200 deep.'
             raise SkillcellError("invalid_request", f"The request is not valid JSON: {error}.", hint) from error
-        if (key := request.headers.get("idempotency-key")) is not None and isinstance(fields, dict):
-            fields["idempotency_key"] = key
+        if isinstance(fields, dict):
+            if (key := request.headers.get("idempotency-key")) is not None:
+                fields["idempotency_key"] = key
+            fields.setdefault("traceparent", request.headers.get("traceparent"))
         return documents.validate(model, fields, "The request", "invalid_request")
 
     return read
@@ -74,6 +79,20 @@ async def fetch(
 ) -> Response:
     """A call's envelope as it stands, after waiting up to `wait_s` for its end."""
     return respond(await parts.results.fetch(caller.tenant, caller.agent, call_id, wait_s))
+
+
+@router.get("/calls/{call_id}/receipt", response_model_exclude_none=True)
+def receipt(
+    request: Request, parts: Wired, token: Anyone, call_id: str, tenant: Named = None, contents: bool = False
+) -> Receipt:
+    """A proof of a call, for its agent or a reviewer. With `contents`, also the input and envelope that were hashed."""
+    agent = token.name if token.role == "agent" else None
+    owner = parts.ledger.catalog.tenant_for(token, tenant) if agent else reviewed(request, parts, token, tenant)
+    if contents and not agent:
+        require_role(token, "admin")
+        note_read(request, parts, token, owner)
+    parts.sealer.seal(owner)
+    return receipts.receipt(parts.audit, parts.box, owner, call_id, contents, agent)
 
 
 @router.post("/calls/{call_id}/cancel", responses=_ENVELOPES)

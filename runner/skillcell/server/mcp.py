@@ -28,7 +28,8 @@ class _InProcess(AsyncDriver):
 
     def __init__(self, outer: Any) -> None:
         self._app = outer.app
-        self._headers = [pair for pair in outer.headers.raw if pair[0] in (b"authorization", b"skillcell-agent")]
+        passed = (b"authorization", b"skillcell-agent", b"traceparent")
+        self._headers = [pair for pair in outer.headers.raw if pair[0] in passed]
 
     async def take(self, request: steps.Request) -> steps.Answer:
         scope = {

@@ -1,8 +1,10 @@
 """The parts of a dispatcher, wired together, and the work that they do in the background."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
 
 import redis
 import structlog
@@ -14,6 +16,7 @@ from skillcell.admin.releasing import Releasing
 from skillcell.admin.tenants import Purging
 from skillcell.audit.log import AuditLog
 from skillcell.audit.sealer import Sealer
+from skillcell.audit.upkeep import Upkeep
 from skillcell.calls.desk import Desk
 from skillcell.calls.evidence import Evidence
 from skillcell.calls.reaper import Reaper
@@ -36,11 +39,15 @@ from skillcell.plans.progress import Progress
 from skillcell.registry import login
 from skillcell.registry.client import Registry
 from skillcell.registry.tokens import Issuer
+from skillcell.server.metrics import Metrics
 from skillcell.settings import DispatcherSettings
 from skillcell.signing.box import Box
 from skillcell.store import connection, events
 from skillcell.store.health import Health
 from skillcell.store.replication import Replication
+
+if TYPE_CHECKING:
+    from skillcell.server.spans import Spans
 
 _SEAL_EVERY_S, _REAP_EVERY_S, _SWEEP_EVERY_S = 0.5, 0.25, 30
 _CHECK_EVERY_S, _INDEX_EVERY_S = 2, 0.2
@@ -59,7 +66,10 @@ class Parts:
         self.ledger = Ledger(self.redis, settings, box)
         self.acts = Acts(self.ledger, box, settings.root_key.get_secret_value(), replication)
         self.audit = AuditLog(settings)
-        self.sealer = Sealer(self.redis, box, self.audit, replication)
+        self.metrics, self._spans = Metrics(), _spans()
+        observers = [one.observe for one in (self.metrics, self._spans) if one]
+        self.sealer = Sealer(self.redis, box, self.audit, replication, observers)
+        self.upkeep = Upkeep(self.audit, self.ledger, self.redis, box, settings.checkpoints_url)
         self.files = Files(self.redis, box, settings)
 
         records, gate = Records(self.redis, box, replication), Gate(self.ledger, health.now)
@@ -101,6 +111,9 @@ class Parts:
             self.driver.tick_forever(),
             _repeat(self.health.check, _CHECK_EVERY_S),
             _repeat(self.sealer.seal, _SEAL_EVERY_S),
+            _repeat(self.upkeep.measure_queues, _CHECK_EVERY_S),
+            _repeat(self.upkeep.copy_checkpoints, self.settings.upkeep_every_s),
+            _repeat(self.upkeep.expire_payloads, self.settings.upkeep_every_s),
             _repeat(self.finder.keep_up, _INDEX_EVERY_S),
             _repeat(self.reaper.tick, _REAP_EVERY_S),
             _repeat(self.canaries.tick, _REAP_EVERY_S),
@@ -112,6 +125,16 @@ class Parts:
             task.cancel()
         await asyncio.wait(tasks)
         await self.driver.hand_over()
+        if self._spans:
+            await asyncio.to_thread(self._spans.close)
+
+
+def _spans() -> "Spans | None":
+    if not any(os.environ.get(f"OTEL_EXPORTER_OTLP_{part}ENDPOINT") for part in ("", "TRACES_")):
+        return None
+    from skillcell.server.spans import Spans
+
+    return Spans()
 
 
 async def _repeat(work: Callable[[], None], seconds: float) -> None:

@@ -15,7 +15,7 @@ from skillcell.contract.names import ID
 from skillcell.search import decisions
 from skillcell.search.cards import Card
 from skillcell.search.cases import Case
-from skillcell.server.auth import Admin, Anyone, Reviewed, Tenant, Wired
+from skillcell.server.auth import Admin, Anyone, Reviewed, Tenant, Wired, note_read
 
 router = APIRouter(prefix="/v1/admin", tags=["search"])
 
@@ -31,6 +31,7 @@ class Trace(BaseModel):
 
 @router.get("/audit/traces/{trace_id}")
 def trace(
+    request: Request,
     parts: Wired,
     by: Anyone,
     tenant: Reviewed,
@@ -39,7 +40,8 @@ def trace(
 ) -> Trace:
     """The searches and calls under one trace id. Only an admin sees the requests, which are payloads."""
     parts.sealer.seal(tenant)
-    box = parts.box if by.role == "admin" else None
+    if box := parts.box if by.role == "admin" else None:
+        note_read(request, parts, by, tenant)
     steps = decisions.steps(traces.read(parts.audit.engine, box, tenant, trace_id)) if ID.match(trace_id) else []
     if not steps:
         hint = "A search returns its `trace_id`, and `skillcell audit list --json` shows it."
@@ -52,9 +54,10 @@ def trace(
 
 
 @router.get("/search/cases")
-def cases(parts: Wired, tenant: Tenant) -> dict[str, list[Case]]:
+def cases(request: Request, parts: Wired, by: Admin, tenant: Tenant) -> dict[str, list[Case]]:
     """Recorded requests, newest first, each with the skill that then succeeded."""
     parts.sealer.seal(tenant)
+    note_read(request, parts, by, tenant)
     recorded = traces.recent(parts.audit.engine, parts.box, tenant)
     found = dict.fromkeys(case for events in recorded for case in decisions.cases(decisions.steps(events)))
     return {"cases": list(islice(found, limits.TRACED_CASES))}

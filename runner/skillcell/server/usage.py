@@ -3,10 +3,10 @@
 from datetime import date
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request
 
 from skillcell.audit import usage
-from skillcell.server.auth import Anyone, Named, Reviewed, Wired, reviewed
+from skillcell.server.auth import Anyone, Named, Reviewed, Watched, Wired, reviewed
 from skillcell.server.sheets import sheet
 
 router = APIRouter(prefix="/v1/admin/usage", tags=["usage"])
@@ -15,6 +15,7 @@ Day = Annotated[date | None, Query(description="A day in UTC, which is included.
 
 @router.get("")
 def report(
+    request: Request,
     parts: Wired,
     token: Anyone,
     by: Annotated[list[usage.Group], Query(default_factory=lambda: ["tenant", "agent", "skill", "version"])],
@@ -24,11 +25,18 @@ def report(
     format: Literal["json", "csv"] = "json",
 ) -> Any:
     """Calls that have ended. An operator who names no tenant gets them all."""
-    scope = None if token.tenant is None and tenant is None else reviewed(parts, token, tenant)
+    scope = None if token.is_operator and tenant is None else reviewed(request, parts, token, tenant)
     parts.sealer.seal(scope)
     groups = list(dict.fromkeys(by))
     rows = usage.report(parts.audit.engine, scope, groups, since, until)
     return sheet([*groups, *usage.FIGURES], rows) if format == "csv" else {"usage": rows}
+
+
+@router.get("/overview")
+def overview(parts: Wired, tenant: Watched, minutes: Annotated[int, Query(ge=1, le=10_080)] = 60) -> dict[str, Any]:
+    """Calls, errors, latency and the queue's depth over time, and the queue as it is now."""
+    queued, running = parts.upkeep.load(tenant)
+    return usage.timeline(parts.audit.engine, tenant, minutes) | {"queued": queued, "running": running}
 
 
 @router.get("/idle")

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,27 +10,40 @@ import redis
 from pydantic_core import from_json, to_json
 
 from skillcell.contract.names import new_id
-from skillcell.signing.box import Box
+from skillcell.signing.box import Box, ForgedError
 
 STREAM = "sc:audit"
 FIELD = b"e"
+_SALT = 16
+
+
+def describe(tenant: str, type: str, **facts: object) -> bytes:
+    event = {"id": new_id(), "time": datetime.now(UTC), "tenant": tenant, "type": type}
+    return to_json(event | {name: fact for name, fact in facts.items() if fact is not None})
 
 
 def seal(box: Box, tenant: str, type: str, payload: bytes = b"", **facts: object) -> bytes:
     """`facts` go into the tree for good. `payload` stays beside it, under a salted hash, and can be erased."""
-    event = {"id": new_id(), "time": datetime.now(UTC), "tenant": tenant, "type": type}
-    event.update((name, fact) for name, fact in facts.items() if fact is not None)
-    salted = os.urandom(16) + payload if payload else b""
-    return box.seal(to_json(event) + b"\n" + salted, "event")
+    salt = os.urandom(_SALT) if payload else b""
+    return box.seal(b"".join((describe(tenant, type, **facts), b"\n", salt, payload)), "event")
 
 
 def unseal(box: Box, sealed: bytes | None) -> tuple[dict[str, Any], bytes]:
-    """Returns the event, and its payload behind the salt."""
+    """Returns the event, and its salt and payload."""
     text, _, salted = box.open(sealed, "event").partition(b"\n")
     event: dict[str, Any] = from_json(text)
     if salted:
         event["payload_sha256"] = hashlib.sha256(salted).hexdigest()
-    return event, salted[16:]
+    return event, salted
+
+
+def payload_of(box: Box, event: dict[str, Any], sealed: bytes | None) -> tuple[bytes, bytes] | None:
+    """The salt and the payload, if what is stored is this very event's."""
+    with suppress(ForgedError):
+        original, salted = unseal(box, sealed)
+        if salted and original == {name: fact for name, fact in event.items() if name != "seq"}:
+            return salted[:_SALT], salted[_SALT:]
+    return None
 
 
 def record(connection: redis.Redis, sealed: bytes) -> None:

@@ -58,6 +58,8 @@ def _request() -> "dict[str, Any]":
     os.write(SIGNALS, wire.READY)
     (length,) = wire.LENGTH.unpack(_read(wire.LENGTH.size))
     request: dict[str, Any] = json.loads(_read(length))
+    if traceparent := request.get("traceparent"):
+        os.environ["TRACEPARENT"] = traceparent
     if request.get("files"):
         transfer.receive(request["files"], INPUT)
     return request

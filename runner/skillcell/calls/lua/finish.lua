@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- Only the holder of the fence can end a call, and only once.
 local id, fence, envelope, event, hot_s, breaker, health, trip, pause_ms, cache, cached, cache_ms = unpack(ARGV)
-local counts_as, log_ms = unpack(ARGV, 13, 14)
+local counts_as, log_ms, printed = unpack(ARGV, 13, 15)
 local call = read(id)
 if call.fence ~= fence then
   if redis.call('HGET', call.key, 'ended_by') ~= fence then return 0 end
@@ -24,6 +24,7 @@ redis.call('HINCRBY', call.load, 'bytes', 0 - call.size)
 redis.call('DEL', call.key)
 redis.call('HSET', call.key, 'state', 'done', 'job', job or '', 'envelope', envelope, 'ended_by', fence)
 redis.call('EXPIRE', call.key, hot_s)
+if printed ~= '' then audit(printed) end
 audit(event)
 
 if health == 'sound' then

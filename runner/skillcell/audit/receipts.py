@@ -1,0 +1,53 @@
+"""Makes the receipt of a call, and shows what lies beside its entries."""
+
+from functools import partial
+from typing import Any
+
+from pydantic_core import from_json
+
+from skillcell.audit import merkle, proofs
+from skillcell.audit.index import Event
+from skillcell.audit.log import AuditLog, Entry
+from skillcell.contract import SkillcellError
+from skillcell.contract.audit import Proved, Receipt
+from skillcell.signing.box import Box
+from skillcell.store import events
+
+_WITH_CONTENT = ("accepted", "dry_run", "refused", "finished")
+
+
+def _step(event: Event) -> str:
+    return str(event["type"].partition(".")[2])
+
+
+def _entries(log: AuditLog, tenant: str, call_id: str, contents: bool, agent: str | None = None) -> list[Entry]:
+    found = [one for one in log.of_call(tenant, call_id, contents) if agent in (None, one.event.get("agent"))]
+    if not found:
+        raise SkillcellError("not_found", "There is no such call.", "An agent sees only the calls that it made.")
+    return found
+
+
+def receipt(log: AuditLog, box: Box, tenant: str, call_id: str, contents: bool, agent: str | None = None) -> Receipt:
+    """With an agent, only of its own call, and without who approved it."""
+    steps = _WITH_CONTENT if agent else (*_WITH_CONTENT, "approved", "rejected")
+    found = [one for one in _entries(log, tenant, call_id, contents, agent) if _step(one.event) in steps]
+    (size, note), proved = log.newest(tenant), []
+    for entry in found:
+        hashes = merkle.inclusion(entry.seq, size, partial(log.nodes, tenant)) if 0 <= entry.seq < size else []
+        one = Proved(proof=proofs.write(entry.leaf.encode(), entry.seq, hashes, note))
+        if _step(entry.event) in _WITH_CONTENT and (opened := events.payload_of(box, entry.event, entry.sealed)):
+            one.salt, one.payload = opened[0].hex(), opened[1].decode()
+        proved.append(one)
+    return Receipt(call_id=call_id, entries=proved, handovers=[note for _, note in log.handovers(tenant)])
+
+
+def story(log: AuditLog, box: Box, tenant: str, call_id: str, contents: bool) -> list[dict[str, Any]]:
+    """Each event of a call."""
+    shown = []
+    for _, _, event, sealed in _entries(log, tenant, call_id, contents=True):
+        opened = events.payload_of(box, event, sealed)
+        if opened and contents:
+            # An approver's reason is plain text.
+            event["payload"] = opened[1].decode() if "approver" in event else from_json(opened[1])
+        shown.append(event | ({"erased": True} if "payload_sha256" in event and not opened else {}))
+    return shown

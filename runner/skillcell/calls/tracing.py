@@ -1,0 +1,13 @@
+"""W3C trace context. A call's span ids follow from its id, so no service has to tell another which it chose."""
+
+import hashlib
+
+
+def span_id(call_id: str, name: str) -> str:
+    return hashlib.sha256(f"{call_id} {name}".encode()).hexdigest()[:16]
+
+
+def within_cell(traceparent: str, call_id: str) -> str:
+    """What a skill passes on, so that its own spans and requests stand below its run."""
+    version, trace, _, flags = traceparent.split("-")
+    return "-".join((version, trace, span_id(call_id, "run"), flags))

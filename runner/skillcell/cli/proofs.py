@@ -1,0 +1,140 @@
+"""Commands that check the audit log without trusting the server."""
+
+import json
+from base64 import b64decode
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+from urllib.parse import quote
+
+import typer
+
+from skillcell import limits
+from skillcell.cli.audit import lines_of
+from skillcell.cli.common import Json, Tenant, admin, connect, show, table
+from skillcell.home import Home, write_private
+
+if TYPE_CHECKING:
+    from skillcell.audit.checkpoint import Verifier
+
+app = typer.Typer()
+Key = Annotated[str | None, typer.Option(help="What `audit key` printed, or a file that holds it.")]
+Kept = Annotated[Path | None, typer.Option(help="A file that keeps the newest checkpoint. The log must extend it.")]
+
+
+def _text(path: Path) -> str:
+    from skillcell.documents import read_text
+
+    return read_text(path, "invalid_request")
+
+
+def _verifier(key: str | None, tenant: str | None) -> "Verifier":
+    from skillcell.audit.checkpoint import Verifier
+
+    if key and len(key) < 255 and Path(key).is_file():
+        key = _text(Path(key))
+    return Verifier.parse(key or admin("GET", ["audit", "key"], tenant=tenant)["key"])
+
+
+@app.command("key")
+def print_key(tenant: Tenant = None, as_json: Json = False) -> None:
+    """Print the public key that verifies the log."""
+    found = admin("GET", ["audit", "key"], tenant=tenant)
+    show(as_json, found, found["key"])
+
+
+@app.command()
+def receipt(
+    call_id: str,
+    out: Annotated[Path | None, typer.Option(help="Default: print it.")] = None,
+    contents: Annotated[bool, typer.Option("--contents", help="With the input and result that were hashed.")] = False,
+    tenant: Tenant = None,
+    as_json: Json = False,
+) -> None:
+    """Get the proof of one call, as a reviewer or as the agent that made it."""
+    with connect() as connection:
+        path = f"/v1/calls/{quote(call_id, safe='')}/receipt"
+        found = connection.request("GET", path, tenant=tenant, contents=contents)
+    if out:
+        write_private(out, json.dumps(found, indent=2))
+    show(as_json or not out, {"file": str(out)} if out else found, f"Wrote {out}.")
+
+
+@app.command()
+def verify(
+    tenant: Tenant = None,
+    file: Annotated[Path | None, typer.Option(help="Verify an export, with no stack.")] = None,
+    receipt: Annotated[Path | None, typer.Option(help="Verify a receipt, with no stack.")] = None,
+    key: Key = None,
+    checkpoint: Kept = None,
+    copies: Annotated[Path | None, typer.Option(help="A folder of copied checkpoints. It must extend all.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Check every entry against the signed checkpoints, or check one receipt."""
+    from skillcell.audit.verify import verify
+
+    if (file or receipt) and not key:
+        raise typer.BadParameter("--file and --receipt need --key")
+    if receipt and (file or checkpoint or copies):
+        raise typer.BadParameter("--receipt goes with --key alone")
+    verifier = _verifier(key, tenant)
+    if receipt:
+        _verify_receipt(receipt, verifier, as_json)
+        return
+    paths = sorted(copies.glob("*.checkpoint")) if copies else []
+    if copies and not paths:
+        raise typer.BadParameter(f"{copies} holds no *.checkpoint. Name the tenant's own folder")
+    kept = [_text(path) for path in (*paths, *([checkpoint] if checkpoint and checkpoint.exists() else []))]
+    if file:
+        with file.open("rb") as lines:
+            verified = verify(lines, verifier, kept)
+    else:
+        verified = verify(lines_of("export", tenant=tenant), verifier, kept)
+    if checkpoint:
+        write_private(checkpoint, verified.checkpoint)
+    text = f"Verified {verified.entries} entries of {verifier.origin} against {verified.checkpoints} signed checkpoints"
+    text += f" and {len(kept)} kept ones." if kept else "."
+    text += f"\nThe key was rotated. From now on use {verified.key}" * (verified.key != str(verifier))
+    show(as_json, {"ok": True, **asdict(verified)}, text)
+
+
+def _verify_receipt(path: Path, verifier: "Verifier", as_json: bool) -> None:
+    from skillcell import documents
+    from skillcell.audit import proofs
+    from skillcell.contract.audit import Receipt
+
+    text = documents.read_text(path, "invalid_request", limits.RECEIPT_BYTES)
+    found = documents.validate(Receipt, documents.parse_json(text, path, "invalid_request"), path, "invalid_request")
+    proved = proofs.verify(found, verifier)
+    rows = (
+        (name, json.dumps(fact, ensure_ascii=False) if isinstance(fact, dict) else fact)
+        for name, fact in proved.items()
+    )
+    show(as_json, {"ok": True, **proved}, f"The receipt holds.\n{table((row for row in rows if row[1]), '')}")
+
+
+@app.command("checkpoint")
+def newest(keep: Kept = None, key: Key = None, tenant: Tenant = None, as_json: Json = False) -> None:
+    """Print the newest checkpoint. With --keep, check by a short proof that it extends the kept one, and keep it."""
+    from skillcell.audit import merkle
+    from skillcell.audit.checkpoint import broken
+    from skillcell.audit.verify import read_kept
+
+    verifier = _verifier(key, tenant)
+    old = read_kept(_text(keep), verifier) if keep and keep.exists() else None
+    found = admin("GET", ["audit", "checkpoint"], tenant=tenant, since=old and old.size)
+    new = verifier.after(found["handovers"]).open(found["checkpoint"])
+    if old and not merkle.extends(old.size, old.root, new.size, new.root, list(map(b64decode, found["consistency"]))):
+        raise broken(f"its {new.size} entries do not extend the {old.size} of the kept checkpoint")
+    if keep:
+        write_private(keep, found["checkpoint"])
+    show(as_json, found, found["checkpoint"].removesuffix("\n"))
+
+
+@app.command("rotate-key")
+def rotate_key(as_json: Json = False) -> None:
+    """Give every log a new key. Run it in the dispatcher's home, with all dispatchers stopped."""
+    from skillcell.local.rotation import rotate
+
+    tenants = rotate(Home())
+    show(as_json, {"rotated": tenants}, f"{len(tenants)} logs have new keys, which their old ones vouch for.")
