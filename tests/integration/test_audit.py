@@ -121,7 +121,8 @@ def test_erased_payloads_are_gone_and_every_proof_holds(stack, tenant):
     assert (b"personal" in kept, b"another's" in kept) == (False, True)
     after = proved(tenant, tenant.client().receipt(step.call_id, contents=True))
     assert (after["result"], after["result_sha256"]) == (None, proved(tenant, before)["result_sha256"])
-    assert tenant.client().wait(step.call_id, 0).error.code == "not_found"
+    with pytest.raises(SkillcellError, match="no such call"):
+        tenant.client().wait(step.call_id, 0)
     assert stack.json("audit", "verify", "--tenant", tenant.name)["ok"]
     with pytest.raises(SkillcellError, match="nothing to erase"):
         stack.admin("POST", "audit/erase", {"call_id": ""}, tenant=tenant.name)

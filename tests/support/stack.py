@@ -56,14 +56,14 @@ def write_skill(parent, name, code=None, files=None, **settings):
 
 
 class Stack:
-    def __init__(self, path, **environment):
-        self.home = Home(Path(path))
+    def __init__(self, path, python=sys.executable, **environment):
+        self.home, self.python = Home(Path(path)), python
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("SKILLCELL_")}
         self.environment = inherited | {"SKILLCELL_HOME": str(path)} | {k: str(v) for k, v in environment.items()}
         self.url = None
 
     def cli(self, *arguments, check=True, stdin=None, cwd=ROOT, **environment):
-        command = [sys.executable, "-m", "skillcell", *map(str, arguments)]
+        command = [self.python, "-m", "skillcell", *map(str, arguments)]
         done = subprocess.run(
             command, env=self.environment | environment, capture_output=True, text=True, cwd=cwd, input=stdin
         )

@@ -65,7 +65,9 @@ def _fail(error: Exception) -> NoReturn:
     from skillcell.contract import SkillcellError
 
     if isinstance(error, ModuleNotFoundError):
-        extra = sys.argv[1] if sys.argv[1:2] in (["mcp"], ["ask"]) else "server"
+        extra = (
+            sys.argv[1] if sys.argv[1:2] in (["mcp"], ["ask"], ["audit"]) and "rotate-key" not in sys.argv else "server"
+        )
         hint = f"Install them with `pip install 'skillcell[{extra}]'`."
         error = SkillcellError("unavailable", f"This command needs more packages ({error.name}).", hint)
     elif isinstance(error, BrokenPipeError):

@@ -1,6 +1,5 @@
 """Reads the files of an evaluation: a catalog of tools, and requests with the skills that are right for them."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,16 +27,7 @@ class Case(BaseModel):
 
 def _lines(path: Path) -> Iterator[tuple[str, str]]:
     """Each line that says something, and its place."""
-    with path.open("rb") as file:
-        content = file.read(limits.EVALUATION_BYTES + 1)
-    if len(content) > limits.EVALUATION_BYTES:
-        raise SkillcellError(_CODE, f"{path} is larger than {limits.EVALUATION_BYTES // limits.MB} MB.", "Split it.")
-    try:
-        # PowerShell's `>` writes UTF-16.
-        text = content.decode("utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8")
-    except UnicodeDecodeError as error:
-        raise SkillcellError(_CODE, f"{path} is not UTF-8 text (byte {error.start}).", "Save it as UTF-8.") from error
-    for number, raw in enumerate(re.split(r"\r\n?|\n", text), 1):
+    for number, raw in enumerate(documents.read_text(path, _CODE, limits.EVALUATION_BYTES).split("\n"), 1):
         if (line := raw.strip("\ufeff\x1a").strip()) and not line.startswith("#"):
             yield line, f"{path} line {number}"
 
