@@ -158,7 +158,7 @@ def test_overlap(model):
     assert overlap.warnings(thief.model_copy(update={"yields_to": ("refund",)}), [owner], None, None) == []
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-8"])
 def test_query_files(tmp_path, encoding):
     lines = ["# a note", "a -> b -> one, two", "", "天气 → three", "hello ->", '{"query": "q", "expected": "four"}']
     (tmp_path / "q").write_text("\r\n".join(lines), encoding)

@@ -1,6 +1,7 @@
 """What the dispatcher authorised. It is sealed, so a worker can tell it from a forgery."""
 
 import hashlib
+from functools import lru_cache
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -12,6 +13,8 @@ from skillcell.contract.manifest import SkillKind
 from skillcell.files.records import Stored
 from skillcell.signing.box import Box
 from skillcell.store import events
+
+_ref = lru_cache(4096)(ImageRef)
 
 
 class Hold(BaseModel):
@@ -61,7 +64,7 @@ class Job(BaseModel):
 
     @property
     def ref(self) -> ImageRef:
-        return ImageRef(tenant=self.tenant, name=self.skill, version=self.version, digest=self.digest)
+        return _ref(tenant=self.tenant, name=self.skill, version=self.version, digest=self.digest)
 
     @property
     def is_plan(self) -> bool:

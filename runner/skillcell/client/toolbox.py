@@ -102,7 +102,11 @@ def describe(skill: SkillInfo) -> str:
     """What tells it from its neighbours comes last, so each part has its own share of the room."""
     notes = [
         f"{label} {shorten(text.strip(), 240)}"
-        for label, text in (("Use it when:", skill.when_to_use), ("Do not use it for:", skill.when_not_to_use))
+        for label, text in (
+            ("Use it when:", skill.when_to_use),
+            ("Do not use it for:", skill.when_not_to_use),
+            ("Note:", skill.deprecated or ""),
+        )
         if text.strip()
     ]
     notes += [f"Read how to use it with {DESCRIBE} first."] * (skill.kind == "script")

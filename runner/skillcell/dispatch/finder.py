@@ -75,6 +75,17 @@ class Finder:
     def _shelf(self, tenant: str) -> Shelf:
         return self._shelves.get(tenant) or self._shelves.setdefault(tenant, Shelf(self._catalog, tenant, self._now))
 
+    def has_work(self) -> bool:
+        shelves, known = dict(self._shelves), self._catalog.changed.keys()
+        if (
+            not self._loaded
+            or self._searched
+            or known - shelves.keys()
+            or shelves.keys() - self._catalog.policies.keys()
+        ):
+            return True
+        return any(shelf.behind or (self._loaded[0] and shelf.index.pending) for shelf in shelves.values())
+
     def keep_up(self) -> None:
         """A turn of indexing. Tenants take turns to go first."""
         model, deadline = self.model, time.monotonic() + _TURN_S

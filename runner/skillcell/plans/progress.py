@@ -8,6 +8,7 @@ from pydantic_core import to_json
 
 from skillcell import limits
 from skillcell.calls import scripts
+from skillcell.calls.job import Job
 from skillcell.calls.records import Lease
 from skillcell.contract import Envelope
 from skillcell.plans.program import Program
@@ -48,7 +49,8 @@ class Progress:
         """Every step, in the plan's order. None, if the plan has just ended."""
         record: Any = self._redis.hgetall(scripts.record_key(plan_id))
         try:
-            program = Program.model_validate_json(self._box.open(record.get(b"input"), f"input {plan_id}"))
+            job = Job.unseal(self._box, plan_id, record.get(b"job"))
+            program = Program.model_validate_json(job.open_input(self._box, record.get(b"input")))
         except ForgedError:
             return {}
         saved = self._steps(plan_id, record)

@@ -10,6 +10,7 @@ from pydantic_core import to_json
 from skillcell.contract.manifest import Schema
 from skillcell.schema.compiled import Compiled
 from skillcell.schema.tree import Tree
+from skillcell.schema.wording import type_of
 
 # A `number` here has a fraction, so that no value is of two kinds.
 KINDS = ("null", "boolean", "integer", "number", "string", "array", "object")
@@ -25,9 +26,7 @@ class UndecidedError(Exception):
 
 
 def kind_of(value: Any) -> str:
-    if isinstance(value, float):
-        return "integer" if value.is_integer() else "number"
-    return {bool: "boolean", int: "integer", str: "string", list: "array", dict: "object"}.get(type(value), "null")
+    return "integer" if isinstance(value, float) and value.is_integer() else type_of(value)
 
 
 def kinds(parts: Parts) -> list[str]:

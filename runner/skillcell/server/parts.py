@@ -50,7 +50,7 @@ if TYPE_CHECKING:
     from skillcell.server.spans import Spans
 
 _SEAL_EVERY_S, _REAP_EVERY_S, _SWEEP_EVERY_S = 0.5, 0.25, 30
-_CHECK_EVERY_S, _INDEX_EVERY_S = 2, 0.2
+_CHECK_EVERY_S, _INDEX_EVERY_S, _MEASURE_EVERY_S = 2, 0.2, 5
 
 log = structlog.get_logger()
 
@@ -111,12 +111,12 @@ class Parts:
             self.driver.tick_forever(),
             _repeat(self.health.check, _CHECK_EVERY_S),
             _repeat(self.sealer.seal, _SEAL_EVERY_S),
-            _repeat(self.upkeep.measure_queues, _CHECK_EVERY_S),
+            _repeat(self.upkeep.measure_queues, _MEASURE_EVERY_S),
             _repeat(self.upkeep.copy_checkpoints, self.settings.upkeep_every_s),
             _repeat(self.upkeep.expire_payloads, self.settings.upkeep_every_s),
-            _repeat(self.finder.keep_up, _INDEX_EVERY_S),
+            _repeat(self.finder.keep_up, _INDEX_EVERY_S, self.finder.has_work),
             _repeat(self.reaper.tick, _REAP_EVERY_S),
-            _repeat(self.canaries.tick, _REAP_EVERY_S),
+            _repeat(self.canaries.tick, _REAP_EVERY_S, lambda: any(self.ledger.catalog.canaries.values())),
             _repeat(self.files.sweep, min(_SWEEP_EVERY_S, self.settings.file_retention_s)),
         ]
         tasks = [asyncio.create_task(one) for one in work]
@@ -137,10 +137,12 @@ def _spans() -> "Spans | None":
     return Spans()
 
 
-async def _repeat(work: Callable[[], None], seconds: float) -> None:
+async def _repeat(work: Callable[[], None], seconds: float, needed: Callable[[], bool] = lambda: True) -> None:
+    """Asking whether it is `needed` is much cheaper than waking a thread."""
     while True:
         try:
-            await asyncio.to_thread(work)
+            if needed():
+                await asyncio.to_thread(work)
         except (redis.RedisError, SkillcellError) as error:
             log.warning("background work put off", work=work.__qualname__, reason=str(error))
         except Exception:
