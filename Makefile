@@ -39,7 +39,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 bench: setup
-	command -v bwrap >/dev/null || scripts/apt-install bubblewrap
+	scripts/install-bench-tools
 	$(BIN)/python -m benchmarks $(ONLY)
 
 lock: .venv/installed

@@ -13,7 +13,6 @@ from tests.support.stack import Stack
 PARTS = (
     "calls",
     "cost",
-    "interfaces",
     "catalog",
     "plans",
     "egress",

@@ -6,13 +6,20 @@ import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import urlsplit
+
+_WAIT_S = 120
 
 
 @dataclass
 class Timing:
     median_ms: float
     p99_ms: float
+
+    @classmethod
+    def of(cls, times):
+        return cls(statistics.median(times), sorted(times)[int(len(times) * 0.99)])
 
 
 def once(work):
@@ -23,8 +30,7 @@ def once(work):
 
 def latency(work, count):
     """One call after another, with no pause."""
-    times = sorted(once(work) for _ in range(count))
-    return Timing(statistics.median(times), times[min(count - 1, int(count * 0.99))])
+    return Timing.of([once(work) for _ in range(count)])
 
 
 def throughput(make_work, count, callers):
@@ -35,26 +41,41 @@ def throughput(make_work, count, callers):
     return each * callers / elapsed_ms * 1000
 
 
-def http_caller(client, skill, args, check):
-    """Makes one call over a kept connection, and checks its data."""
-    address = urlsplit(client.url)
-    connection = socket.create_connection((address.hostname, address.port))
-    reader = connection.makefile("rb")
-    body = json.dumps({"skill": skill, "args": args, "wait_s": 120}).encode()
-    head = f"POST /v1/calls HTTP/1.1\r\nHost: {address.netloc}\r\nAuthorization: Bearer {client.token}\r\n"
-    request = f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
+def http_request(client, skill, args):
+    body = json.dumps({"skill": skill, "args": args, "wait_s": _WAIT_S}).encode()
+    head = f"POST /v1/calls HTTP/1.1\r\nHost: {urlsplit(client.url).netloc}\r\nAuthorization: Bearer {client.token}\r\n"
+    return f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
 
-    def call():
-        connection.sendall(request)
+
+def check_envelope(envelope, check):
+    assert envelope["status"] == "success", envelope
+    assert check(envelope["data"]), envelope
+
+
+class HttpConnection:
+    def __init__(self, url):
+        address = urlsplit(url)
+        self._socket = socket.create_connection((address.hostname, address.port))
+        self._reader = self._socket.makefile("rb")
+
+    def send(self, request):
+        self._socket.sendall(request)
+
+    def receive(self, check):
         length = 0
-        while (line := reader.readline()).strip():
+        while (line := self._reader.readline()).strip():
             if line.startswith(b"content-length:"):
                 length = int(line[15:])
-        envelope = json.loads(reader.read(length))
-        assert envelope["status"] == "success", envelope
-        assert check(envelope["data"]), envelope
+        check_envelope(json.loads(self._reader.read(length)), check)
 
-    return call
+    def call(self, request, check):
+        self.send(request)
+        self.receive(check)
+
+
+def http_caller(client, skill, args, check):
+    """Makes one call over a kept connection, and checks its data."""
+    return partial(HttpConnection(client.url).call, http_request(client, skill, args), check)
 
 
 def print_table(header, rows):
