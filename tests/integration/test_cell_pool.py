@@ -26,8 +26,23 @@ def tenant(tight):
     tenant = tight.tenant("pool")
     for name in ("one", "two"):
         # Images are reproducible, so another run on this engine would hold the same one.
-        tenant.publish(name, CODE, limits={"memory_mb": 128}, description=tight.settings["installation"])
+        # With a preload, a cell is not parked.
+        stated = {"preload": ["json"], "description": tight.settings["installation"]}
+        tenant.publish(name, CODE, limits={"memory_mb": 128}, **stated)
     return tenant
+
+
+def test_an_idle_cell_is_parked_to_make_room_and_gets_its_memory_back(tight):
+    tenant = tight.tenant("parking")
+    for name, at_import in (("a", 0), ("b", 0), ("heavy", 60)):
+        code = f"held = b'x' * ({at_import} << 20)\n{CODE}"
+        tenant.publish(name, code.replace("    return", "    b'x' * (50 << 20)\n    return"), limits={"memory_mb": 128})
+    first = [tenant.data(name) for name in "ab"]
+    limits = [tight.engine.api.inspect_container(one)["HostConfig"]["Memory"] >> 20 for one in tight.cells()]
+    assert (sorted(limits), tenant.data("a")) == ([32, 128], first[0])
+    # One that holds too much to be parked makes way altogether, and its next call is none the worse.
+    assert tenant.data("heavy") != [tenant.data("a"), tenant.data("heavy")][1]
+    until(lambda: not tight.cells())
 
 
 def test_the_pool_is_bounded_by_memory_and_a_busy_skill_starves_no_other(tenant):

@@ -224,6 +224,10 @@ class Cell:
         else:
             self._outbox.send(channel | wire.RESET)
 
+    def resize(self, memory_mb: int) -> bool:
+        """Only while it is idle. False if that failed, or was the end of it."""
+        return self._engine.limit_memory(self.id, memory_mb) and self.usable()
+
     def interrupt(self) -> None:
         """Ends a running call from another thread."""
         self.spent = True

@@ -91,6 +91,13 @@ class Engine:
         if dropped := [key for key in _KEPT if applied.get(key) != spec["HostConfig"][key]]:
             raise _unsafe(f"it dropped {', '.join(dropped)} ({' '.join(warnings or ())})")
 
+    def limit_memory(self, container: str, memory_mb: int) -> bool:
+        """False if the engine cannot, such as when the cell holds more than that."""
+        with suppress(DockerException, requests.RequestException):
+            size = memory_mb * limits.MB
+            return not self.api.update_container(container, mem_limit=size, memswap_limit=size).get("Warnings")
+        return False
+
     def remove(self, container: str) -> None:
         # One that cannot be removed now falls to the sweep.
         with suppress(DockerException, requests.RequestException):

@@ -23,7 +23,7 @@ _GVISOR_TASKS, _GVISOR_TASKS_EACH = 2048, 4
 # In the order in which they import each other.
 _MODULES = (
     *("wire", "setup", "relay", "confine", "meters", "scratch", "transfer", "doors", "streams", "watch"),
-    *("preload", "function", "script", "process", "main"),
+    *("preload", "function", "ending", "script", "process", "main"),
 )
 
 _TRUST = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO")

@@ -25,12 +25,23 @@ class Preloaded:
             __import__(name)
         _import_all(setup.imports, {name.partition(".")[0] for name in setup.preload})
 
+        if argparse := sys.modules.get("argparse"):
+            _rehearse(argparse)
         if ["-m"] in setup.scripts.values():
             __import__("runpy")
         self.code = None if setup.scripts else _compile(f"{setup.skill_dir}/run.py")
         self.starts_pythons = "skillcell.skill" in setup.imports and any(
             name.startswith(("multiprocessing", "concurrent", "subprocess")) for name in setup.imports
         )
+        self.modules = set(sys.modules)
+
+
+def _rehearse(argparse: ModuleType) -> None:
+    """It imports several modules and compiles its patterns on first use, and most scripts use it."""
+    parser = argparse.ArgumentParser(prog="")
+    parser.add_argument("first")
+    parser.add_argument("--second")
+    parser.parse_args(["1", "--second", "2"])
 
 
 def _install_library(source: str) -> ModuleType:

@@ -1,24 +1,22 @@
 """Runs a skill's script: Python in this process, as `python` would, and anything else in its place."""
 
 import _signal  # type: ignore[import-not-found]
-import ctypes
 import os
 import sys
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
+from .ending import end
 from .setup import Setup
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# Ends as Python does: it joins threads, runs exit handlers and flushes files that were left open.
-_finalise = ctypes.pythonapi.Py_Exit
 _NOT_FOUND = 127
 
 
-def run(setup: Setup, args: "dict[str, Any]") -> None:
+def run(setup: Setup, args: "dict[str, Any]", preloaded: set[str]) -> None:
     name, argv = args["script"], args.get("argv", [])
     words, path = setup.scripts[name], f"{setup.skill_dir}/{name}"
     if args.get("stdin"):
@@ -26,8 +24,9 @@ def run(setup: Setup, args: "dict[str, Any]") -> None:
             text.write(args["stdin"].encode())
             text.seek(0)
             os.dup2(text.fileno(), 0)
+        del text
     if words in ([], ["-m"]):
-        _finalise(_python(setup, name, argv, name.endswith(".py") and bool(words or args.get("module"))))
+        end(_python(setup, name, argv, name.endswith(".py") and bool(words or args.get("module"))), preloaded)
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
         _signal.signal(number, _signal.SIG_DFL)  # Python ignores these, and a program would inherit that.
     try:
