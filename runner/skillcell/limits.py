@@ -41,7 +41,7 @@ SKILL_FOLDER_FILES = 10_000
 MANIFEST_BYTES = 512 * KB
 
 # Releases
-COMPARISON_STEPS = 200_000
+COMPARISON_STEPS = 100_000
 PLUGIN_SKILLS = 200
 # The most calls that may be open on a canary, or fail on it, before it is judged again.
 CANARY_EXPOSURE = 15

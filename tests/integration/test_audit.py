@@ -107,6 +107,11 @@ def test_a_sensitive_argument_is_not_kept_even_encrypted(tenant):
     assert [tenant.call("echo", args).status, tenant.client().plan(steps).status] == ["success"] * 2
     tenant.call("echo", args, dry_run=True)
     tenant.call("echo", args | {"text": []})
+    with pytest.raises(SkillcellError, match="hunter2"):
+        Connection(tenant.stack.url, tenant.client().token).request("POST", "/v1/plans", {"steps": steps[0]})
+    anchored = {"properties": {"password": {"$ref": "#it"}}, "$defs": {"it": {"$anchor": "it", "writeOnly": True}}}
+    tenant.publish("anchored", ECHO, {"schema.json": json.dumps(anchored)})
+    tenant.data("anchored", {"password": args["password"]})
     kept = b"".join(tenant.payloads())
     assert (b"plain" in kept, b"hunter2" in kept) == (True, False)
 
@@ -126,6 +131,14 @@ def test_erased_payloads_are_gone_and_every_proof_holds(stack, tenant):
     assert stack.json("audit", "verify", "--tenant", tenant.name)["ok"]
     with pytest.raises(SkillcellError, match="nothing to erase"):
         stack.admin("POST", "audit/erase", {"call_id": ""}, tenant=tenant.name)
+
+
+def test_erasing_a_plan_reaches_the_steps_of_its_composite_skills(stack, tenant):
+    tenant.publish("echo", ECHO, parameters=LOGIN)
+    tenant.publish("twice", steps=[{"id": "a", "skill": "echo", "args": {"text": "{{args.text}}"}}], parameters=LOGIN)
+    plan = tenant.client().plan([{"id": "a", "skill": "twice", "args": {"text": "personal"}}])
+    stack.admin("POST", "audit/erase", {"call_id": plan.plan_id}, tenant=tenant.name)
+    assert (plan.status, b"personal" in b"".join(tenant.payloads())) == ("success", False)
 
 
 def test_queries_page_follow_and_export(stack, tenant):

@@ -6,6 +6,7 @@ from tests.support.load import steady
 from tests.support.stack import until, write_skill
 
 CODE = "def run(args): return 1"
+PICKY = "from skillcell.skill import SkillError\ndef run(args):\n    if args: raise SkillError('No such order.')"
 
 
 def act(tenant, path, body=None):
@@ -137,8 +138,22 @@ def test_a_call_in_flight_keeps_its_release(tenant):
     assert tenant.data("s") == "old"
 
 
-def canary(tenant, code, **terms):
-    tenant.publish("s", CODE)
+def test_a_revoked_or_lower_release_is_no_way_round_the_checks(tenant):
+    network = {"permissions": {"network": ["a.example"]}}
+    tenant.apply(domains={"orders": network, "finance": {}})
+    tenant.publish("s", version="1.5.0")
+    with pytest.raises(SkillcellError, match="would break"):
+        tenant.publish("s", CODE, version="1.4.0", parameters={"a": "string"})
+    tenant.publish("s", version="2.0.0", **network)
+    act(tenant, "s/2.0.0/promote")
+    act(tenant, "s/2.0.0/revoke")
+    assert act(tenant, "s/rollback") == {"current": "s@1.5.0"}
+    with pytest.raises(SkillcellError, match="asks for more"):
+        tenant.release("s", version="2.0.1", **network)
+
+
+def canary(tenant, code, baseline=CODE, **terms):
+    tenant.publish("s", baseline)
     tenant.publish("s", code, version="1.1.0", stage="staged")
     return lambda: act(tenant, "s/1.1.0/canary", {"percent": 30} | terms)
 
@@ -154,6 +169,8 @@ def verdict(tenant):
         "def run(args): raise KeyError",
         # Declared failures do not trip the breaker.
         "from skillcell.skill import SkillError\ndef run(args): raise SkillError('no', kind='fatal')",
+        # It blames callers whom the baseline serves.
+        "from skillcell.skill import SkillError\ndef run(args): raise SkillError('no')",
     ],
 )
 def test_a_broken_canary_is_rolled_back_by_itself(tenant, code, record_property):
@@ -167,12 +184,7 @@ def test_a_broken_canary_is_rolled_back_by_itself(tenant, code, record_property)
 
 
 def test_a_healthy_canary_is_promoted_whatever_callers_get_wrong(tenant):
-    picky = """
-        from skillcell.skill import SkillError
-        def run(args):
-            if args: raise SkillError("No such order.")
-    """
-    start = canary(tenant, picky, min_calls=40)
+    start = canary(tenant, PICKY, PICKY, min_calls=40)
     client = tenant.client()
     with steady(client, "s", callers=2) as good, steady(client, "s", {"order": 1}, callers=2) as bad:
         start()
@@ -182,7 +194,7 @@ def test_a_healthy_canary_is_promoted_whatever_callers_get_wrong(tenant):
 
 
 def test_a_conversation_stays_on_its_side(tenant):
-    canary(tenant, CODE, min_calls=10_000)()
+    canary(tenant, PICKY, PICKY, min_calls=10_000)()
 
     def side(number, **more):
         return tenant.call("s", context={"conversation_id": f"c{number}"}, **more).version
@@ -190,6 +202,9 @@ def test_a_conversation_stays_on_its_side(tenant):
     sides = [side(number) for number in range(60)]
     assert (sides == [side(number) for number in range(60)], 8 < sides.count("1.1.0") < 30) == (True, True)
     number = sides.index("1.1.0")
+    # One conversation's mistakes all fall on one side, and do not count against it.
+    mistaken = [tenant.call("s", {"order": 1}, context={"conversation_id": f"c{number}"}) for _ in range(30)]
+    assert {(one.version, one.error.kind) for one in mistaken} == {("1.1.0", "correctable")}
     plan = tenant.client().plan([{"id": "a", "skill": "s"}], context={"conversation_id": f"c{number}"})
     assert (plan.steps["a"].version, side(number, version="1.0.0")) == ("1.1.0", "1.0.0")
     assert (act(tenant, "s/rollback"), side(number)) == ({"current": "s@1.0.0"}, "1.0.0")

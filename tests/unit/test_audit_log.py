@@ -5,11 +5,13 @@ import random
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 
 from skillcell.audit import index, merkle
 from skillcell.audit.export import export
+from skillcell.audit.sealer import Sealer
 from skillcell.audit.verify import verify
 from skillcell.contract import SkillcellError
 from skillcell.contract.audit import Filter
@@ -75,6 +77,7 @@ IN_FILE = {
     "rollback": lambda lines: cut(lines, 140),
     "renumbered": swap_and_renumber,
     "rehashed": edit_with_its_hash,
+    "smuggled": lambda lines: lines.append(lines[-1][:-1] + b',"seq":3,"type":"call.approved"}'),
 }
 NAMED = {
     "edit": "entry 83 was changed",
@@ -85,6 +88,7 @@ NAMED = {
     "rollback": "entry 140 is missing",
     "renumbered": "entry 83 was changed",
     "rehashed": "among 70 to 139",
+    "smuggled": "a checkpoint cannot be read",
 }
 
 
@@ -136,6 +140,15 @@ def test_a1_concurrent_sealers_write_each_event_once(tmp_path):
     with ThreadPoolExecutor() as pool:
         list(pool.map(seal, logs))
     assert verify(lines_of(logs[0]), logs[0].signer("t").verifier).entries == 200
+
+
+def test_an_event_that_cannot_be_stored_holds_up_no_other_tenant(tmp_path):
+    log, deleted = open_log(tmp_path), []
+    figures = {"outcome": "success", "latency_ms": 1, "worker_ms": 1, "execution_time_ms": 2**70}
+    absurd = event("bad", "call.finished", agent="a", skill="s", version="1.0.0", **figures)
+    stream = SimpleNamespace(xdel=lambda _, *positions: deleted.extend(positions))
+    Sealer(stream, None, log, None)._store({b"1": (absurd, None), b"2": (event("t", "noted"), None)})
+    assert (deleted, log.newest("t")[0]) == ([b"2"], 1)
 
 
 def test_a_log_verifies_with_each_of_its_keys_and_an_old_one_signs_no_more(tmp_path):

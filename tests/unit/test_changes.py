@@ -38,7 +38,26 @@ def tree(value):
     return shape(a={"$ref": "#/$defs/n"}) | {"$defs": {"n": closed(v=value, next={"$ref": "#/$defs/n"})}}
 
 
+def nodes(**more):
+    """Six kinds of node, each of which holds two more."""
+    child = {"oneOf": [{"$ref": f"#/$defs/{kind}"} for kind in "uvwxyz"]}
+    return shape(a=child, **more) | {
+        "$defs": {kind: pet(kind, left=dict(child), right=dict(child)) for kind in "uvwxyz"}
+    }
+
+
+def either(kind):
+    options = [shape(default={"$ref": "#/$defs/x"}), shape(other=TEXT) | {"maxProperties": 0}]
+    return shape(a={"anyOf": options}) | {"$defs": {"x": kind}}
+
+
+DEPENDS, ONE = {"dependentRequired": {"a": ["b"]}}, WHOLE | {"default": 1}
 CALLS = [
+    (nodes(), nodes(b=TEXT), OK, ""),
+    (either(TEXT), either(WHOLE), UNKNOWN, "anyOf"),
+    (shape(a=TEXT, b=ONE) | DEPENDS, shape(a=TEXT, b=WHOLE) | DEPENDS, UNKNOWN, "its default has changed"),
+    (shape("a", a=ONE, notes=TEXT) | DEPENDS, shape("a", a=ONE, notes=TEXT, c=TEXT) | DEPENDS, OK, ""),
+    (shape(notes=TEXT), shape("a", a=ONE, notes=TEXT), OK, ""),
     (shape(a=TEXT), shape(a=TEXT), OK, ""),
     (shape(a=TEXT), shape(a=TEXT, b=WHOLE), OK, ""),
     (shape(a=TEXT), shape("b", a=TEXT, b=WHOLE), BREAKS, "argument `b` is now required"),
@@ -124,6 +143,18 @@ def test_each_change_gets_its_verdict_and_is_named(old, new, verdict, words):
     assert (found, words in text) == (verdict, True), text
 
 
+def test_a_schema_that_multiplies_is_given_up_on():
+    levels = {f"l{n}": {"allOf": [{"$ref": f"#/$defs/l{n + 1}"} for _ in range(6)]} for n in range(9)}
+    old = shape(a={"$ref": "#/$defs/l0"}) | {"$defs": levels | {"l9": TEXT}}
+    assert judged(manifest(old), manifest(old | {"title": "New"}))[0] == UNKNOWN
+
+
+def test_an_argument_that_loses_its_mark_is_named():
+    marked = TEXT | {"writeOnly": True}
+    old = manifest(shape(a=marked, b=marked, c=shape(key=marked)))
+    assert changes.unmarked(old, manifest(shape(a=marked, c=shape(key=TEXT)))) == ["c.key"]
+
+
 # A small world, so that schemas and values often meet.
 NAMES, SCALARS = "ab", [None, True, False, -1, 0, 1, 2, 3, 1.5, "", "x", "y", "xy"]
 _SOME = [*SCALARS, [], {}, *([one] for one in SCALARS), [1, 1], [1, "x"], ["x", 1, 2]]
@@ -142,6 +173,7 @@ _PLAIN = {
     "pattern": st.sampled_from(["^x", "y$"]),
     "uniqueItems": st.booleans(),
     "required": _names,
+    "dependentRequired": st.just({"a": ["b"]}),
     "$ref": st.just("#/$defs/d"),
 }
 

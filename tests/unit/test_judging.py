@@ -16,7 +16,7 @@ def outcome(draw, old, new):
         (rate, ms), was = (old, new)[side], tallies[side]
         log = math.log1p(ms * draw.lognormvariate(0, 0.5))
         failed = draw.random() < rate
-        more = (0, 1, 0, 0) if failed else (1, 0, log, log * log)
+        more = (0, 1, 0, 0, 0) if failed else (1, 0, 0, log, log * log)
         tallies[side] = Tally(*map(sum, zip(vars(was).values(), more, strict=True)))
         if number % 20 == 0 and (verdict := judge(CanaryRequest(), tallies[1], tallies[0])[0]) != "wait":
             return verdict

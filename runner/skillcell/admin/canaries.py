@@ -82,8 +82,8 @@ class Canaries:
             verdict, why = judge(canary, new, old)
             if verdict != "wait" or not Unit.of(catalog, canary.tenant, canary.name).runs(canary):
                 self._end(canary, verdict == "promote", why)
-            elif old.calls >= new.failures > 0:
-                self._evidence.accept_failures(canary.id, new.failures)
+            elif old.calls >= new.failures + new.declined > 0:
+                self._evidence.accept_failures(canary.id, new.failures + new.declined)
 
     def _end(self, canary: Canary, promote: bool, why: str) -> None:
         def decide(catalog: Catalog) -> Iterator[Act]:
@@ -94,8 +94,12 @@ class Canaries:
             if not unit.runs(canary):
                 yield _act("overtaken", canary, running=False)
             elif promote:
-                yield _act("promoted", canary, running=False, reason=why)
-                yield from stages.move(catalog, unit, canary.version, "production")
+                try:
+                    moved = list(stages.move(catalog, unit, canary.version, "production"))
+                except SkillcellError as error:
+                    yield _act("overtaken", canary, running=False, reason=error.error.message)
+                else:
+                    yield from (_act("promoted", canary, running=False, reason=why), *moved)
             else:
                 yield _act("rolled_back", canary, running=False, reason=why)
                 yield from stages.move(catalog, unit, canary.version, "staged", f"Its canary was rolled back: {why}.")

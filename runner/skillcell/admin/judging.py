@@ -19,11 +19,12 @@ _NOTICEABLE_MS = 20
 def judge(terms: CanaryRequest, new: Tally, old: Tally) -> tuple[Verdict, str]:
     failed = f"{new.failures} of {new.calls} calls failed, against {old.failures} of {old.calls}"
     took = f"a call typically took {new.typical_ms:.0f} ms, against {old.typical_ms:.0f}"
-    if new.failures >= _LEAST_FAILURES and old.calls:
-        pooled = (new.failures + old.failures) / (new.calls + old.calls)
-        error = math.sqrt(pooled * (1 - pooled) * (1 / new.calls + 1 / old.calls))
-        if new.failure_rate - old.failure_rate > _SURE * error:
-            return "roll_back", failed
+    if _surely_more(new.failures, new.calls, old.failures, old.calls):
+        return "roll_back", failed
+    # Callers' own mistakes reach both sides alike.
+    ours, theirs = new.failures + new.declined, old.failures + old.declined
+    if new.declined and _surely_more(ours, new.calls, theirs, old.calls):
+        return "roll_back", f"it failed or turned down {ours} of {new.calls} calls, against {theirs} of {old.calls}"
     allowed_ms = max(old.typical_ms * terms.max_slowdown, old.typical_ms + _NOTICEABLE_MS)
     # A baseline that only ever fails has no time to compare with.
     excess = new.mean_log - math.log1p(allowed_ms) if old.successes else 0
@@ -33,6 +34,13 @@ def judge(terms: CanaryRequest, new: Tally, old: Tally) -> tuple[Verdict, str]:
     if enough and excess <= 0 and new.failure_rate <= old.failure_rate + _TOLERANCE:
         return "promote", f"{failed}; {took}"
     return "wait", f"{failed}; {took}"
+
+
+def _surely_more(some: int, of: int, others: int, of_others: int) -> bool:
+    if some < _LEAST_FAILURES or not of_others:
+        return False
+    pooled = (some + others) / (of + of_others)
+    return some / of - others / of_others > _SURE * math.sqrt(pooled * (1 - pooled) * (1 / of + 1 / of_others))
 
 
 def _noise(tally: Tally) -> float:

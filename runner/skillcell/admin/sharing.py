@@ -13,6 +13,7 @@ from skillcell.contract import SkillcellError
 from skillcell.contract.releases import InstallRequest, OfferRequest
 
 _REVIEWED = {"name", "description", "kind", "permissions", "preload", "limits", "packages", "parameters", "returns"}
+_REVIEWED |= {"steps", "result"}
 
 
 def offer(catalog: Catalog, unit: Unit, version: str, request: OfferRequest | None) -> Iterator[Act]:

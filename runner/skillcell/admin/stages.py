@@ -70,11 +70,19 @@ def revoke_installed(catalog: Catalog, publisher: str, originals: Iterable[Relea
                 yield replace(_moved(copy, "revoked", reason), actor=f"publisher:{publisher}")
 
 
+def _check_whole(unit: Unit) -> None:
+    """A skill that a plugin has taken over has no current version of its own."""
+    for skill in unit.skills.values():
+        if skill.newest.manifest.unit != unit.name:
+            raise part_of_plugin(skill.newest)
+
+
 def promote(catalog: Catalog, unit: Unit, version: str, type: str = "promoted") -> list[Act]:
     """Makes it what a call with no version gets. Newer releases of its major would win, so they are rolled back."""
     members, major = unit.find(version), major_of(version)
     if Version(version).prerelease:
         raise SkillcellError("conflict", f"{version} is a pre-release.", "Promote a stable version.")
+    _check_whole(unit)
     check_fit(catalog, members)
     promoted, majors = unit.promoted, [major_of(one) for one in unit.promoted]
     if major in majors:
@@ -84,8 +92,6 @@ def promote(catalog: Catalog, unit: Unit, version: str, type: str = "promoted") 
         promoted = (*promoted[-_REMEMBERED_MAJORS:], version)
     live = (one for skill in unit.skills.values() for one in skill.stable(major) if one.live)
     newer = [one for one in live if Version(one.manifest.version) > Version(version)]
-    if member := next((one for one in newer if one.manifest.unit != unit.name), None):
-        raise part_of_plugin(member)
     acts = [_moved(release, "production", type=type) for release in members]
     acts[0].changes.extend(make_current(unit, unit.skills, promoted))
     return acts + [_moved(release, "rolled_back") for release in newer]
@@ -93,18 +99,16 @@ def promote(catalog: Catalog, unit: Unit, version: str, type: str = "promoted") 
 
 def roll_back(catalog: Catalog, unit: Unit) -> tuple[str, list[Act]]:
     """Returns to the version that was current before this one."""
-    current, target = unit.current, None
-    if current:
-        target = unit.live(major_of(current), below=current)
-        # What stood below a major's promoted version was never current.
-        if len(unit.promoted) > 1 and not (target and Version(target) >= Version(unit.promoted[-1])):
-            target = unit.live(major_of(unit.promoted[-2]))
-    if not (current and target):
-        if (own := unit.skills.get(unit.name)) and own.newest.manifest.unit != unit.name:
-            raise part_of_plugin(own.newest)
+    _check_whole(unit)
+    current = unit.current
+    target = unit.live(major_of(current), below=current) if current else None
+    # What stood below a major's promoted version was never current.
+    if len(unit.promoted) > 1 and not (target and Version(target) >= Version(unit.promoted[-1])):
+        target = unit.live(major_of(unit.promoted[-2]))
+    if target is None:
         hint = "Promote the version that you want, or disable this one."
         raise SkillcellError("conflict", f"{unit.name} has no earlier release to return to.", hint)
     acts = promote(catalog, unit, target, "restored")
-    if major_of(current) != major_of(target):
+    if current and major_of(current) != major_of(target):
         acts += [_moved(release, "rolled_back") for release in unit.at(current)]
     return target, acts

@@ -21,15 +21,19 @@ def _delete(log: AuditLog, tenant: str, numbers: Iterable[int]) -> int:
 def erase(log: AuditLog, tenant: str, wanted: Filter, forget: Callable[[list[str]], None]) -> int:
     """`forget` is given the calls that have ended. A plan holds copies of its steps' data, so they go together."""
     among, count = range(log.newest(tenant)[0]), 0
-    waiting, plans = [wanted, *([Filter(plan_id=wanted.call_id)] if wanted.call_id else [])], set[str]()
+    # From a step it goes up to its plan, but not down again to the other steps.
+    waiting, seen = [(wanted, True)], set[tuple[Filter, bool]]()
     while waiting:
-        for page in index.find(log.engine, tenant, waiting.pop(), among):
+        one, downwards = waiting.pop()
+        for page in index.find(log.engine, tenant, one, among):
             found = [from_json(leaf) for _, leaf in page]
             count += _delete(log, tenant, (seq for seq, _ in page))
             forget([event["call_id"] for event in found if event["type"].endswith(".finished")])
-            above = {event["plan_id"] for event in found if "plan_id" in event} - plans
-            waiting += [Filter(call_id=plan_id) for plan_id in above]
-            plans |= above
+            plans = (event["call_id"] for event in found if "composite" in event or event["type"].startswith("plan."))
+            related = {(Filter(plan_id=plan_id), True) for plan_id in plans if downwards}
+            related |= {(Filter(call_id=event["plan_id"]), False) for event in found if "plan_id" in event}
+            waiting += related - seen
+            seen |= related
     log.flush()
     return count
 

@@ -21,7 +21,8 @@ def _step(event: Event) -> str:
 
 
 def _entries(log: AuditLog, tenant: str, call_id: str, contents: bool, agent: str | None = None) -> list[Entry]:
-    found = [one for one in log.of_call(tenant, call_id, contents) if agent in (None, one.event.get("agent"))]
+    stored, signed = log.of_call(tenant, call_id, contents), range(log.newest(tenant)[0])
+    found = [one for one in stored if one.seq in signed and agent in (None, one.event.get("agent"))]
     if not found:
         raise SkillcellError("not_found", "There is no such call.", "An agent sees only the calls that it made.")
     return found
@@ -33,7 +34,7 @@ def receipt(log: AuditLog, box: Box, tenant: str, call_id: str, contents: bool, 
     found = [one for one in _entries(log, tenant, call_id, contents, agent) if _step(one.event) in steps]
     (size, note), proved = log.newest(tenant), []
     for entry in found:
-        hashes = merkle.inclusion(entry.seq, size, partial(log.nodes, tenant)) if 0 <= entry.seq < size else []
+        hashes = merkle.inclusion(entry.seq, size, partial(log.nodes, tenant))
         one = Proved(proof=proofs.write(entry.leaf.encode(), entry.seq, hashes, note))
         if _step(entry.event) in _WITH_CONTENT and (opened := events.payload_of(box, entry.event, entry.sealed)):
             one.salt, one.payload = opened[0].hex(), opened[1].decode()

@@ -13,7 +13,6 @@ from skillcell.audit.checkpoint import broken
 from skillcell.audit.index import Event
 from skillcell.audit.log import AuditLog, Pending
 from skillcell.audit.tables import unavailable
-from skillcell.contract import SkillcellError
 from skillcell.contract.names import SYSTEM
 from skillcell.signing.box import Box, ForgedError
 from skillcell.store import events
@@ -80,7 +79,9 @@ class Sealer:
     def _store(self, batch: dict[bytes, Pending]) -> None:
         try:
             added = self._audit.append(list(batch.values()))
-        except (SkillcellError, sql.exc.IntegrityError) as error:
+        except (sql.exc.OperationalError, sql.exc.InterfaceError) as error:
+            raise unavailable(error) from error
+        except Exception as error:
             # One tenant's damaged tree must not hold up the others. Its events wait in Redis.
             tenants = {event["tenant"] for event, _ in batch.values()}
             if len(tenants) == 1:
@@ -89,8 +90,6 @@ class Sealer:
             for tenant in tenants:
                 self._store({key: pending for key, pending in batch.items() if pending[0]["tenant"] == tenant})
             return
-        except sql.exc.OperationalError as error:
-            raise unavailable(error) from error
         for observe in self._observers:
             observe(added)
         self._redis.xdel(events.STREAM, *batch)

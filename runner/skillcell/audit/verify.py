@@ -91,7 +91,11 @@ def _first_bad(before: merkle.Frontier, found: list[bytes], claimed: list[bytes]
 def _first_key(line: bytes, trusted: Verifier) -> Verifier:
     try:
         header = from_json(line.removeprefix(b"\xef\xbb\xbf"))
-        keys = [str(key) for key in header["keys"]] if header["format"] == 1 else None
+        keys = (
+            [str(key) for key in header["keys"]]
+            if list(header) == ["format", "log", "keys"] and header["format"] == 1
+            else None
+        )
     except (ValueError, KeyError, TypeError):
         keys = None
     if not keys:
@@ -105,6 +109,8 @@ def _first_key(line: bytes, trusted: Verifier) -> Verifier:
 def _checkpoint(line: bytes) -> tuple[str, bytes]:
     try:
         found = from_json(line)
-        return str(found["checkpoint"]), b64decode(found["leaves"])
+        # With more keys, a line that no signature covers could pass for an event.
+        note, leaves = found.values()
+        return str(note), b64decode(leaves)
     except (ValueError, KeyError, TypeError) as error:
         raise broken("a checkpoint cannot be read") from error

@@ -10,6 +10,8 @@ from skillcell import limits
 from skillcell.contract import Envelope
 
 Side = Literal["canary", "baseline"]
+# A canary's id, a call's side, and a hash of the call's conversation if it has one.
+Arm = tuple[str, Side, str]
 _ALLOW = """#!lua flags=allow-oom
 if redis.call('EXISTS', ARGV[1]) == 1 then redis.call('HSET', ARGV[1], 'allowed', ARGV[2]) end
 """
@@ -22,13 +24,15 @@ _USAGE_ERROR = 2
 class Tally:
     successes: int = 0
     failures: int = 0
+    # Calls whose failure the skill blamed on their arguments, once for each conversation.
+    declined: int = 0
     # Of ln(1 + ms) over the successes, so that one stall does not decide.
     logs: float = 0
     squares: float = 0
 
     @property
     def calls(self) -> int:
-        return self.successes + self.failures
+        return self.successes + self.failures + self.declined
 
     @property
     def failure_rate(self) -> float:
@@ -52,10 +56,12 @@ def of(envelope: Envelope, script: bool) -> tuple[str, float]:
     error = envelope.error
     if error is None:
         return "successes", math.log1p(envelope.execution_time_ms)
+    if not envelope.attempts or error.code in _NOT_ITS_FAULT:
+        return "", 0
     callers_fault = error.kind == "correctable"
     if script and error.code == "skill_failed" and isinstance(envelope.data, dict):
         callers_fault = envelope.data.get("exit_code") == _USAGE_ERROR
-    return "" if callers_fault or not envelope.attempts or error.code in _NOT_ITS_FAULT else "failures", 0
+    return "declined" if callers_fault else "failures", 0
 
 
 class Evidence:
@@ -67,8 +73,8 @@ class Evidence:
         names = [f"{side}:{field}" for side in ("canary", "baseline") for field in Tally.__dataclass_fields__]
         stored: Any = self._redis.hmget(key(canary_id), names)
         canary, baseline = (
-            Tally(int(successes or 0), int(failures or 0), float(logs or 0), float(squares or 0))
-            for successes, failures, logs, squares in (stored[:4], stored[4:])
+            Tally(int(successes or 0), int(failures or 0), int(declined or 0), float(logs or 0), float(squares or 0))
+            for successes, failures, declined, logs, squares in (stored[:5], stored[5:])
         )
         return canary, baseline
 

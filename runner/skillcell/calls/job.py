@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from skillcell.calls.evidence import Side
+from skillcell.calls.evidence import Arm
 from skillcell.contract import Envelope, Error, Status
 from skillcell.contract.admin import ImageRef
 from skillcell.contract.manifest import SkillKind
@@ -55,8 +55,7 @@ class Job(BaseModel):
     # For a skill with a cache: the Redis key of its result, and for how long.
     cache: str = ""
     cache_ms: int = 0
-    # While a canary runs: its id, and which side this call is on.
-    canary: tuple[str, Side] | None = None
+    canary: Arm | None = None
     # Set for a candidate: what its publisher wants done.
     trial: Literal["describe", "run"] | None = None
     files: dict[str, Stored] = Field(default_factory=dict)
@@ -131,6 +130,7 @@ class Job(BaseModel):
             digest=self.digest or None,
             domain=self.domain or None,
             trial=self.trial,
+            composite=self.kind == "composite" or None,
             trace_id=self.trace_id,
             plan_id=self.plan_id,
             canary=self.canary and self.canary[1],
@@ -149,7 +149,6 @@ class Job(BaseModel):
             execution_time_ms=envelope.execution_time_ms,
             latency_ms=max(ended_ms - self.accepted_ms, 0),
             worker_ms=0 if self.is_plan else worked_ms,
-            composite=self.kind == "composite" or None,
             cached=envelope.cached or None,
             request_hash=self.request,
             # By Redis's clock. The event's own time is by its writer's.

@@ -104,7 +104,7 @@ class Records:
         if replayed:
             unknown = failures.outcome_unknown(replayed.skill, "Its record was changed")
             sealed = replayed.seal_envelope(self._box, to_json(replayed.failure(unknown.error)))
-        if not self._run("finish", call_id, fence, sealed, event, 60, "", "", 0, 0, "", "", 0, "", 0, ""):
+        if not self._run("finish", call_id, fence, sealed, event, 60, "", "", 0, 0, "", "", 0, "", 0, "", ""):
             events.record(self._redis, event)
 
     def mark(self, lease: Lease, started: bool) -> bool:
@@ -141,7 +141,7 @@ class Records:
         worked_ms = lease.worked_ms + (round((time.monotonic() - lease.claimed) * 1000) if lease.claimed else 0)
         event = job.last_event(self._box, envelope, body, lease.offset_ms + _monotonic_ms(), worked_ms)
         output = job.event(self._box, "call.printed", to_json(printed)) if printed else b""
-        shown = evidence.of(envelope, job.kind == "script") if job.canary else ("", 0)
+        shown = (*evidence.of(envelope, job.kind == "script"), job.canary[2]) if job.canary else ("", 0, "")
         breaker = (job.breaker, "" if job.trial else health, limits.BREAKER_CRASHES, limits.BREAKER_PAUSE_S * 1000)
         written = self._run(
             "finish",

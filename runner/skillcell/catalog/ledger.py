@@ -79,6 +79,9 @@ class Ledger:
 
     def sync(self) -> Catalog:
         """Reads what is new. `cursor` equals the list's length only while the catalog is current and sound."""
+        # Without the lock, which an admin's act holds while it is decided.
+        if self._redis.llen(KEY) == self.cursor:
+            return self.catalog
         with self._lock:
             length: Any = self._redis.llen(KEY)
             if length == self.cursor:

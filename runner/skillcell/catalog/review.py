@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from pydantic_core import to_json
 from semantic_version import Version
 
 from skillcell.catalog.state import Catalog
@@ -19,19 +20,20 @@ def review(catalog: Catalog, manifests: Sequence[Manifest]) -> Review:
     found = Review(label=f"{unit.name}@{version}", number=version, previous=unit.live(major_of(version), version))
     members = {one.manifest.name for one in unit.at(found.previous)} if found.previous else set()
     found.breaking += [f"the skill {name} was removed" for name in sorted(members - {one.name for one in manifests})]
+    installed = any(skill.newest.origin for skill in unit.skills.values())
     grown = bool(members and {one.name for one in manifests} - members)
     for new in manifests:
         skill, about = catalog.skill(new.tenant, new.name), f"in {new.name}, " * bool(new.plugin)
         old = skill and skill.previous(version)
         if old:
-            found.previous = found.previous or old.manifest.version
+            found.previous = (new.plugin and found.previous) or old.manifest.version
             for text, certain in dict(changes.findings(old.manifest, new)).items():
                 (found.breaking if certain else found.undecided).append(about + text)
             grown = grown or changes.extends(old.manifest, new)
         # A new major, or a new skill in a plugin, is no way round the admin's consent.
-        known = old or (skill and (skill.current or skill.newest))
+        known = old if old and old.live else skill and (skill.current or old or skill.newest)
         if known or unit.skills:
-            found.widened += [about + text for text in _widened(known.manifest if known else None, new)]
+            found.widened += [about + text for text in _widened(known.manifest if known else None, new, installed)]
     if unit.newest:
         newest = Version(unit.newest).truncate()
         if found.breaking or found.undecided:
@@ -43,7 +45,13 @@ def review(catalog: Catalog, manifests: Sequence[Manifest]) -> Review:
     return found
 
 
-def _widened(old: Manifest | None, new: Manifest) -> Iterator[str]:
+def _widened(old: Manifest | None, new: Manifest, installed: bool) -> Iterator[str]:
+    if old and b'"writeOnly":true' in to_json(old.parameters):
+        yield from (f"- writeOnly {path}" for path in changes.unmarked(old, new))
+    if installed:
+        # Another tenant's composite skill calls this tenant's own.
+        called = {step.skill for step in new.steps} - {step.skill for step in (old.steps if old else ())}
+        yield from (f"+ calls {name}" for name in sorted(called))
     for host in new.permissions.network:
         if not (old and hosts.covered(old.permissions.network, hosts.pattern(host))):
             yield f"+ network {host}"

@@ -49,6 +49,9 @@ class Skill:
     def previous(self, version: str) -> Release | None:
         """The release whose callers `version` must not break."""
         earlier = list(self.stable(major_of(version), version))
+        if not earlier and version not in self.releases:
+            # Below them all, it is what their callers would fall back on.
+            earlier = [one for one in self.stable(major_of(version)) if one.live][::-1]
         return next((one for one in earlier if one.live), earlier[0] if earlier else None)
 
     def pin(self, agent: Agent) -> str | None:

@@ -1,5 +1,6 @@
 """Commands by which tenants share releases."""
 
+import json
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -42,6 +43,9 @@ def _review(offer: dict[str, Any]) -> Iterator[str]:
         yield f"\n{skill['name']} ({skill['kind']}), {skill['digest']}"
         listed = {**skill["permissions"], "preload": skill["preload"], "packages": skill["packages"]}
         rows = [(name, ", ".join(values) or "none") for name, values in listed.items()]
+        rows += [
+            ("calls", f"{step['skill']} {json.dumps(step['args'], ensure_ascii=False)}") for step in skill["steps"]
+        ]
         rows.append(("limits", "{timeout_s:g} s, {memory_mb} MB".format(**skill["limits"])))
         yield table([("", "about", skill["description"]), *(("", *row) for row in rows)], "")
     for key, pem in offer["keys"].items():

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 
 from skillcell import limits
 from skillcell.calls.desk import Desk
-from skillcell.calls.evidence import Side
+from skillcell.calls.evidence import Arm
 from skillcell.calls.job import Job
 from skillcell.catalog.entries import Release, Token
 from skillcell.catalog.ledger import Ledger
@@ -66,15 +66,17 @@ class Dispatcher:
             send = partial(submit, cursor, call_id, caller, request)
             if not (permit.canary and permit.diverted):
                 return await send(permit, None)
-            key = request.context.get("conversation_id") or (plan and plan.call_id) or request.idempotency_key
+            conversation = request.context.get("conversation_id")
+            key = conversation or (plan and plan.call_id) or request.idempotency_key
+            mark = self._tickets.fingerprint(caller.agent, conversation) if conversation else ""
             if permit.canary.takes(caller.agent, str(key or call_id)):
                 try:
-                    return await send(permit.diverted, (permit.canary.id, "canary"))
+                    return await send(permit.diverted, (permit.canary.id, "canary", mark))
                 except SkillcellError as error:
                     # The caller did not choose the canary, so what only it refuses goes to the baseline.
                     if error.error.code not in ("circuit_open", "invalid_args", "too_large"):
                         raise
-            return await send(permit, (permit.canary.id, "baseline"))
+            return await send(permit, (permit.canary.id, "baseline", mark))
 
         async def submit(
             cursor: int,
@@ -82,7 +84,7 @@ class Dispatcher:
             caller: Caller,
             request: CallRequest,
             permit: Permit,
-            canary: tuple[str, Side] | None,
+            canary: Arm | None,
         ) -> Reply | None:
             manifest, facts = permit.release.manifest, {"rule": permit.rule, "signer": permit.release.signer}
             ticket, args = await self._tickets.issue(call_id, caller, permit, request)
@@ -96,7 +98,7 @@ class Dispatcher:
                 return await self.rehearse(cursor, ticket, dry_run.envelope(ticket.job, manifest, args), **facts)
             return await self.admit(cursor, ticket, request.wait_s, **facts)
 
-        return await self.guarded(credentials, read, accept, call_id=call_id)
+        return await self.guarded(credentials, read, accept, call_id=call_id, plan_id=plan.call_id if plan else None)
 
     async def guarded(
         self,
@@ -105,6 +107,7 @@ class Dispatcher:
         accept: Callable[[int, str, Caller, Asked], Awaitable[Reply | None]],
         what: str = "call",
         call_id: str | None = None,
+        plan_id: str | None = None,
     ) -> Reply:
         """Decides on the catalog in memory. The write that follows fails if that was stale, and it decides again."""
         call_id = call_id or new_id()
@@ -121,7 +124,7 @@ class Dispatcher:
                     reply = await accept(cursor, call_id, caller, request)
                 except SkillcellError as error:
                     token = error.token if isinstance(error, RefusedTokenError) else token
-                    reply = await self._refuse(cursor, what, call_id, token, caller, request, error)
+                    reply = await self._refuse(cursor, what, call_id, plan_id, token, caller, request, error)
                 if reply:
                     return reply
                 await self.sync()
@@ -144,6 +147,7 @@ class Dispatcher:
         cursor: int,
         what: str,
         call_id: str,
+        plan_id: str | None,
         token: Token | None,
         caller: Caller | None,
         request: Request | None,
@@ -153,6 +157,7 @@ class Dispatcher:
         reply = _refusal(call_id, request, error)
         facts = {
             "call_id": call_id,
+            "plan_id": plan_id,
             "actor": token and token.actor,
             "agent": caller and caller.agent,
             "skill": getattr(request, "skill", None),
@@ -162,7 +167,10 @@ class Dispatcher:
         }
         event = b""
         if token or self.may_record_anonymous():
-            event = events.seal(self._box, tenant, f"{what}.refused", reply.body, **facts)
+            # Its plan sends such a step again under the same id, so this is not its end.
+            step = "deferred" if plan_id and error.error.code in ("rate_limited", "unavailable") else "refused"
+            # The answer to a request that could not be read quotes it, and no schema says what in it is sensitive.
+            event = events.seal(self._box, tenant, f"{what}.{step}", reply.body if request else b"", **facts)
         if not await self._desk.note(cursor, event):
             return None
         if event:

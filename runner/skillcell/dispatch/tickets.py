@@ -32,7 +32,7 @@ class Tickets:
         self._settings, self._ledger, self._gate, self._files, self._now = settings, ledger, gate, files, now
         self._key = hmac.digest(bytes.fromhex(settings.data_key.get_secret_value()), b"fingerprint", "sha256")
 
-    def _fingerprint(self, *parts: object) -> str:
+    def fingerprint(self, *parts: object) -> str:
         """Keyed, so that Redis and the log learn nothing from it."""
         return hmac.digest(self._key, json.dumps(parts, sort_keys=True).encode(), "sha256").hex()[:40]
 
@@ -82,7 +82,7 @@ class Tickets:
         hashes = {path: file.sha256 for path, file in files.items()}
         who = (caller.tenant, caller.agent)
         if manifest.cache_ttl_s and not (files or hold or manifest.candidate):
-            job.cache = "sc:cache:" + self._fingerprint(*who, job.digest, args, request.context)
+            job.cache = "sc:cache:" + self.fingerprint(*who, job.digest, args, request.context)
             job.cache_ms = max(int(manifest.cache_ttl_s * 1000), 1)
         once = self._once(
             job, request, queue_s + manifest.limits.timeout_s, request.skill, request.version, request.args, hashes
@@ -123,8 +123,8 @@ class Tickets:
         """The Redis key of an idempotency key, and how long it is kept: past the call's end, however late."""
         if not (key := request.idempotency_key):
             return "", 0
-        job.request = self._fingerprint(job.tenant, job.agent, request.context, *asked)
+        job.request = self.fingerprint(job.tenant, job.agent, request.context, *asked)
         seconds = max(self._settings.result_retention_s, int(longest_s) + 1)
         if key.startswith(_AUTOMATIC_KEY):
             seconds = min(seconds, _AUTOMATIC_KEY_S)
-        return "sc:once:" + self._fingerprint(job.tenant, job.agent, key), seconds
+        return "sc:once:" + self.fingerprint(job.tenant, job.agent, key), seconds

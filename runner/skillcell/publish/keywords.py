@@ -3,14 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from skillcell.schema import tree
 from skillcell.schema.wording import BOUNDS
 
-_BY_NAME = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
-_NESTED = {
-    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "contentSchema"),
-    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
-    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
-}
 _PLAIN = {
     *BOUNDS,
     *("type", "enum", "const", "required", "dependentRequired", "dependencies", "uniqueItems"),
@@ -19,13 +14,8 @@ _PLAIN = {
 }
 
 
-def unknown(schema: Any, place: str = "") -> Iterator[str]:
-    for key, value in schema.items() if isinstance(schema, dict) else ():
-        if key in _BY_NAME:
-            for name, part in value.items() if isinstance(value, dict) else ():
-                yield from unknown(part, f"{place}{name}.")
-        elif key in _NESTED:
-            for part in value if isinstance(value, list) else [value]:
-                yield from unknown(part, place)
-        elif key not in _PLAIN and not key.startswith(("$", "x-")):
-            yield place + key
+def unknown(schema: Any) -> Iterator[str]:
+    for place, part in tree.walk(schema):
+        for key, value in part.items():
+            if key not in _PLAIN and not key.startswith(("$", "x-")) and tree.inner(key, value) is None:
+                yield place + key

@@ -3,10 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
+from skillcell import limits
+from skillcell.contract.errors import path_text
 from skillcell.contract.manifest import Manifest
+from skillcell.schema import tree
 from skillcell.schema.contracts import arguments_of
 from skillcell.schema.shapes import Shapes
 from skillcell.schema.subset import Comparison, Gap
+from skillcell.schema.tree import Tree
 
 # A sentence, and whether it is certain to break a caller.
 Finding = tuple[str, bool]
@@ -34,6 +38,22 @@ def findings(old: Manifest, new: Manifest) -> Iterator[Finding]:
 def extends(old: Manifest, new: Manifest) -> bool:
     """Whether a caller could see any difference in what it takes or gives, prose aside."""
     return any(findings(new, old))
+
+
+def unmarked(old: Manifest, new: Manifest) -> list[str]:
+    """The arguments that are still taken, and no longer marked as sensitive."""
+    before, after = Tree(old.parameters), Tree(new.parameters)
+    found: list[str] = []
+    waiting: list[tuple[str | int, ...]] = [()]
+    seen: set[tuple[int, ...]] = set()
+    while waiting and len(seen) < limits.COMPARISON_STEPS // 100:
+        path = waiting.pop()
+        was, now = before.at(path, maybe=True), after.at(path, maybe=True)
+        if was and now and not after.sensitive(now) and (pair := tuple(map(id, (*was, *now)))) not in seen:
+            seen.add(pair)
+            found += [path_text(path)] * before.sensitive(was)
+            waiting += [(*path, 0), *((*path, name) for name in tree.names(was))]
+    return found
 
 
 def _differ(old: Any, new: Any) -> bool:

@@ -65,7 +65,7 @@ class Checker:
         # Below a name that the schema reaches only by a pattern, nothing can be told.
         # Text in place of an object may be its JSON, which a plan holds before it is repaired.
         packed = isinstance(value, str) and (not path or {"object", "array"} & set(tree.types(parts)))
-        if any(part.get("writeOnly") for part in parts) or (not parts and path) or packed:
+        if self.tree.sensitive(parts) or (not parts and path) or packed:
             return "(hidden)"
         if isinstance(value, dict):
             return {name: self.redacted(item, [*path, name]) for name, item in value.items()}
@@ -75,7 +75,7 @@ class Checker:
         """A value for a message, unless it is or may hold a sensitive one."""
         if self.has_secrets:
             levels = [self.tree.at(path[:depth], maybe=True) for depth in range(len(path) + 1)]
-            marked = any(part.get("writeOnly") for parts in levels for part in parts)
+            marked = any(map(self.tree.sensitive, levels))
             may_hold = isinstance(value, dict | list) or {"object", "array"} & set(tree.types(levels[-1]))
             if marked or may_hold or not levels[-1]:
                 return f"a hidden {wording.type_of(value)}"

@@ -7,7 +7,9 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from skillcell import limits
 from skillcell.contract.manifest import Schema
+from skillcell.schema import tree
 from skillcell.schema.compiled import Compiled
 from skillcell.schema.tree import Tree
 from skillcell.schema.wording import type_of
@@ -16,6 +18,10 @@ from skillcell.schema.wording import type_of
 KINDS = ("null", "boolean", "integer", "number", "string", "array", "object")
 _FEW: dict[str, list[Any]] = {"null": [None], "boolean": [False, True]}
 _ALTERNATIVES = 256
+_RULES = {
+    *("not", "if", "minProperties", "maxProperties", "propertyNames", "patternProperties", "uniqueItems", "contains"),
+    *("dependentRequired", "dependentSchemas", "dependencies", "unevaluatedProperties"),
+}
 _NOTES = ("description", "title", "examples", "$comment")
 # Schemas that all apply.
 Parts = list[Schema]
@@ -44,6 +50,11 @@ def listed(part: Schema) -> list[Any] | None:
     return [part["const"]] if "const" in part else part.get("enum")
 
 
+def _overlap(part: Schema) -> bool:
+    options = (one for key in ("anyOf", "oneOf") for one in part.get(key, ()) if isinstance(one, dict))
+    return sum(bool({"object", "array"} & set(kinds([one]))) for one in options) > 1
+
+
 class Shapes:
     def __init__(self, schema: Schema, filled: bool) -> None:
         """With `filled`, defaults are put in before a value is checked."""
@@ -51,6 +62,19 @@ class Shapes:
         self._compiled = Compiled(schema, "the skill")
         named = re.search(r"draft-0[0-9]|2019-09", str(schema.get("$schema", "")))
         self.draft = named[0] if named else "2020-12"
+        # Whether a rule looks at several names at once, so that one default can decide it.
+        self.ruled = any(part.keys() & _RULES or _overlap(part) for _, part in tree.walk(schema))
+        self._steps = 0
+
+    def spend(self) -> None:
+        self._steps += 1
+        if self._steps > limits.COMPARISON_STEPS:
+            raise UndecidedError("it is too large to compare")
+
+    def default(self, parts: Parts, name: str) -> bytes | None:
+        """As JSON, if one would be filled in."""
+        below = self.tree.below(parts, name) if self.filled else []
+        return next((to_json(part["default"]) for part in below if "default" in part), None)
 
     def target(self, part: Schema) -> Any:
         if (found := self.tree.resolve(part["$ref"])) is None:
@@ -69,6 +93,7 @@ class Shapes:
 
     def alternatives(self, schemas: Iterable[Any], depth: int = 0) -> list[Parts]:
         """Every value that all of `schemas` accept is accepted by all the parts of some alternative."""
+        self.spend()
         if depth > 32:
             raise UndecidedError("its references go round in a circle")
         found: list[Parts] = [[]]
@@ -76,7 +101,9 @@ class Shapes:
             for choices in self._choices(schema, depth + 1):
                 if len(found) * len(choices) > _ALTERNATIVES:
                     raise UndecidedError(f"it has over {_ALTERNATIVES} alternatives")
-                found = [[*a, *b] for a, b in itertools.product(found, choices)]
+                found = [
+                    list({id(one): one for one in (*a, *b)}.values()) for a, b in itertools.product(found, choices)
+                ]
         return found
 
     def _choices(self, schema: Any, depth: int) -> Iterator[list[Parts]]:
@@ -104,18 +131,17 @@ class Shapes:
 
     def outline(self, value: Any, seen: tuple[str, ...] = ()) -> Any:
         """A schema with its references written out and without its prose, to tell whether it has changed."""
-        if isinstance(value, list):
-            return [self.outline(one, seen) for one in value]
+        self.spend()
         if not isinstance(value, dict):
             return to_json(value)
-        if len(seen) > 6 or "$dynamicRef" in value or "$recursiveRef" in value:
+        if "$dynamicRef" in value or "$recursiveRef" in value:
             raise UndecidedError("its references are too involved")
-        found = {}
+        found: dict[str, Any] = {}
         for key, item in value.items():
-            if key in ("const", "enum", "default"):
-                found[key] = to_json(item)
-            elif key == "$ref" and isinstance(item, str) and item not in seen:
+            if (held := tree.inner(key, item)) is not None:
+                found[key] = {name: self.outline(one, seen) for name, one in held.items()}
+            elif key == "$ref" and item not in seen:
                 found[key] = self.outline(self.target(value), (*seen, item))
-            elif not (key in _NOTES and isinstance(item, str)):
-                found[key] = self.outline(item, seen)
+            elif key not in _NOTES:
+                found[key] = to_json(item)
         return found

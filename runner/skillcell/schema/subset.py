@@ -2,11 +2,9 @@
 
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
-
-from pydantic_core import to_json
 
 from skillcell import limits
 from skillcell.contract.errors import path_text, quote
@@ -53,8 +51,11 @@ class Comparison:
 
     def __init__(self, narrow: Shapes, wide: Shapes, result: bool = False) -> None:
         self._narrow, self._wide, self._result = narrow, wide, result
-        self._open: set[tuple[int, ...]] = set()
-        self._steps = 0
+        # Pairs that hold, or are taken to while they are being proved; and the gaps of those that do not.
+        self._held: dict[tuple[int, ...], None] = {}
+        self._failed: dict[tuple[int, ...], list[Gap]] = {}
+        # Within one of several options, no default is filled in.
+        self._options = 0
 
     def gaps(self, narrow: list[Any], wide: list[Any]) -> list[Gap]:
         if self._narrow.draft != self._wide.draft or self._wide.draft in ("draft-03", "draft-04"):
@@ -62,24 +63,27 @@ class Comparison:
         return list(dict.fromkeys(gap for one in wide for gap in self._within(narrow, one, ())))
 
     def _within(self, narrow: list[Any], wide: Any, place: Place) -> list[Gap]:
-        # A pair that is met again inside itself holds if all the rest does.
-        pair = (id(wide), *(id(one) for one in narrow if one is not None))
-        if wide is None or wide is True or pair in self._open:
+        pair = (bool(self._options), id(wide), *(id(one) for one in narrow if one is not None))
+        if wide is None or wide is True or pair in self._held:
             return []
-        self._open.add(pair)
-        try:
-            cases = [(parts, kind) for parts in self._narrow.alternatives(narrow) for kind in shapes.kinds(parts)]
-            return [gap for parts, kind in cases for gap in self._case(parts, kind, wide, place)]
-        except (UndecidedError, RecursionError) as error:
-            return [Gap(place, str(error), certain=False)]
-        finally:
-            self._open.remove(pair)
+        if pair not in self._failed:
+            assumed, self._held[pair] = len(self._held), None
+            try:
+                cases = [(parts, kind) for parts in self._narrow.alternatives(narrow) for kind in shapes.kinds(parts)]
+                gaps = [gap for parts, kind in cases for gap in self._case(parts, kind, wide, ())]
+            except (UndecidedError, RecursionError) as error:
+                gaps = [Gap((), str(error), certain=False)]
+            if not gaps:
+                return []
+            # What was proved meanwhile may rest on this pair.
+            while len(self._held) > assumed:
+                self._held.popitem()
+            self._failed[pair] = sorted(dict.fromkeys(gaps), key=lambda gap: not gap.certain)[: limits.ISSUES]
+        return [replace(gap, place=(*place, *gap.place)) for gap in self._failed[pair]]
 
     def _case(self, parts: Parts, kind: str, wide: Any, place: Place) -> Iterator[Gap]:
         """The values of one kind in one alternative."""
-        self._steps += 1
-        if self._steps > limits.COMPARISON_STEPS:
-            raise UndecidedError("it is too large to compare")
+        self._wide.spend()
         if (values := self._narrow.values(parts, kind)) is not None:
             if lost := [value for value in values if not self._wide.accepts(wide, value)]:
                 yield Gap(place, quote(lost)[1:].removesuffix("]"))
@@ -103,11 +107,15 @@ class Comparison:
             yield from self._case(parts, kind, one, place)
         for keyword in (keyword for keyword in ("anyOf", "oneOf") if keyword in wide):
             near = [option for option in wide[keyword] if not self._apart(parts, kind, option)]
-            if len(near) <= 1:
-                yield from self._case(parts, kind, (near or wide[keyword])[0], place)
-                continue
-            covered = keyword == "anyOf" and any(not list(self._case(parts, kind, one, place)) for one in near)
-            if not (covered or self._kept(parts, wide, (keyword,))):
+            several = sum(option != {"type": "null"} for option in wide[keyword]) > 1
+            self._options += several
+            try:
+                gaps = [list(self._case(parts, kind, option, place)) for option in near or wide[keyword][:1]]
+            finally:
+                self._options -= several
+            if len(gaps) == 1:
+                yield from gaps[0]
+            elif not ((keyword == "anyOf" and [] in gaps) or self._kept(parts, wide, (keyword,))):
                 yield Gap(place, f"the options of its {keyword} overlap", certain=False)
 
     def _apart(self, parts: Parts, kind: str, option: Any) -> bool:
@@ -148,13 +156,18 @@ class Comparison:
             yield from self._within(_children(parts, index), tree.child(wide, index), below)
 
     def _always_given(self, parts: Parts) -> list[str]:
-        return [name for name in tree.required(parts) if not _has_default(self._narrow, parts, name)]
+        return [name for name in tree.required(parts) if self._narrow.default(parts, name) is None]
 
     def _names(self, parts: Parts, wide: Schema, place: Place) -> Iterator[Gap]:
         known, declared, given = tree.names(parts), wide.get("properties", {}), self._always_given(parts)
-        for name in wide.get("required", ()):
-            if name not in given and not self._filled_in(wide, name, place):
+        for name in (name for name in wide.get("required", ()) if name not in given):
+            if (default := self._wide.default([wide], name)) is None:
                 yield Gap((*place, name), "required" if name in known or not self._result else "field")
+            elif self._options or not self._stands_in(parts, name, default):
+                yield Gap((*place, name), "it is required, and its default may not apply", certain=False)
+        for name in (name for name in known if self._wide.ruled and isinstance(declared.get(name), dict)):
+            if self._narrow.default(parts, name) not in (None, self._wide.default([wide], name)):
+                yield Gap((*place, name), "its default has changed, and another rule may rest on it", certain=False)
         for name, schema in declared.items():
             gaps = self._within(_children(parts, name), schema, (*place, name))
             if name in known:
@@ -175,32 +188,14 @@ class Comparison:
         if self._within([part.get("additionalProperties") for part in alike], rest, place):
             yield Gap(place, "other names than those listed, with the same values")
 
-    def _filled_in(self, wide: Schema, name: str, place: Place) -> bool:
-        """Whether a default stands in for a required name. It may clash with a rule on the whole, as under oneOf."""
-        if not _has_default(self._wide, [wide], name, usable=True):
-            return False
-        ruled = (
-            "not",
-            "if",
-            "oneOf",
-            "maxProperties",
-            "uniqueItems",
-            "contains",
-            "propertyNames",
-            "dependen",
-            "uneval",
-        )
-        plain = not any(b'"' + word.encode() in to_json(self._wide.root) for word in ruled)
-        return plain and any(part is wide for part in self._wide.tree.at([0 if s == -1 else s for s in place]))
+    def _stands_in(self, parts: Parts, name: str, default: bytes) -> bool:
+        """Whether a required name's default is sure to be taken when the name is left out."""
+        unchanged = name in tree.required(parts) and self._narrow.default(parts, name) == default
+        return unchanged or not (self._wide.ruled or default == b"null")
 
 
 def _children(parts: Parts, step: str | int) -> list[Any]:
     return [child for part in parts if (child := tree.child(part, step)) not in (None, True)]
-
-
-def _has_default(schema: Shapes, parts: Parts, name: str, usable: bool = False) -> bool:
-    below = schema.tree.below(parts, name) if schema.filled else []
-    return tree.keyword(below, "default") is not None if usable else any("default" in part for part in below)
 
 
 def _bounds(parts: Parts, kind: str, wide: Schema, place: Place) -> Iterator[Gap]:

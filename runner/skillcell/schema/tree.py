@@ -7,6 +7,13 @@ from urllib.parse import unquote
 from skillcell.contract.manifest import Schema
 
 Path = Sequence[str | int]
+# Keywords whose values are schemas by name, and those whose values are a schema or a list of them.
+_BY_NAME = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
+_NESTED = {
+    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "contentSchema"),
+    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
+    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
+}
 
 
 class Tree:
@@ -47,6 +54,13 @@ class Tree:
                 return None
         return target
 
+    def sensitive(self, parts: Iterable[Schema]) -> bool:
+        """A reference that cannot be followed may lead to the mark."""
+        return any(
+            part.get("writeOnly") or "$dynamicRef" in part or ("$ref" in part and self.resolve(part["$ref"]) is None)
+            for part in parts
+        )
+
     def below(self, parts: Iterable[Schema], step: str | int, maybe: bool = False) -> list[Schema]:
         return self.parts((child(part, step) for part in parts), maybe)
 
@@ -55,6 +69,24 @@ class Tree:
         for step in path:
             parts = self.below(parts, step, maybe)
         return parts
+
+
+def inner(keyword: str, value: Any) -> dict[str, Any] | None:
+    """The schemas that a keyword holds, by name or number. None if it is not of that kind."""
+    if keyword in _BY_NAME or (keyword == "dependencies" and isinstance(value, dict)):
+        return value if isinstance(value, dict) else {}
+    if keyword in _NESTED:
+        return {f"[{at}]": one for at, one in enumerate(value)} if isinstance(value, list) else {"": value}
+    return None
+
+
+def walk(schema: Any, place: str = "") -> Iterator[tuple[str, Schema]]:
+    """Every schema within one, with the names that lead to it."""
+    if isinstance(schema, dict):
+        yield place, schema
+        for keyword, value in schema.items():
+            for name, part in (inner(keyword, value) or {}).items():
+                yield from walk(part, f"{place}{name}." if keyword in _BY_NAME else place)
 
 
 def child(schema: Schema, step: str | int) -> Any:

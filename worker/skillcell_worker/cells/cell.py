@@ -125,8 +125,10 @@ class Cell:
             self._streams.close()
         self.calls += 1
         self.used = time.monotonic()
+        # A cell's own figure is believed only within what the worker saw.
+        elapsed = int((self.used - started) * 1e6)
+        run.microseconds = elapsed if run.ending in (LOST, SILENT) else min(run.microseconds, elapsed)
         if run.ending in (LOST, SILENT):
-            run.microseconds = int((self.used - started) * 1e6)
             if run.ending == LOST and not self.spent and self._engine.ran_out_of_memory(self.id):
                 run.flags |= wire.OUT_OF_MEMORY
             # Nothing says that the skill has stopped, so make sure before the call is answered.

@@ -15,7 +15,9 @@ if first then return {'repeat', first} end
 
 if terms.side == 'canary' and envelope == '' then
   -- Each open call may yet fail. A canary that has never failed earns more room with each success.
-  local open, good, bad, allowed = numbers(terms.canary, 'open', 'canary:successes', 'canary:failures', 'allowed')
+  local open, good, failed, declined, allowed =
+    numbers(terms.canary, 'open', 'canary:successes', 'canary:failures', 'canary:declined', 'allowed')
+  local bad = failed + declined
   if open + bad >= math.max(allowed, terms.exposure) + (bad == 0 and good or 0) then return {'canary', 0} end
 end
 local crashes, open_until = numbers(terms.breaker, 'crashes', 'until')

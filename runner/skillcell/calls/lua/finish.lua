@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- Only the holder of the fence can end a call, and only once.
 local id, fence, envelope, event, hot_s, breaker, health, trip, pause_ms, cache, cached, cache_ms = unpack(ARGV)
-local counts_as, log_ms, printed = unpack(ARGV, 13, 15)
+local counts_as, log_ms, conversation, printed = unpack(ARGV, 13, 16)
 local call = read(id)
 if call.fence ~= fence then
   if redis.call('HGET', call.key, 'ended_by') ~= fence then return 0 end
@@ -12,7 +12,9 @@ end
 local watchers, job, canary, side = unpack(redis.call('HMGET', call.key, 'watchers', 'job', 'canary', 'side'))
 if canary and side and redis.call('EXISTS', canary) == 1 then
   if side == 'canary' then redis.call('HINCRBY', canary, 'open', -1) end
-  if counts_as ~= '' then
+  -- A conversation stays on one side, so one caller's mistakes must not add up there.
+  local again = counts_as == 'declined' and conversation ~= '' and redis.call('HSETNX', canary, conversation, 1) == 0
+  if counts_as ~= '' and not again then
     redis.call('HINCRBY', canary, side .. ':' .. counts_as, 1)
     redis.call('HINCRBYFLOAT', canary, side .. ':logs', log_ms)
     redis.call('HINCRBYFLOAT', canary, side .. ':squares', log_ms * log_ms)
