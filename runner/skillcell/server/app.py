@@ -9,6 +9,7 @@ from skillcell.server import (
     admin,
     audit,
     calls,
+    console,
     errors,
     files,
     health,
@@ -50,6 +51,7 @@ def create_app(parts: Parts) -> FastAPI:
         app.include_router(module.router)
     app.include_router(health.router)
     app.router.routes.append(Route("/mcp", mcp))
+    console.install(app, parts)
     errors.install(app)
     app.add_middleware(BodyCap)
     return app

@@ -1,0 +1,53 @@
+// Builds elements. A string only ever becomes text, so nothing that the API returns can be markup.
+
+// Characters that show nothing, or that reorder their neighbours.
+const UNSEEN = /((?![\n\t])[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}])/u;
+
+function named(character) {
+  const mark = document.createElement("span");
+  mark.className = "unseen";
+  mark.title = "A character that is invisible, or changes the direction of text";
+  mark.textContent = `U+${character.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
+  return mark;
+}
+
+function nodes(children) {
+  const made = document.createDocumentFragment();
+  for (const child of children.flat(Infinity)) {
+    if (child instanceof Node) made.append(child);
+    else if (child != null && child !== false && child !== "") {
+      String(child).split(UNSEEN).forEach((part, at) => made.append(at % 2 ? named(part) : part));
+    }
+  }
+  return made;
+}
+
+export function fill(element, ...children) {
+  element.replaceChildren(nodes(children));
+  return element;
+}
+
+function build(element, children) {
+  const [first] = children;
+  const attributes = first?.constructor === Object ? children.shift() : {};
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (value != null && value !== false) element.setAttribute(name, value === true ? "" : value);
+  }
+  return fill(element, children);
+}
+
+/** h("p.note", {id: "a"}, "text", child). The attributes may be left out, so a value from the API goes in a list. */
+export function h(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = build(document.createElement(tag), children);
+  element.classList.add(...classes);
+  return element;
+}
+
+export function svg(tag, ...children) {
+  return build(document.createElementNS("http://www.w3.org/2000/svg", tag), children);
+}
+
+let ids = 0;
+export const newId = () => `id${++ids}`;

@@ -1,0 +1,112 @@
+import { address, download, get, me } from "../api.js";
+import { h } from "../dom.js";
+import { fileList, result } from "../envelope.js";
+import { json } from "../json.js";
+import { action, badge, button, card, code, codes, count, empty, facts, field, label, link, plural, quiet, time } from "../widgets.js";
+
+const WORDS = {
+  accepted: "Accepted",
+  refused: "Refused",
+  dry_run: "Checked as a dry run",
+  repeated: "Sent again with the same key",
+  approved: "Approved",
+  rejected: "Rejected",
+  cancel_requested: "Asked to cancel",
+  printed: "Printed",
+  finished: "Finished",
+  allowed: "Connection allowed",
+  denied: "Connection denied",
+};
+const RULES = { "domain-member": "The agent is a member of the skill's domain.", grant: "The skill's domain has granted it to the agent." };
+// A plan's events are named like a call's.
+const kind = (event) => event.type.split(".").pop();
+
+function moment(event, start) {
+  const detail = [
+    event.approver && `by ${event.approver}`,
+    kind(event) === "cancel_requested" && `by ${event.actor}`,
+    code(event.host),
+    event.secrets && ["with secrets ", codes(event.secrets)],
+    badge(event.outcome),
+    event.rule && ["rule ", code(event.rule)],
+    event.approver && typeof event.payload === "string" && h("q", event.payload),
+  ];
+  const after = Math.max(new Date(event.time) - new Date(start), 0);
+  return h(
+    ["refused", "rejected", "denied"].includes(kind(event)) || (event.outcome ?? "success") !== "success" ? "li.bad" : "li",
+    h("p.head", h("b", WORDS[kind(event)] ?? event.type), quiet(after < 10_000 ? `+${count(after)} ms` : `+${count(Math.round(after / 1000))} s`)),
+    h("p.detail", detail.filter(Boolean).map((part) => h("span", part))),
+    h("p.help", time(event.time), ` · entry ${event.seq}`),
+  );
+}
+
+function decision(events, first, last) {
+  const decided = events.find((event) => event.approver);
+  const hosts = (type) => codes([...new Set(events.filter((event) => event.type === type).map((event) => event.host ?? "unnamed"))]);
+  const [allowed, denied] = [hosts("egress.allowed"), hosts("egress.denied")];
+  const refused = kind(first) === "refused";
+  return facts({
+    Outcome: last ? badge(last.outcome) : kind(first) === "dry_run" ? badge("dry run") : "It has not ended.",
+    Agent: first.agent && link(first.agent, "audit", { agent: first.agent }),
+    "Sent by": first.actor,
+    Skill: first.skill && [link(label(first), "catalog", { q: first.skill }), first.domain && ` in ${first.domain}`],
+    Canary: first.canary && `It was on the side of the ${first.canary}.`,
+    Digest: code(first.digest),
+    Signer: code(first.signer),
+    [refused ? "Refused by" : "Allowed by"]: first.rule && [code(first.rule), " ", quiet(RULES[first.rule])],
+    Approval: decided && [badge(kind(decided)), ` by ${decided.approver}, under `, code(decided.rule)],
+    "Stopped by": !refused && code(last?.rule),
+    Connections: allowed ?? (!refused && !denied && "None"),
+    "Denied hosts": denied,
+    Time: last?.latency_ms != null && `${count(last.latency_ms)} ms in all; ${count(last.execution_time_ms)} ms running, in ${plural(last.attempts, "attempt")}`,
+    Plan: first.plan_id && link(code(first.plan_id), "call", { id: first.plan_id }),
+    Trace: first.trace_id && link(code(first.trace_id), "audit", { trace_id: first.trace_id }),
+  });
+}
+
+function payload(title, event, draw) {
+  if (!event?.payload_sha256) return null;
+  const absent = event.erased ? "It has been erased." : me.role === "auditor" ? "Only an admin can read it." : "It is not kept.";
+  return card(title, event.payload != null ? draw(event.payload) : h("p.muted", absent, " The log has its salted hash: ", code(event.payload_sha256)));
+}
+
+function given(input) {
+  if (!("args" in input)) return json(input);
+  const files = Array.isArray(input.files) ? input.files : Object.entries(input.files ?? {}).map(([path, file]) => ({ path, ...file }));
+  return [json(input.args), facts({ Context: Object.keys(input.context ?? {}).length > 0 && json(input.context), Files: fileList(files) })];
+}
+
+async function trace(id, signal) {
+  const path = encodeURIComponent(id);
+  const { events } = await get(`admin/audit/calls/${path}`, { signal }).catch((error) => {
+    if (["not_found", "invalid_request"].includes(error.code)) return { events: [] };
+    throw error;
+  });
+  if (!events.length) return empty("The log has no such call.", "Check the id, and the tenant.");
+  const find = (...kinds) => events.find((event) => kinds.includes(kind(event)));
+  const [first, last] = [find("accepted", "dry_run", "refused") ?? events[0], find("finished", "refused")];
+  const trouble = h("div");
+  const receipt = action(trouble, () => download(`receipt-${id}.json`, `admin/audit/receipts/${path}`));
+  const proof = last && h("p.row", button("Download the receipt", receipt), quiet("It verifies offline, with the log's public key."));
+  const printed = ({ stdout, stderr }) => facts({ stdout: stdout && h("pre", stdout), stderr: stderr && h("pre", stderr) });
+  return h(
+    "div.pair",
+    card("Decision", decision(events, first, last), proof, trouble),
+    card("Timeline", h("ol.timeline", events.map((event) => moment(event, first.time)))),
+    payload("Arguments", find("accepted", "dry_run"), given),
+    payload("Result", last, (envelope) => ("result_summary" in envelope ? result(envelope) : json(envelope))),
+    payload("Printed", find("printed"), printed),
+  );
+}
+
+export default async function page({ params, signal }) {
+  const id = h("input.mono", { value: params.id, size: 34, required: true, pattern: "\\s*[0-9a-f]{32}\\s*", title: "32 hexadecimal digits" });
+  function onsubmit(event) {
+    event.preventDefault();
+    const to = address("call", { id: id.value.trim() });
+    if (to === location.hash) dispatchEvent(new Event("hashchange"));
+    else location.hash = to;
+  }
+  const none = empty("Which call?", "Paste the ", code("call_id"), " of its envelope, or find it in the ", link("audit log", "audit"), ".");
+  return [h("form.row", { onsubmit }, field("Call id", id), h("button", "Show")), params.id ? await trace(params.id, signal) : none];
+}

@@ -1,0 +1,112 @@
+// Form controls for a JSON Schema. They check nothing: the dispatcher does, and its refusal names each fault.
+
+import { h } from "./dom.js";
+import { pretty, typed } from "./json.js";
+import { button, field, quiet, select } from "./widgets.js";
+
+// A schema can refer to itself.
+const DEPTH = 5;
+const FORMATS = { date: "YYYY-MM-DD", "date-time": "YYYY-MM-DDThh:mm:ssZ" };
+
+/** Follows references, and drops the null of an optional value. */
+function plain(given, root, hops = 0) {
+  const { $ref, anyOf, ...schema } = given?.constructor === Object ? given : {};
+  const options = anyOf?.filter((one) => one.type !== "null");
+  const steps = $ref?.split("/").slice(1) ?? [];
+  const target = $ref && steps.reduce((at, step) => at?.[step.replaceAll("~1", "/").replaceAll("~0", "~")], root);
+  const inner = target ?? (options?.length === 1 ? options[0] : null);
+  const whole = inner && hops < DEPTH ? { ...plain(inner, root, hops + 1), ...schema } : schema;
+  const types = [whole.type].flat().filter((type) => type !== "null");
+  const writeOnly = whole.writeOnly || options?.some((one) => one.writeOnly);
+  return { ...whole, writeOnly, type: types.length === 1 ? types[0] : undefined };
+}
+
+function help(schema) {
+  const bounds = [["minimum", "at least"], ["exclusiveMinimum", "above"], ["maximum", "at most"], ["exclusiveMaximum", "below"]];
+  const notes = bounds.filter(([key]) => key in schema).map(([key, words]) => `${words} ${pretty(schema[key])}`);
+  if (schema.default != null && !schema.writeOnly) notes.push(`by default ${JSON.stringify(schema.default)}`);
+  if (schema.writeOnly) notes.push("sensitive");
+  return [schema.description, notes.join(", ")].filter(Boolean).join(" · ");
+}
+
+function choice(values, title, schema) {
+  const texts = values.map((value, at) => [String(at), typeof value === "string" ? value : JSON.stringify(value)]);
+  const input = select([["", ""], ...texts]);
+  return { node: field(title, input, help(schema)), read: () => (input.value ? values[input.value] : undefined) };
+}
+
+function entry(name, title, schema) {
+  const numeric = ["number", "integer"].includes(schema.type);
+  const example = schema.examples?.[0];
+  const sample = typeof example === "string" ? example : JSON.stringify(example);
+  const placeholder = sample ?? FORMATS[schema.format] ?? (schema.type === "string" || numeric ? null : "JSON");
+  const usual = { placeholder, spellcheck: "false", autocomplete: "off" };
+  // A number is typed as text, so that no digit of a long one is lost.
+  const input = schema.writeOnly
+    ? h("input", { type: "password", autocomplete: "off" })
+    : numeric || schema.format || schema.pattern
+      ? h("input", usual)
+      : h(schema.type === "string" ? "textarea.line" : "textarea.mono", { rows: schema.type === "string" ? 1 : 3, ...usual });
+  function read(secrets) {
+    if (!input.value || (schema.writeOnly && !secrets)) return undefined;
+    const asText = schema.type === "string" || (numeric && !/^\s*-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?\s*$/i.test(input.value));
+    return asText ? input.value : typed(input.value, `The value of ${name}`);
+  }
+  return { node: field(title, input, help(schema)), read };
+}
+
+function members(schema, root, depth, required) {
+  const parts = Object.entries(schema.properties ?? {}).map(([name, inner]) => {
+    return [name, control(name, inner, root, depth + 1, schema.required?.includes(name))];
+  });
+  function read(secrets) {
+    const given = parts.map(([name, part]) => [name, part.read(secrets)]).filter(([, value]) => value !== undefined);
+    return given.length || required ? Object.fromEntries(given) : undefined;
+  }
+  return { node: h("div.fields", parts.map(([, part]) => part.node)), read };
+}
+
+function list(name, schema, root, depth, required) {
+  const items = new Set();
+  const rows = h("div.stack");
+  let made = 0;
+  function add() {
+    const item = control(`${name} ${++made}`, schema.items, root, depth + 1, true);
+    const remove = button("Remove", () => {
+      items.delete(item);
+      row.remove();
+      more.focus();
+    });
+    remove.setAttribute("aria-label", `Remove ${name} ${made}`);
+    const row = h("div.item", item.node, remove);
+    items.add(item);
+    rows.append(row);
+    return row;
+  }
+  const more = button(`Add to ${name}`, () => add().querySelector("input, select, textarea, button").focus());
+  if (required) add();
+  function read(secrets) {
+    const values = [...items].map((item) => item.read(secrets)).filter((value) => value !== undefined);
+    return values.length || required ? values : undefined;
+  }
+  return { node: [rows, h("p", more)], read };
+}
+
+function control(name, given, root, depth, required) {
+  const schema = plain(given, root);
+  const title = [name, !required && quiet(" optional")];
+  if (schema.writeOnly || depth > DEPTH) return entry(name, title, schema);
+  const values = schema.enum ?? ("const" in schema ? [schema.const] : schema.type === "boolean" && [true, false]);
+  if (values) return choice(values, title, schema);
+  const group =
+    (schema.type === "object" && Object.keys(schema.properties ?? {}).length && members(schema, root, depth, required)) ||
+    (schema.type === "array" && schema.items && !schema.prefixItems && list(name, schema, root, depth, required));
+  if (!group) return entry(name, title, schema);
+  return { node: h("fieldset", h("legend", title), help(schema) && h("p.help", help(schema)), group.node), read: group.read };
+}
+
+/** `read(secrets)` gives the arguments, with or without the sensitive ones. Null if the schema names no argument. */
+export function schemaForm(root) {
+  const schema = plain(root, root);
+  return Object.keys(schema.properties ?? {}).length ? members(schema, root, 0, true) : null;
+}
