@@ -20,7 +20,7 @@ const PAGES = {
   catalog: { title: "Catalog", draw: catalog, roles: REVIEWERS },
   try: { title: "Try a skill", draw: trySkill, roles: ["operator", "admin", "agent"] },
   approvals: { title: "Approvals", draw: approvals, roles: ["approver"] },
-  call: { title: "Trace a call", draw: call, roles: REVIEWERS, system: true },
+  call: { title: "Trace a call", draw: call, roles: REVIEWERS },
   audit: { title: "Audit log", draw: audit, roles: REVIEWERS, system: true },
   review: { title: "Review", draw: review, roles: REVIEWERS },
 };

@@ -1,4 +1,4 @@
-import { address, download, lines, me } from "../api.js";
+import { SYSTEM, address, download, lines, me } from "../api.js";
 import { fill, h } from "../dom.js";
 import { json } from "../json.js";
 import { verification } from "../verification.js";
@@ -26,7 +26,7 @@ function opener(event) {
 const COLUMNS = {
   Entry: opener,
   "Time (UTC)": (event) => time(event.time, ""),
-  Event: (event) => h("span.word", event.call_id ? link(event.type, "call", { id: event.call_id }) : event.type),
+  Event: (event) => h("span.word", event.call_id && me.tenant !== SYSTEM ? link(event.type, "call", { id: event.call_id }) : event.type),
   Who: (event) => event.approver ?? event.actor ?? event.agent,
   About: (event) => [label(event) ?? event.request ?? event.holder, event.host && h("div", code(event.host))],
   Outcome: (event) => badge(event.outcome ?? (event.type === "egress.denied" ? "denied" : null)),
@@ -74,7 +74,7 @@ export default async function page({ params, signal }) {
     { onsubmit, "aria-label": "Filters" },
     fields(COMMON),
     h("details", { open: Object.keys(RARE).some((name) => params[name]) }, h("summary", "More filters"), fields(RARE)),
-    h("div.row", h("button.primary", "Search"), tick("Only denials", denied), h("span.muted", "Each search is itself recorded.")),
+    h("div.row", h("button.primary", "Search"), tick("Only denials", denied), me.role === "auditor" && quiet("Each search is itself recorded.")),
   );
   const saving = Object.entries(FORMATS).map(([format, [name, ending]]) => {
     return button(name, action(trouble, () => download(`${me.tenant}-audit.${ending}`, "admin/audit/events", { params: { ...asked(), format } })));
