@@ -152,6 +152,25 @@ def test_an_approver_sees_exactly_what_is_asked_and_decides(console, shop):
     expect(card(page, "Timeline")).to_contain_text("Too much.")
 
 
+def test_no_argument_can_reorder_a_number_or_swamp_the_inbox(console, shop):
+    notes = ("\u05d0 1111 2222", "\u200b" * 200_000)
+    turned, huge = (shop.call("refund", {"amount": 900, "note": note}) for note in notes)
+    page = console.sign_in(shop.tokens["approver"])
+    left_of = """(element, digits) => {
+        const range = new Range(), text = element.lastChild;
+        range.setStart(text, text.data.indexOf(digits));
+        range.setEnd(text, range.startOffset + 4);
+        return range.getBoundingClientRect().left;
+    }"""
+    note = page.get_by_role("region", name=turned.call_id).locator(".string")
+    assert note.evaluate(left_of, "1111") < note.evaluate(left_of, "2222")
+    expect(page.get_by_role("region", name=huge.call_id)).to_contain_text("This is too long to show")
+    assert json.loads(console.download("Download it"))["note"] == notes[1]
+    for call in (turned, huge):
+        shop.client().cancel(call.call_id)
+    expect(page.get_by_text("It waits no longer")).to_have_count(2)
+
+
 def test_markup_in_a_description_arguments_and_output_stays_text(console, shop):
     page = console.sign_in(shop.tokens["admin"], "#/catalog")
 

@@ -1,6 +1,6 @@
 // The session, and requests to the API under it.
 
-import { h } from "./dom.js";
+import { save } from "./dom.js";
 import { parse } from "./json.js";
 
 // Storage, unlike a cookie, belongs to one port. The value is useless without the cookie, which no script can read.
@@ -20,7 +20,12 @@ export class Refusal extends Error {
 async function send(method, path, { body, headers, signal } = {}) {
   const usual = { "Skillcell-CSRF": localStorage.getItem(CSRF) ?? "", "Content-Type": "application/json" };
   try {
-    return await fetch(`/console/${path}`, { method, headers: { ...usual, ...headers }, body: JSON.stringify(body), signal });
+    return await fetch(`/console/${path}`, {
+      method,
+      headers: { ...usual, ...headers },
+      body: JSON.stringify(body),
+      signal,
+    });
   } catch (error) {
     if (error.name === "AbortError") throw error;
     throw new Refusal({ message: "The dispatcher does not answer.", hint: "Check the connection, and try again." });
@@ -41,7 +46,8 @@ async function session(method, headers) {
 export const isOver = (error) => error.code === "unauthenticated" || error.rule === "csrf";
 
 export async function signIn(token) {
-  if (!/^[!-~]+$/.test(token)) throw new Refusal({ message: "That is not a token.", hint: "A token starts with skc_." });
+  if (!/^[!-~]+$/.test(token))
+    throw new Refusal({ message: "That is not a token.", hint: "A token starts with skc_." });
   localStorage.setItem(CSRF, (await session("POST", { Authorization: `Bearer ${token}` })).csrf);
 }
 
@@ -68,24 +74,27 @@ async function request(method, path, { params, envelope, ...options } = {}) {
   if (answer.ok) return answer;
   const error = await refusal(answer.clone());
   if (isOver(error)) dispatchEvent(new CustomEvent("sessionover", { detail: error }));
-  else if (envelope && (await answer.clone().json().catch(() => null))?.call_id) return answer;
+  else if (
+    envelope &&
+    (
+      await answer
+        .clone()
+        .json()
+        .catch(() => null)
+    )?.call_id
+  )
+    return answer;
   throw error;
 }
 
 export const get = async (path, options) => parse(await (await request("GET", path, options)).text());
 
-export const post = async (path, body, options) => parse(await (await request("POST", path, { body, ...options })).text());
+export const post = async (path, body, options) =>
+  parse(await (await request("POST", path, { body, ...options })).text());
 
 export async function lines(path, options) {
   const text = await (await request("GET", path, options)).text();
   return text.split("\n").filter(Boolean).map(parse);
-}
-
-export function save(name, content) {
-  // Of no type that a browser would render, whatever a skill wrote.
-  const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
-  h("a", { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
 /** A plain link could not carry the CSRF header. */

@@ -47,7 +47,12 @@ function content(page, params, signal) {
     return empty(`This address is for the tenant ${params.tenant}.`, "Your token reaches no tenant of that name.");
   }
   if (me.tenant === api.SYSTEM && !page.system) {
-    return empty("Choose a tenant.", "The system has only an audit log. ", code("skillcell policy apply"), " makes a tenant.");
+    return empty(
+      "Choose a tenant.",
+      "The system has only an audit log. ",
+      code("skillcell policy apply"),
+      " makes a tenant.",
+    );
   }
   return page.draw({ params, signal });
 }
@@ -72,7 +77,14 @@ async function show({ focus = true } = {}) {
   try {
     fill(body, await content(page, params, signal));
   } catch (error) {
-    fill(body, problem(error), h("p", button("Try again", () => show())));
+    fill(
+      body,
+      problem(error),
+      h(
+        "p",
+        button("Try again", () => show()),
+      ),
+    );
   }
 }
 
@@ -104,9 +116,18 @@ async function enter() {
     h("p.brand", h("img", { src: "/console/icon.svg", alt: "" }), "Skillcell"),
     picker ? field("Tenant", picker) : h("p.tenant", h("span.muted", "Tenant"), me.tenant),
     frame.menu,
-    h("div.holder", h("p", me.name, h("span.muted", me.role)), button("Sign out", signOut), trouble),
+    h(
+      "div.holder",
+      h("p", me.name, me.role !== me.name && h("span.muted", me.role)),
+      button("Sign out", signOut),
+      trouble,
+    ),
   );
-  fill(document.body, h("a.skip", { href: "#main", onclick: skip }, "Skip to the content"), h("div.frame", side, frame.main));
+  fill(
+    document.body,
+    h("a.skip", { href: "#main", onclick: skip }, "Skip to the content"),
+    h("div.frame", side, frame.main),
+  );
   await show();
 }
 

@@ -16,7 +16,9 @@ function nodes(children) {
   for (const child of children.flat(Infinity)) {
     if (child instanceof Node) made.append(child);
     else if (child != null && child !== false && child !== "") {
-      String(child).split(UNSEEN).forEach((part, at) => made.append(at % 2 ? named(part) : part));
+      String(child)
+        .split(UNSEEN)
+        .forEach((part, at) => made.append(at % 2 ? named(part) : part));
     }
   }
   return made;
@@ -47,6 +49,13 @@ export function h(selector, ...children) {
 
 export function svg(tag, ...children) {
   return build(document.createElementNS("http://www.w3.org/2000/svg", tag), children);
+}
+
+export function save(name, content) {
+  // Of no type that a browser would render, whatever a skill wrote.
+  const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
 let ids = 0;

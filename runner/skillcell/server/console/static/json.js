@@ -1,6 +1,11 @@
 // JSON that is read and shown exactly.
 
-import { h } from "./dom.js";
+import { h, save } from "./dom.js";
+
+// More would let one call freeze the page that lists it.
+const SHOWN_CHARS = 100_000;
+const RTL_LETTER = String.raw`(?!\p{N})[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\u{10800}-\u{10fff}\u{1e800}-\u{1efff}]`;
+const RTL_WORDS = new RegExp(`(${RTL_LETTER}(?: ?${RTL_LETTER})*)`, "u");
 
 /** Keeps the digits of a number too large for JavaScript, such as an account's, which would otherwise be rounded. */
 export function parse(text) {
@@ -23,9 +28,21 @@ export function typed(text, what) {
 
 export const pretty = (value) => JSON.stringify(value, null, 2);
 
-/** Each string has a run of its own, so that it can neither reorder what is beside it nor pass for a name. */
+function tooLong(text, name) {
+  if (text.length <= SHOWN_CHARS) return null;
+  const keep = h("button", { type: "button", onclick: () => save(name, text) }, "Download it");
+  return h("p.note.wait.row", `This is too long to show: ${text.length.toLocaleString("en")} characters.`, keep);
+}
+
+/** One letter that runs right to left would otherwise reverse the groups of an account number after it. */
+const inOrder = (text) => text.split(RTL_WORDS).map((part, at) => (at % 2 ? h("bdi", part) : part));
+
+export const block = (text) => tooLong(text, "text.txt") ?? h("pre", inOrder(text));
+
+/** Strings have a colour of their own, so that a long one cannot pass for more names and values. */
 export function json(value) {
-  const parts = pretty(value ?? null).split(/("[^"\\]*(?:\\.[^"\\]*)*")/);
-  const kind = (at) => (parts[at + 1].startsWith(":") ? "span.name" : "span.string");
-  return h("pre.json", parts.map((part, at) => (at % 2 ? h(kind(at), part) : part)));
+  const text = pretty(value ?? null);
+  const draw = (part, at, parts) =>
+    at % 2 ? h(parts[at + 1].startsWith(":") ? "span" : "span.string", inOrder(part)) : part;
+  return tooLong(text, "value.json") ?? h("pre.json", text.split(/("[^"\\]*(?:\\.[^"\\]*)*")/).map(draw));
 }

@@ -20,7 +20,10 @@ export function plot(title, series) {
   const x = (at) => LEFT + ((RIGHT - LEFT) * at) / Math.max(points.length - 1, 1);
   const clock = ({ time }) => {
     const days = new Date(points.at(-1).time) - new Date(points[0].time) > 86_400_000;
-    return new Date(time).toISOString().slice(days ? 5 : 11, 16).replace("T", " ");
+    return new Date(time)
+      .toISOString()
+      .slice(days ? 5 : 11, 16)
+      .replace("T", " ");
   };
   const drawing = svg("g");
   const cursor = svg("line", { class: "cursor", y1: TOP, y2: BOTTOM });
@@ -48,17 +51,22 @@ export function plot(title, series) {
     const most = Math.max(0, ...points.flatMap((point) => Object.keys(series).map((key) => point[key] ?? 0)));
     const y = (value) => BOTTOM - ((BOTTOM - TOP) * value) / ceiling(most);
     const levels = [0, 1, 2, 3, 4].map((step) => (ceiling(most) * step) / 4);
-    const marks = points.length ? [0, 1, 2, 3, 4].map((step) => Math.round(((points.length - 1) * step) / 4)) : [];
-    const anchors = ["start", "middle", "middle", "middle", "end"];
+    const apart = Math.ceil(points.length / 5);
+    const marks = [...points.keys()].filter((at) => at % apart === Math.floor(apart / 2));
     fill(
       drawing,
       levels.map((level) => svg("line", { class: "grid", x1: LEFT, x2: RIGHT, y1: y(level), y2: y(level) })),
       levels.map((level) => svg("text", { x: LEFT - 8, y: y(level) + 4, "text-anchor": "end" }, compact.format(level))),
-      marks.map((at, nth) => svg("text", { x: x(at), y: HEIGHT - 5, "text-anchor": anchors[nth] }, clock(points[at]))),
-      Object.entries(series).reverse().map(([key, [, tone]]) => line(key, tone, y)),
+      marks.map((at) => svg("text", { x: x(at), y: HEIGHT - 5, "text-anchor": "middle" }, clock(points[at]))),
+      Object.entries(series)
+        .reverse()
+        .map(([key, [, tone]]) => line(key, tone, y)),
     );
     fill(unit, per);
-    canvas.setAttribute("aria-label", `${title}, ${per}: at most ${count(Math.round(most))}. Arrow keys read its values.`);
+    canvas.setAttribute(
+      "aria-label",
+      `${title}, ${per}: at most ${count(Math.round(most))}. Arrow keys read its values.`,
+    );
     choose(chosen);
   }
 
@@ -80,6 +88,11 @@ export function plot(title, series) {
       choose(null);
     },
   };
-  const canvas = svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", tabindex: 0, ...events }, drawing, cursor);
+  const canvas = svg(
+    "svg",
+    { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", tabindex: 0, ...events },
+    drawing,
+    cursor,
+  );
   return { node: h("section.card.plot", h("h2", title, " ", unit), canvas, legend), update };
 }

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { pretty, typed } from "./json.js";
-import { button, field, quiet, select } from "./widgets.js";
+import { button, count, field, quiet, select } from "./widgets.js";
 
 // A schema can refer to itself.
 const DEPTH = 5;
@@ -22,8 +22,15 @@ function plain(given, root, hops = 0) {
 }
 
 function help(schema) {
-  const bounds = [["minimum", "at least"], ["exclusiveMinimum", "above"], ["maximum", "at most"], ["exclusiveMaximum", "below"]];
-  const notes = bounds.filter(([key]) => key in schema).map(([key, words]) => `${words} ${pretty(schema[key])}`);
+  const bounds = [
+    ["minimum", "at least"],
+    ["exclusiveMinimum", "above"],
+    ["maximum", "at most"],
+    ["exclusiveMaximum", "below"],
+  ];
+  const notes = bounds
+    .filter(([key]) => key in schema)
+    .map(([key, words]) => `${words} ${Number.isSafeInteger(schema[key]) ? count(schema[key]) : pretty(schema[key])}`);
   if (schema.default != null && !schema.writeOnly) notes.push(`by default ${JSON.stringify(schema.default)}`);
   if (schema.writeOnly) notes.push("sensitive");
   return [schema.description, notes.join(", ")].filter(Boolean).join(" · ");
@@ -46,10 +53,14 @@ function entry(name, title, schema) {
     ? h("input", { type: "password", autocomplete: "off" })
     : numeric || schema.format || schema.pattern
       ? h("input", usual)
-      : h(schema.type === "string" ? "textarea.line" : "textarea.mono", { rows: schema.type === "string" ? 1 : 3, ...usual });
+      : h(schema.type === "string" ? "textarea.line" : "textarea.mono", {
+          rows: schema.type === "string" ? 1 : 3,
+          ...usual,
+        });
   function read(secrets) {
     if (!input.value || (schema.writeOnly && !secrets)) return undefined;
-    const asText = schema.type === "string" || (numeric && !/^\s*-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?\s*$/i.test(input.value));
+    const asText =
+      schema.type === "string" || (numeric && !/^\s*-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?\s*$/i.test(input.value));
     return asText ? input.value : typed(input.value, `The value of ${name}`);
   }
   return { node: field(title, input, help(schema)), read };
@@ -63,7 +74,13 @@ function members(schema, root, depth, required) {
     const given = parts.map(([name, part]) => [name, part.read(secrets)]).filter(([, value]) => value !== undefined);
     return given.length || required ? Object.fromEntries(given) : undefined;
   }
-  return { node: h("div.fields", parts.map(([, part]) => part.node)), read };
+  return {
+    node: h(
+      "div.fields",
+      parts.map(([, part]) => part.node),
+    ),
+    read,
+  };
 }
 
 function list(name, schema, root, depth, required) {
@@ -99,10 +116,15 @@ function control(name, given, root, depth, required) {
   const values = schema.enum ?? ("const" in schema ? [schema.const] : schema.type === "boolean" && [true, false]);
   if (values) return choice(values, title, schema);
   const group =
-    (schema.type === "object" && Object.keys(schema.properties ?? {}).length && members(schema, root, depth, required)) ||
+    (schema.type === "object" &&
+      Object.keys(schema.properties ?? {}).length &&
+      members(schema, root, depth, required)) ||
     (schema.type === "array" && schema.items && !schema.prefixItems && list(name, schema, root, depth, required));
   if (!group) return entry(name, title, schema);
-  return { node: h("fieldset", h("legend", title), help(schema) && h("p.help", help(schema)), group.node), read: group.read };
+  return {
+    node: h("fieldset", h("legend", title), help(schema) && h("p.help", help(schema)), group.node),
+    read: group.read,
+  };
 }
 
 /** `read(secrets)` gives the arguments, with or without the sensitive ones. Null if the schema names no argument. */

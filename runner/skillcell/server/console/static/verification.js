@@ -1,7 +1,7 @@
 // Asks the dispatcher to verify the tenant's log.
 
-import { me, post, save } from "./api.js";
-import { fill, h } from "./dom.js";
+import { me, post } from "./api.js";
+import { fill, h, save } from "./dom.js";
 import { action, button, code, facts, field, plural } from "./widgets.js";
 
 export function verification(signal) {
@@ -16,16 +16,32 @@ export function verification(signal) {
     fill(
       output,
       h("p.note.good", `The log verifies: ${checked}.`, checkpoint && " It extends the checkpoint that you kept."),
-      facts({ "Public key": code(found.key), "Newest checkpoint": found.checkpoint && h("pre", found.checkpoint.trimEnd()) }),
-      found.checkpoint && h("p", button("Keep this checkpoint", () => save(`${me.tenant}-checkpoint.txt`, found.checkpoint))),
+      facts({
+        "Public key": code(found.key),
+        "Newest checkpoint": found.checkpoint && h("pre", found.checkpoint.trimEnd()),
+      }),
+      found.checkpoint &&
+        h(
+          "p",
+          button("Keep this checkpoint", () => save(`${me.tenant}-checkpoint.txt`, found.checkpoint)),
+        ),
     );
   });
-  const caveat = h("p.muted", "Here the server checks its own log. ", code("skillcell audit verify"), " is the check that does not trust the server.");
+  const caveat = h(
+    "p.muted",
+    "Here the server checks its own log. ",
+    code("skillcell audit verify"),
+    " is the check that does not trust the server.",
+  );
   return h(
     "form.card",
     { onsubmit, "aria-label": "Verification" },
     h("div.row", h("button", "Verify the log"), caveat),
-    h("details", h("summary", "Against a checkpoint that you kept"), field("Kept checkpoint", kept, "Only this exposes a log that was cut short, or rewritten with its key.")),
+    h(
+      "details",
+      h("summary", "Against a checkpoint that you kept"),
+      field("Kept checkpoint", kept, "Only this exposes a log that was cut short, or rewritten with its key."),
+    ),
     output,
   );
 }

@@ -45,14 +45,34 @@ export function problem(error) {
 /** Names and their values. A name with no value is left out. */
 export function facts(pairs) {
   const given = Object.entries(pairs).filter(([, value]) => value != null && value !== false && value !== "");
-  return h("dl.facts", given.map(([name, value]) => [h("dt", name), h("dd", [value])]));
+  return h(
+    "dl.facts",
+    given.map(([name, value]) => [h("dt", name), h("dd", [value])]),
+  );
 }
 
 /** `columns` maps each heading to what a row shows under it. */
 export function table(name, columns, rows) {
   const cells = (row) => Object.values(columns).map((cell) => h("td", [cell(row)]));
-  const head = h("thead", h("tr", Object.keys(columns).map((heading) => h("th", { scope: "col" }, heading))));
-  return h("div.scroll", h("table", { "aria-label": name }, head, h("tbody", rows.map((row) => h("tr", cells(row))))));
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      Object.keys(columns).map((heading) => h("th", { scope: "col" }, heading)),
+    ),
+  );
+  return h(
+    "div.scroll",
+    h(
+      "table",
+      { "aria-label": name },
+      head,
+      h(
+        "tbody",
+        rows.map((row) => h("tr", cells(row))),
+      ),
+    ),
+  );
 }
 
 export function field(name, control, help) {
@@ -67,7 +87,11 @@ export const tick = (name, control) => h("label.tick", control, name);
 /** Each option is a text, or a value and its text. */
 export function select(options, chosen, attributes = {}) {
   const pairs = options.map((one) => (Array.isArray(one) ? one : [one, one]));
-  return h("select", attributes, pairs.map(([value, text]) => h("option", { value, selected: value === chosen }, text)));
+  return h(
+    "select",
+    attributes,
+    pairs.map(([value, text]) => h("option", { value, selected: value === chosen }, text)),
+  );
 }
 
 /** A handler that runs once at a time and shows its failure in `output`. Disabling the control would lose the focus. */

@@ -15,7 +15,7 @@ function request(held, decided) {
     decided(`${approve ? "Approved" : "Rejected"}: ${label(held)} for ${held.agent}.`);
   });
   const yes = button("Approve", deciding, ".primary");
-  // Nothing is folded or cut short, and the buttons come after all of it.
+  // Nothing is folded or silently cut short, and the buttons come after all of it.
   return h(
     "section.card",
     { "aria-label": `Call ${held.call_id}` },
@@ -38,7 +38,10 @@ function request(held, decided) {
 export default async function page({ signal }) {
   const [list, trouble] = [h("div.stack"), h("div")];
   const status = h("p.muted", { role: "status" });
-  const nothing = empty("No call is waiting.", "A call comes here when a condition of the policy asks for approval. This page looks for new ones by itself.");
+  const nothing = empty(
+    "No call is waiting.",
+    "A call comes here when a condition of the policy asks for approval. This page looks for new ones by itself.",
+  );
   // Cards are only added at the end, and stay where they are, so that none slides under a pointer about to approve.
   const cards = new Map();
   const open = new Set();
@@ -63,7 +66,8 @@ export default async function page({ signal }) {
   async function load() {
     const { approvals } = await get("admin/approvals", { signal });
     const waiting = new Set(approvals.map((one) => one.call_id));
-    for (const id of open) if (!waiting.has(id)) close(id, "It waits no longer: it was decided or cancelled, or has expired.");
+    for (const id of open)
+      if (!waiting.has(id)) close(id, "It waits no longer: it was decided or cancelled, or has expired.");
     for (const held of approvals.filter((one) => !cards.has(one.call_id))) {
       const card = request(held, (text) => {
         close(held.call_id, text);

@@ -1,8 +1,24 @@
 import { address, download, get, me } from "../api.js";
 import { h } from "../dom.js";
 import { fileList, result } from "../envelope.js";
-import { json } from "../json.js";
-import { action, badge, button, card, code, codes, count, empty, facts, field, label, link, plural, quiet, time } from "../widgets.js";
+import { block, json } from "../json.js";
+import {
+  action,
+  badge,
+  button,
+  card,
+  code,
+  codes,
+  count,
+  empty,
+  facts,
+  field,
+  label,
+  link,
+  plural,
+  quiet,
+  time,
+} from "../widgets.js";
 
 const WORDS = {
   accepted: "Accepted",
@@ -17,7 +33,10 @@ const WORDS = {
   allowed: "Connection allowed",
   denied: "Connection denied",
 };
-const RULES = { "domain-member": "The agent is a member of the skill's domain.", grant: "The skill's domain has granted it to the agent." };
+const RULES = {
+  "domain-member": "The agent is a member of the skill's domain.",
+  grant: "The skill's domain has granted it to the agent.",
+};
 // A plan's events are named like a call's.
 const kind = (event) => event.type.split(".").pop();
 
@@ -33,16 +52,26 @@ function moment(event, start) {
   ];
   const after = Math.max(new Date(event.time) - new Date(start), 0);
   return h(
-    ["refused", "rejected", "denied"].includes(kind(event)) || (event.outcome ?? "success") !== "success" ? "li.bad" : "li",
-    h("p.head", h("b", WORDS[kind(event)] ?? event.type), quiet(after < 10_000 ? `+${count(after)} ms` : `+${count(Math.round(after / 1000))} s`)),
-    h("p.detail", detail.filter(Boolean).map((part) => h("span", part))),
+    ["refused", "rejected", "denied"].includes(kind(event)) || (event.outcome ?? "success") !== "success"
+      ? "li.bad"
+      : "li",
+    h(
+      "p.head",
+      h("b", WORDS[kind(event)] ?? event.type),
+      quiet(after < 10_000 ? `+${count(after)} ms` : `+${count(Math.round(after / 1000))} s`),
+    ),
+    h(
+      "p.detail",
+      detail.filter(Boolean).map((part) => h("span", part)),
+    ),
     h("p.help", time(event.time), ` · entry ${event.seq}`),
   );
 }
 
 function decision(events, first, last) {
   const decided = events.find((event) => event.approver);
-  const hosts = (type) => codes([...new Set(events.filter((event) => event.type === type).map((event) => event.host ?? "unnamed"))]);
+  const hosts = (type) =>
+    codes([...new Set(events.filter((event) => event.type === type).map((event) => event.host ?? "unnamed"))]);
   const [allowed, denied] = [hosts("egress.allowed"), hosts("egress.denied")];
   const refused = kind(first) === "refused";
   return facts({
@@ -50,7 +79,7 @@ function decision(events, first, last) {
     Agent: first.agent && link(first.agent, "audit", { agent: first.agent }),
     "Sent by": first.actor,
     Skill: first.skill && [link(label(first), "catalog", { q: first.skill }), first.domain && ` in ${first.domain}`],
-    Canary: first.canary && `It was on the side of the ${first.canary}.`,
+    Canary: first.canary && `One was running, and this call went to the ${first.canary}.`,
     Digest: code(first.digest),
     Signer: code(first.signer),
     [refused ? "Refused by" : "Allowed by"]: first.rule && [code(first.rule), " ", quiet(RULES[first.rule])],
@@ -58,7 +87,9 @@ function decision(events, first, last) {
     "Stopped by": !refused && code(last?.rule),
     Connections: allowed ?? (!refused && !denied && "None"),
     "Denied hosts": denied,
-    Time: last?.latency_ms != null && `${count(last.latency_ms)} ms in all; ${count(last.execution_time_ms)} ms running, in ${plural(last.attempts, "attempt")}`,
+    Time:
+      last?.latency_ms != null &&
+      `${count(last.latency_ms)} ms in all; ${count(last.execution_time_ms)} ms running, in ${plural(last.attempts, "attempt")}`,
     Plan: first.plan_id && link(code(first.plan_id), "call", { id: first.plan_id }),
     Trace: first.trace_id && link(code(first.trace_id), "audit", { trace_id: first.trace_id }),
   });
@@ -66,14 +97,28 @@ function decision(events, first, last) {
 
 function payload(title, event, draw) {
   if (!event?.payload_sha256) return null;
-  const absent = event.erased ? "It has been erased." : me.role === "auditor" ? "Only an admin can read it." : "It is not kept.";
-  return card(title, event.payload != null ? draw(event.payload) : h("p.muted", absent, " The log has its salted hash: ", code(event.payload_sha256)));
+  const absent = event.erased
+    ? "It has been erased."
+    : me.role === "auditor"
+      ? "Only an admin can read it."
+      : "It is not kept.";
+  return card(
+    title,
+    event.payload != null
+      ? draw(event.payload)
+      : h("p.muted", absent, " The log has its salted hash: ", code(event.payload_sha256)),
+  );
 }
 
 function given(input) {
   if (!("args" in input)) return json(input);
-  const files = Array.isArray(input.files) ? input.files : Object.entries(input.files ?? {}).map(([path, file]) => ({ path, ...file }));
-  return [json(input.args), facts({ Context: Object.keys(input.context ?? {}).length > 0 && json(input.context), Files: fileList(files) })];
+  const files = Array.isArray(input.files)
+    ? input.files
+    : Object.entries(input.files ?? {}).map(([path, file]) => ({ path, ...file }));
+  return [
+    json(input.args),
+    facts({ Context: Object.keys(input.context ?? {}).length > 0 && json(input.context), Files: fileList(files) }),
+  ];
 }
 
 async function trace(id, signal) {
@@ -87,12 +132,20 @@ async function trace(id, signal) {
   const [first, last] = [find("accepted", "dry_run", "refused") ?? events[0], find("finished", "refused")];
   const trouble = h("div");
   const receipt = action(trouble, () => download(`receipt-${id}.json`, `admin/audit/receipts/${path}`));
-  const proof = last && h("p.row", button("Download the receipt", receipt), quiet("It verifies offline, with the log's public key."));
-  const printed = ({ stdout, stderr }) => facts({ stdout: stdout && h("pre", stdout), stderr: stderr && h("pre", stderr) });
+  const proof =
+    last &&
+    h("p.row", button("Download the receipt", receipt), quiet("It verifies offline, with the log's public key."));
+  const printed = ({ stdout, stderr }) => facts({ stdout: stdout && block(stdout), stderr: stderr && block(stderr) });
   return h(
     "div.pair",
     card("Decision", decision(events, first, last), proof, trouble),
-    card("Timeline", h("ol.timeline", events.map((event) => moment(event, first.time)))),
+    card(
+      "Timeline",
+      h(
+        "ol.timeline",
+        events.map((event) => moment(event, first.time)),
+      ),
+    ),
     payload("Arguments", find("accepted", "dry_run"), given),
     payload("Result", last, (envelope) => ("result_summary" in envelope ? result(envelope) : json(envelope))),
     payload("Printed", find("printed"), printed),
@@ -100,13 +153,29 @@ async function trace(id, signal) {
 }
 
 export default async function page({ params, signal }) {
-  const id = h("input.mono", { value: params.id, size: 34, required: true, pattern: "\\s*[0-9a-f]{32}\\s*", title: "32 hexadecimal digits" });
+  const id = h("input.mono", {
+    value: params.id,
+    size: 34,
+    required: true,
+    pattern: "\\s*[0-9a-f]{32}\\s*",
+    title: "32 hexadecimal digits",
+  });
   function onsubmit(event) {
     event.preventDefault();
     const to = address("call", { id: id.value.trim() });
     if (to === location.hash) dispatchEvent(new Event("hashchange"));
     else location.hash = to;
   }
-  const none = empty("Which call?", "Paste the ", code("call_id"), " of its envelope, or find it in the ", link("audit log", "audit"), ".");
-  return [h("form.row", { onsubmit }, field("Call id", id), h("button", "Show")), params.id ? await trace(params.id, signal) : none];
+  const none = empty(
+    "Which call?",
+    "Paste the ",
+    code("call_id"),
+    " of its envelope, or find it in the ",
+    link("audit log", "audit"),
+    ".",
+  );
+  return [
+    h("form.row", { onsubmit }, field("Call id", id), h("button", "Show")),
+    params.id ? await trace(params.id, signal) : none,
+  ];
 }

@@ -1,12 +1,31 @@
 import { get, me } from "../api.js";
 import { fill, h } from "../dom.js";
-import { badge, button, code, codes, count, empty, facts, field, link, plural, quiet, table, time } from "../widgets.js";
+import {
+  badge,
+  button,
+  code,
+  codes,
+  count,
+  empty,
+  facts,
+  field,
+  link,
+  plural,
+  quiet,
+  table,
+  time,
+} from "../widgets.js";
 
 const PAGE = 50;
 const brief = (hash) => h("code", { title: hash }, hash.replace("sha256:", "").slice(0, 12));
 
 function rights({ permissions, preload }) {
-  const kinds = { Network: permissions.network, Secrets: permissions.secrets, "Secret values": permissions.secret_values, Preload: preload };
+  const kinds = {
+    Network: permissions.network,
+    Secrets: permissions.secrets,
+    "Secret values": permissions.secret_values,
+    Preload: preload,
+  };
   const held = Object.entries(kinds).filter(([, names]) => names.length);
   return held.length ? held.map(([kind, names]) => h("div", quiet(kind, " "), codes(names))) : quiet("None");
 }
@@ -14,15 +33,29 @@ function rights({ permissions, preload }) {
 function trial(canary) {
   return h(
     "div.note",
-    h("p", badge("canary"), ` ${canary.version} gets ${canary.percent}% of the calls of ${canary.baseline}, since `, time(canary.started_at), "."),
-    h("p", `So far ${canary.evidence}. Promotion needs ${count(canary.min_calls)} successes, at most ${canary.max_slowdown} times as slow.`),
+    h(
+      "p",
+      badge("canary"),
+      ` ${canary.version} gets ${canary.percent}% of the calls of ${canary.baseline}, since `,
+      time(canary.started_at),
+      ".",
+    ),
+    h(
+      "p",
+      `So far ${canary.evidence}. Promotion needs ${count(canary.min_calls)} successes, at most ${canary.max_slowdown} times as slow.`,
+    ),
   );
 }
 
 function skill(releases, current, canaries) {
   const { manifest, origin, digest, signer } = releases.find((one) => one.manifest.version === current) ?? releases[0];
   const canary = canaries.find((one) => one.name === (manifest.plugin ?? manifest.name));
-  const about = [manifest.kind, `domain ${manifest.domain}`, manifest.plugin && `plugin ${manifest.plugin}`, origin && `installed from ${origin}`];
+  const about = [
+    manifest.kind,
+    `domain ${manifest.domain}`,
+    manifest.plugin && `plugin ${manifest.plugin}`,
+    origin && `installed from ${origin}`,
+  ];
   const columns = {
     Version: (one) => [one.manifest.version, " ", one.manifest.version === current && badge("current")],
     Stage: (one) => [badge(one.stage), one.reason && h("p.help", one.reason)],
@@ -39,7 +72,10 @@ function skill(releases, current, canaries) {
     Digest: code(digest),
     Signer: code(signer),
   });
-  const links = [me.role !== "auditor" && link("Try", "try", { skill: manifest.name }), link("Events", "audit", { skill: manifest.name })];
+  const links = [
+    me.role !== "auditor" && link("Try", "try", { skill: manifest.name, domain: manifest.domain }),
+    link("Events", "audit", { skill: manifest.name }),
+  ];
   return h(
     "section.card.skill",
     { "aria-label": manifest.name },
@@ -53,14 +89,16 @@ function skill(releases, current, canaries) {
 
 export default async function page({ params, signal }) {
   const { releases, current, canaries } = await get("admin/releases", { signal });
-  if (!releases.length) return empty("No skill has been published.", "Publish a folder with ", code("skillcell publish DIR"), ".");
+  if (!releases.length)
+    return empty("No skill has been published.", "Publish a folder with ", code("skillcell publish DIR"), ".");
   const skills = [...Map.groupBy(releases, (one) => one.manifest.name)];
   const [list, tally] = [h("div.stack"), h("p.muted", { role: "status" })];
   const filter = h("input", { type: "search", value: params.q, oninput: () => draw(PAGE) });
 
   function draw(most) {
     const words = filter.value.toLowerCase().split(/\s+/);
-    const text = ({ manifest: one, stage }) => `${one.name} ${one.domain} ${one.plugin ?? ""} ${stage} ${one.description}`.toLowerCase();
+    const text = ({ manifest: one, stage }) =>
+      `${one.name} ${one.domain} ${one.plugin ?? ""} ${stage} ${one.description}`.toLowerCase();
     const found = skills.filter(([, all]) => all.some((one) => words.every((word) => text(one).includes(word))));
     const more = () => {
       draw(most + PAGE);

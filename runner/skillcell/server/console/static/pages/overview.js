@@ -3,11 +3,21 @@ import { fill, h } from "../dom.js";
 import { plot } from "../plot.js";
 import { action, code, count, empty, every, field, link, plural, select, tick } from "../widgets.js";
 
-const SPANS = [["15", "Last 15 minutes"], ["60", "Last hour"], ["360", "Last 6 hours"], ["1440", "Last day"], ["10080", "Last week"]];
+const SPANS = [
+  ["15", "Last 15 minutes"],
+  ["60", "Last hour"],
+  ["360", "Last 6 hours"],
+  ["1440", "Last day"],
+  ["10080", "Last week"],
+];
 const REFRESH_S = 5;
 
 function per(seconds) {
-  const [size, unit] = [[3600, "hour"], [60, "minute"], [1, "second"]].find(([size]) => seconds % size === 0);
+  const [size, unit] = [
+    [3600, "hour"],
+    [60, "minute"],
+    [1, "second"],
+  ].find(([size]) => seconds % size === 0);
   return `per ${seconds === size ? unit : plural(seconds / size, unit)}`;
 }
 
@@ -43,7 +53,16 @@ export default async function page({ params, signal }) {
     fill(tiles, totals(usage));
     if (focused) tiles.querySelector("a").focus();
     const idle = !usage.points.some((point) => point.calls || point.refused);
-    fill(notice, idle && empty("No call has ended in this period.", "Choose a longer one, or make a call with ", code("skillcell call"), "."));
+    fill(
+      notice,
+      idle &&
+        empty(
+          "No call has ended in this period.",
+          "Choose a longer one, or make a call with ",
+          code("skillcell call"),
+          ".",
+        ),
+    );
     calls.update(usage.points, per(usage.step_s));
     latency.update(usage.points, "in milliseconds");
     errors.update(usage.points, per(usage.step_s));
@@ -62,6 +81,9 @@ export default async function page({ params, signal }) {
     trouble,
     tiles,
     notice,
-    h("div.pair", [calls, latency, errors, queue].map((one) => one.node)),
+    h(
+      "div.pair",
+      [calls, latency, errors, queue].map((one) => one.node),
+    ),
   ];
 }

@@ -1,48 +1,78 @@
-import { address, get, me, save } from "../api.js";
-import { fill, h } from "../dom.js";
+import { address, get, me } from "../api.js";
+import { fill, h, save } from "../dom.js";
 import { pretty } from "../json.js";
 import { action, button, card, code, codes, count, field, label, link, quiet, table, time } from "../widgets.js";
 
 const DAYS = 30;
 
 function section(title, about, none, rows, columns) {
-  return card([title, " ", quiet(count(rows.length))], h("p.muted", rows.length ? about : none), rows.length > 0 && table(title, columns, rows));
+  const content = rows.length ? [h("p.muted", about), table(title, columns, rows)] : h("p.muted", none);
+  return card([title, " ", quiet(count(rows.length))], content);
 }
 
 function sections(report, since) {
   const events = (text, filters) => link(text, "audit", { ...filters, since: since && `${since}T00:00` });
   return [
-    section("Access across domains", "Agents that may call a skill of a domain that they are not in.", "No agent has a grant from another domain.", report.cross_domain, {
-      Agent: (row) => row.agent,
-      Skill: (row) => link(row.skill, "catalog", { q: row.skill }),
-      Domain: (row) => row.domain,
-      Expires: (row) => time(row.expires_at) ?? "Never",
-      Calls: ({ agent, skill, calls }) => events(count(calls), { agent, skill, type: "call.finished" }),
-    }),
-    section("Network and secrets", "Releases that can reach a host or use a secret.", "No release can reach a host or use a secret.", report.privileged, {
-      Release: (row) => link(label(row), "catalog", { q: row.skill }),
-      Domain: (row) => row.domain,
-      Network: (row) => codes(row.network),
-      Secrets: (row) => codes(row.secrets),
-      "Secret values": (row) => codes(row.secret_values),
-    }),
-    section("Unused permissions", "Given, but not used in this period. Consider taking them away.", "No permission went unused in this period.", report.unused, {
-      Kind: (row) => row.kind,
-      Holder: (row) => row.holder,
-      Permission: (row) => code(row.what),
-    }),
-    section("Denials", "What was refused in this period, and by which rule.", "Nothing was denied in this period.", report.denied, {
-      Agent: (row) => row.agent,
-      Skill: (row) => row.skill,
-      Rule: (row) => code(row.rule),
-      Host: (row) => code(row.host),
-      Times: ({ count: times, agent, skill, rule, host }) => events(count(times), { agent, skill, rule, host, denied: "true" }),
-    }),
+    section(
+      "Access across domains",
+      "Agents that may call a skill of a domain that they are not in.",
+      "No agent has a grant from another domain.",
+      report.cross_domain,
+      {
+        Agent: (row) => row.agent,
+        Skill: (row) => link(row.skill, "catalog", { q: row.skill }),
+        Domain: (row) => row.domain,
+        Expires: (row) => time(row.expires_at) ?? "Never",
+        Calls: ({ agent, skill, calls }) => events(count(calls), { agent, skill, type: "call.finished" }),
+      },
+    ),
+    section(
+      "Network and secrets",
+      "Releases that can reach a host or use a secret.",
+      "No release can reach a host or use a secret.",
+      report.privileged,
+      {
+        Release: (row) => link(label(row), "catalog", { q: row.skill }),
+        Domain: (row) => row.domain,
+        Network: (row) => codes(row.network),
+        Secrets: (row) => codes(row.secrets),
+        "Secret values": (row) => codes(row.secret_values),
+      },
+    ),
+    section(
+      "Unused permissions",
+      "Given, but not used in this period. Consider taking them away.",
+      "No permission went unused in this period.",
+      report.unused,
+      {
+        Kind: (row) => row.kind,
+        Holder: (row) => row.holder,
+        Permission: (row) => code(row.what),
+      },
+    ),
+    section(
+      "Denials",
+      "What was refused in this period, and by which rule.",
+      "Nothing was denied in this period.",
+      report.denied,
+      {
+        Agent: (row) => row.agent,
+        Skill: (row) => row.skill,
+        Rule: (row) => code(row.rule),
+        Host: (row) => code(row.host),
+        Times: ({ count: times, agent, skill, rule, host }) =>
+          events(count(times), { agent, skill, rule, host, denied: "true" }),
+      },
+    ),
   ];
 }
 
 export default async function page({ params, signal }) {
-  const since = h("input", { type: "date", required: true, value: params.since ?? new Date(Date.now() - DAYS * 86_400_000).toISOString().slice(0, 10) });
+  const since = h("input", {
+    type: "date",
+    required: true,
+    value: params.since ?? new Date(Date.now() - DAYS * 86_400_000).toISOString().slice(0, 10),
+  });
   const [body, trouble] = [h("div.stack"), h("div")];
   let report;
   async function load() {

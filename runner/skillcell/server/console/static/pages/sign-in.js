@@ -24,6 +24,13 @@ export default function page(enter, error) {
       field("Token", token, "It is exchanged for a session of at most 8 hours, and is not kept."),
       h("p", h("button.primary", "Sign in")),
     ),
-    h("p.muted", "An admin makes a token with ", code("skillcell token create"), ". The operator's is in ", code("operator/token"), " in the stack's home."),
+    h(
+      "p.muted",
+      "An admin makes a token with ",
+      code("skillcell token create"),
+      ". The operator's is in ",
+      code("operator/token"),
+      " in the stack's home.",
+    ),
   );
 }

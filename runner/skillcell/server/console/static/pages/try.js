@@ -3,7 +3,22 @@ import { fill, h } from "../dom.js";
 import { result } from "../envelope.js";
 import { pretty, typed } from "../json.js";
 import { schemaForm } from "../schema-form.js";
-import { action, badge, button, card, code, count, empty, facts, field, label, link, problem, select, tick } from "../widgets.js";
+import {
+  action,
+  badge,
+  button,
+  card,
+  code,
+  count,
+  empty,
+  facts,
+  field,
+  label,
+  link,
+  problem,
+  select,
+  tick,
+} from "../widgets.js";
 
 const WAIT_S = 20;
 const isFinal = (envelope) => ["success", "error"].includes(envelope.status);
@@ -27,7 +42,8 @@ function answer(envelope, as) {
     facts({
       Release: label(envelope),
       "Ran for": envelope.attempts > 0 && `${count(envelope.execution_time_ms)} ms`,
-      Call: me.role === "agent" ? code(envelope.call_id) : link(code(envelope.call_id), "call", { id: envelope.call_id }),
+      Call:
+        me.role === "agent" ? code(envelope.call_id) : link(code(envelope.call_id), "call", { id: envelope.call_id }),
     }),
     !isFinal(envelope) && h("p", button("Cancel the call", cancel)),
     trouble,
@@ -39,7 +55,11 @@ function argumentsOf(skill) {
   const form = schemaForm(skill.parameters);
   const text = h("textarea.mono", { rows: 9, spellcheck: "false", placeholder: "{}" });
   const raw = h("input", { type: "checkbox", checked: !form, onchange: toggle });
-  const editor = field("Arguments as JSON", text, form ? "Sensitive values are not copied from the form." : "The schema names no arguments.");
+  const editor = field(
+    "Arguments as JSON",
+    text,
+    form ? "Sensitive values are not copied from the form." : "The schema names no arguments.",
+  );
   const shown = h("div", form?.node ?? editor);
   let copied = "";
   function toggle() {
@@ -77,8 +97,17 @@ function caller(skill, as) {
 
   const onsubmit = action(output, async () => {
     latest = null;
-    const request = { skill: skill.name, args: args.read(), context: typed(context.value, "The context"), dry_run: dry.checked };
-    Object.assign(request, { version: version.value || undefined, files: await Promise.all([...files.files].map(attached)), wait_s: 2 });
+    const request = {
+      skill: skill.name,
+      args: args.read(),
+      context: typed(context.value, "The context"),
+      dry_run: dry.checked,
+    };
+    Object.assign(request, {
+      version: version.value || undefined,
+      files: await Promise.all([...files.files].map(attached)),
+      wait_s: 2,
+    });
     fill(output, h("p.muted", "Calling…"));
     // Not awaited: a call that waits for an approver must not hold up the next.
     follow(await post("calls", request, { ...as, envelope: true })).catch((error) => output.append(problem(error)));
@@ -103,9 +132,12 @@ function caller(skill, as) {
 }
 
 export default async function page({ params, signal }) {
-  const agents = me.role === "agent" ? null : Object.keys((await get("admin/policy", { signal })).agents).sort();
-  if (agents?.length === 0) return empty("The policy has no agents.", "Add one under ", code("agents"), ", and apply it.");
-  const agent = agents && select(agents, params.agent, { onchange: () => load() });
+  const policy = me.role === "agent" ? null : await get("admin/policy", { signal });
+  const agents = policy && Object.keys(policy.agents).sort();
+  if (agents?.length === 0)
+    return empty("The policy has no agents.", "Add one under ", code("agents"), ", and apply it.");
+  const member = agents?.find((name) => policy.agents[name].domains.includes(params.domain));
+  const agent = agents && select(agents, params.agent ?? member, { onchange: () => load() });
   const picker = select([]);
   const search = h("input", { type: "search", onchange: () => load() });
   const searching = h("div", { hidden: true }, field("Search", search));
@@ -129,17 +161,29 @@ export default async function page({ params, signal }) {
       searching.hidden = !search.value && total <= skills.length;
       const names = skills.map((one) => one.name).sort();
       fill(picker, [...select(names, wanted).options]);
-      const draw = () => fill(body, caller(skills.find((one) => one.name === picker.value), as));
+      const draw = () =>
+        fill(
+          body,
+          caller(
+            skills.find((one) => one.name === picker.value),
+            as,
+          ),
+        );
       picker.onchange = () => {
         wanted = picker.value;
         draw();
       };
       const who = agent?.value ?? me.name;
-      if (!total) return fill(body, empty(`${who} may call no skill.`, "Publish one in its domains, or grant it one in the policy."));
+      if (!total)
+        return fill(
+          body,
+          empty(`${who} may call no skill.`, "Publish one in its domains, or grant it one in the policy."),
+        );
       if (!skills.length) return fill(body, empty("No skill matches.", "Search with other words."));
       picker.value = names.includes(wanted) ? wanted : names[0];
       draw();
-      if (wanted && wanted !== picker.value && !search.value) body.prepend(h("p.note.above", `${who} may not call ${wanted}.`));
+      if (wanted && wanted !== picker.value && !search.value)
+        body.prepend(h("p.note.above", `${who} may not call ${wanted}.`));
     } catch (error) {
       if (mine === turn) fill(body, problem(error));
     }
