@@ -213,6 +213,7 @@ def test_an_auditor_finds_a_denial_and_a_formula_stays_text(console, shop):
     expect(page.get_by_label("Call id")).to_have_value(denied.call_id)
     expect(card(page, "Decision")).to_contain_text("Refused bydomain-ownership")
     expect(card(page, "Result")).to_contain_text("Only an admin can read it.")
+    assert json.loads(console.download("Download the receipt"))["call_id"] == denied.call_id
 
     console.go("Review")
     expect(page.get_by_role("table", name="Denials")).to_contain_text("domain-ownership")

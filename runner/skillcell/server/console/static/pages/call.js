@@ -131,10 +131,16 @@ async function trace(id, signal) {
   const find = (...kinds) => events.find((event) => kinds.includes(kind(event)));
   const [first, last] = [find("accepted", "dry_run", "refused") ?? events[0], find("finished", "refused")];
   const trouble = h("div");
-  const receipt = action(trouble, () => download(`receipt-${id}.json`, `admin/audit/receipts/${path}`));
+  const receipt = action(trouble, () =>
+    download(`receipt-${id}.json`, `calls/${path}/receipt`, { params: { tenant: me.tenant } }),
+  );
   const proof =
     last &&
-    h("p.row", button("Download the receipt", receipt), quiet("It verifies offline, with the log's public key."));
+    h(
+      "p.row",
+      button("Download the receipt", receipt),
+      quiet(code("skillcell audit verify --receipt"), " checks it offline."),
+    );
   const printed = ({ stdout, stderr }) => facts({ stdout: stdout && block(stdout), stderr: stderr && block(stderr) });
   return h(
     "div.pair",
