@@ -1,6 +1,7 @@
 """The console in a real browser, on a real stack."""
 
 import csv
+import hashlib
 import json
 import re
 
@@ -108,6 +109,8 @@ def test_an_admin_tries_a_skill_and_traces_the_call(console, shop):
     page.get_by_label("speed").select_option("fast")
     console.press("Add to lines")
     page.get_by_label("sku").fill("A1")
+    page.get_by_text("Version, context and files").click()
+    page.get_by_label("Files").set_input_files({"name": "proof.txt", "mimeType": "text/plain", "buffer": b"paid"})
     page.get_by_label("Dry run").check()
     console.press("Call")
     expect(card(page, "Result")).to_contain_text("would accept this call")
@@ -125,6 +128,7 @@ def test_an_admin_tries_a_skill_and_traces_the_call(console, shop):
     for fact in ("success", "admin:admin", "domain-member", release["digest"], release["signer"]):
         expect(card(page, "Decision")).to_contain_text(fact)
     expect(card(page, "Arguments")).to_contain_text('"sku": "A1"')
+    expect(card(page, "Arguments")).to_contain_text(f"proof.txt SHA-256 {hashlib.sha256(b'paid').hexdigest()}")
     assert "4111" not in page.locator("main").inner_text()
     assert call_id in console.download("Download the receipt")
 

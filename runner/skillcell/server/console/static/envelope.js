@@ -12,8 +12,8 @@ const items = (texts) =>
   );
 
 export function fileList(files, name = (file) => code(file.path)) {
-  const item = (file) =>
-    h("li", name(file), " ", quiet(plural(file.size ?? 0, "byte"), file.sha256 && `, SHA-256 ${file.sha256}`));
+  const about = ({ size, sha256 }) => quiet(size != null && `${plural(size, "byte")}, `, `SHA-256 ${sha256}`);
+  const item = (file) => h("li", name(file), " ", about(file));
   return files?.length > 0 && h("ul", files.map(item));
 }
 

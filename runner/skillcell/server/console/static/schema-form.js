@@ -36,9 +36,9 @@ function help(schema) {
   return [schema.description, notes.join(", ")].filter(Boolean).join(" · ");
 }
 
-function choice(values, title, schema) {
+function choice(values, title, schema, required) {
   const texts = values.map((value, at) => [String(at), typeof value === "string" ? value : JSON.stringify(value)]);
-  const input = select([["", ""], ...texts]);
+  const input = select([["", ""], ...texts], required && values.length === 1 ? "0" : "");
   return { node: field(title, input, help(schema)), read: () => (input.value ? values[input.value] : undefined) };
 }
 
@@ -114,7 +114,7 @@ function control(name, given, root, depth, required) {
   const title = [name, !required && quiet(" optional")];
   if (schema.writeOnly || depth > DEPTH) return entry(name, title, schema);
   const values = schema.enum ?? ("const" in schema ? [schema.const] : schema.type === "boolean" && [true, false]);
-  if (values) return choice(values, title, schema);
+  if (values) return choice(values, title, schema, required);
   const group =
     (schema.type === "object" &&
       Object.keys(schema.properties ?? {}).length &&

@@ -26,6 +26,7 @@ const RARE = {
   host: "Host",
   trace_id: "Trace id",
   call_id: "Call id",
+  plan_id: "Plan id",
   since: "From (UTC)",
   until: "To (UTC)",
 };

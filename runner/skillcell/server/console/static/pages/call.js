@@ -90,6 +90,8 @@ function decision(events, first, last) {
     Time:
       last?.latency_ms != null &&
       `${count(last.latency_ms)} ms in all; ${count(last.execution_time_ms)} ms running, in ${plural(last.attempts, "attempt")}`,
+    Steps:
+      (last?.composite || first.type.startsWith("plan.")) && link("Their events", "audit", { plan_id: first.call_id }),
     Plan: first.plan_id && link(code(first.plan_id), "call", { id: first.plan_id }),
     Trace: first.trace_id && link(code(first.trace_id), "audit", { trace_id: first.trace_id }),
   });
@@ -112,9 +114,7 @@ function payload(title, event, draw) {
 
 function given(input) {
   if (!("args" in input)) return json(input);
-  const files = Array.isArray(input.files)
-    ? input.files
-    : Object.entries(input.files ?? {}).map(([path, file]) => ({ path, ...file }));
+  const files = Object.entries(input.files ?? {}).map(([path, sha256]) => ({ path, sha256 }));
   return [
     json(input.args),
     facts({ Context: Object.keys(input.context ?? {}).length > 0 && json(input.context), Files: fileList(files) }),
