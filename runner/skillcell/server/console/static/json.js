@@ -1,0 +1,48 @@
+// JSON that is read and shown exactly.
+
+import { h, save } from "./dom.js";
+
+// More would let one call freeze the page that lists it.
+const SHOWN_CHARS = 100_000;
+const RTL_LETTER = String.raw`(?!\p{N})[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\u{10800}-\u{10fff}\u{1e800}-\u{1efff}]`;
+const RTL_WORDS = new RegExp(`(${RTL_LETTER}(?: ?${RTL_LETTER})*)`, "u");
+
+/** Keeps the digits of a number too large for JavaScript, such as an account's, which would otherwise be rounded. */
+export function parse(text) {
+  return JSON.parse(text, (_, value, context) =>
+    typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER && context?.source
+      ? JSON.rawJSON(context.source)
+      : value,
+  );
+}
+
+/** For what a person typed. Blank is undefined. */
+export function typed(text, what) {
+  try {
+    return text.trim() ? parse(text) : undefined;
+  } catch {
+    // The parser's own message quotes the text, which may be sensitive.
+    throw new Error(`${what} is not valid JSON.`);
+  }
+}
+
+export const pretty = (value) => JSON.stringify(value, null, 2);
+
+function tooLong(text, name) {
+  if (text.length <= SHOWN_CHARS) return null;
+  const keep = h("button", { type: "button", onclick: () => save(name, text) }, "Download it");
+  return h("p.note.wait.row", `This is too long to show: ${text.length.toLocaleString("en")} characters.`, keep);
+}
+
+/** One letter that runs right to left would otherwise reverse the groups of an account number after it. */
+const inOrder = (text) => text.split(RTL_WORDS).map((part, at) => (at % 2 ? h("bdi", part) : part));
+
+export const block = (text) => tooLong(text, "text.txt") ?? h("pre", inOrder(text));
+
+/** Strings have a colour of their own, so that a long one cannot pass for more names and values. */
+export function json(value) {
+  const text = pretty(value ?? null);
+  const draw = (part, at, parts) =>
+    at % 2 ? h(parts[at + 1].startsWith(":") ? "span" : "span.string", inOrder(part)) : part;
+  return tooLong(text, "value.json") ?? h("pre.json", text.split(/("[^"\\]*(?:\\.[^"\\]*)*")/).map(draw));
+}
