@@ -1,7 +1,7 @@
 """Caps request bodies while they arrive."""
 
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import Message, Receive, Scope
 
 from skillcell import limits
 from skillcell.contract import SkillcellError
@@ -18,20 +18,16 @@ class TooLargeError(HTTPException):
         )
 
 
-class BodyCap:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+def capped(scope: Scope, receive: Receive) -> Receive:
+    size = 0
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        size = 0
+    async def counting() -> Message:
+        nonlocal size
+        message = await receive()
+        size += len(message.get("body", b""))
+        if size > limits.REQUEST_BYTES:
+            raise TooLargeError
+        return message
 
-        async def capped() -> Message:
-            nonlocal size
-            message = await receive()
-            size += len(message.get("body", b""))
-            if size > limits.REQUEST_BYTES:
-                raise TooLargeError
-            return message
-
-        # An upload is streamed to the store, which has a cap of its own.
-        await self._app(scope, receive if scope.get("path") == "/v1/files" else capped, send)
+    # An upload is streamed to the store, which has a cap of its own.
+    return receive if scope.get("path") == "/v1/files" else counting

@@ -28,17 +28,12 @@ _HTTP_CODES = {401: "unauthenticated", 404: "not_found"}
 log = structlog.get_logger()
 
 
+EXPECTED = (SkillcellError, RequestValidationError, HTTPException, redis.RedisError, SQLAlchemyError, ClientDisconnect)
+
+
 def install(app: FastAPI) -> None:
-    for kind in (
-        SkillcellError,
-        RequestValidationError,
-        HTTPException,
-        redis.RedisError,
-        SQLAlchemyError,
-        ClientDisconnect,
-        Exception,
-    ):
-        app.add_exception_handler(kind, _handle)
+    for kind in (*EXPECTED, Exception):
+        app.add_exception_handler(kind, handle)
 
 
 def _refusal(error: Exception, private: bool) -> SkillcellError:
@@ -65,7 +60,7 @@ def _refusal(error: Exception, private: bool) -> SkillcellError:
     return SkillcellError("internal_error", "The dispatcher failed.", "Its log has the cause.")
 
 
-async def _handle(request: Request, error: Exception) -> Response:
+async def handle(request: Request, error: Exception) -> Response:
     refusal, parts = _refusal(error, "/secrets" in request.scope["path"]), request.app.state.parts
     if refusal.status < 500:
         with suppress(redis.RedisError):
