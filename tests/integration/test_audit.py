@@ -12,7 +12,7 @@ from skillcell.audit.checkpoint import Verifier
 from skillcell.client.connection import Connection
 from skillcell.contract import SkillcellError
 from tests.support.recorder import recorder
-from tests.support.stack import Stack, until
+from tests.support.stack import Stack
 
 ECHO = "def run(args): return args.get('text')"
 LOGIN = {"text": "string", "password": {"type": "string", "writeOnly": True, "required": False}}
@@ -24,12 +24,8 @@ def site():
         yield address
 
 
-def key_of(tenant):
-    return tenant.stack.admin("GET", "audit/key", tenant=tenant.name)["key"]
-
-
 def proved(tenant, receipt):
-    return proofs.verify(receipt, Verifier.parse(key_of(tenant)))
+    return proofs.verify(receipt, Verifier.parse(tenant.audit_key()))
 
 
 def edit(tenant, statement):
@@ -68,7 +64,9 @@ def test_a_receipt_binds_the_call_and_verifies_offline(stack, tenant, tmp_path):
     envelope, other = (tenant.call("echo", {"text": text}) for text in ("hi", "ho"))
     token = {"SKILLCELL_TOKEN": tenant.client().token}
     stack.cli("audit", "receipt", envelope.call_id, "--contents", "--out", tmp_path / "r.json", **token)
-    found = Stack(tmp_path / "none").json("audit", "verify", "--receipt", tmp_path / "r.json", "--key", key_of(tenant))
+    found = Stack(tmp_path / "none").json(
+        "audit", "verify", "--receipt", tmp_path / "r.json", "--key", tenant.audit_key()
+    )
     signer = stack.admin("GET", "releases", tenant=tenant.name)["releases"][0]["signer"]
     bound = {
         "actor": "agent:bot",
@@ -214,21 +212,3 @@ def test_the_review_report(stack, tenant, site):
     assert found["denied"][0] == ["bot", "closed", "domain-ownership", None, 2]
     assert ["bot", "reach", "egress", "other.example:80", 1] in found["denied"]
     assert [one["type"] for one in tenant.events(host="Other.example")] == ["egress.denied"]
-
-
-def test_checkpoints_are_copied_payloads_expire_and_the_key_rotates(tmp_path):
-    (copies := tmp_path / "copies").mkdir()
-    stack = Stack(tmp_path / "home", SKILLCELL_CHECKPOINTS_URL=copies.as_uri(), SKILLCELL_UPKEEP_EVERY_S=0.2)
-    with stack.running("--workers", 0):
-        tenant, other = stack.tenant("acme", payload_retention_days=0.00001), stack.tenant("other")
-        call_id, old_key = tenant.call("absent").call_id, key_of(tenant)
-        until(lambda: not tenant.payloads() and list((copies / "acme").glob("*.checkpoint")))
-        assert other.payloads()
-        assert "skillcell down" in stack.cli("audit", "rotate-key", check=False).stderr
-        stack.cli("down")
-        assert sorted(stack.json("audit", "rotate-key")["rotated"]) == ["_system", "acme", "other"]
-        stack.up("--workers", 0)
-        tenant.call("absent")
-        found = stack.json("audit", "verify", "--tenant", "acme", "--key", old_key, "--copies", copies / "acme")
-        assert old_key != found["key"] == key_of(tenant)
-        assert proofs.verify(tenant.client().receipt(call_id), Verifier.parse(old_key))["outcome"] == "not_found"

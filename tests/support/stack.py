@@ -186,6 +186,9 @@ class Tenant:
     def events(self, **params):
         return self.stack.events(self.name, **params)
 
+    def audit_key(self):
+        return self.stack.admin("GET", "audit/key", tenant=self.name)["key"]
+
     def payloads(self):
         """What lies beside the tenant's log, decrypted."""
         self.events()

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +13,7 @@ import pytest
 from tests.support.stack import ROOT, Stack
 
 UV = Path(sys.executable).with_name("uv")
-POLICY = "tenant: acme\nagents:\n  bot: {domains: [text]}\ndomains:\n  text: {}\n"
+POLICY, COMMANDS = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/start.md").read_text(), re.S)
 
 
 def run(*command, **options):
@@ -34,15 +36,13 @@ def wheel(tmp_path_factory):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_installation_serves_a_call(tmp_path, wheel, origin):
+def test_an_installation_runs_the_first_page_of_the_manual(tmp_path, wheel, origin):
     url = wheel.as_uri() if origin == "wheel" else f"git+{ROOT.as_uri()}"
     stack = Stack(tmp_path / "home", python=install(tmp_path / "venv", f"skillcell[server] @ {url}"))
     (tmp_path / "policy.yaml").write_text(POLICY)
     with stack.running():
-        for command in ("policy apply policy.yaml", "init word-count --domain text", "publish word-count"):
-            stack.cli(*command.split(), cwd=tmp_path)
-        assert stack.json("call", "word-count", "--agent", "bot", "--args", '{"text": "a b"}')["data"] == {"words": 2}
-        assert stack.json("audit", "verify")["ok"]
+        said = "".join(stack.cli(*shlex.split(line)[1:], cwd=tmp_path).stdout for line in COMMANDS.splitlines())
+        assert ("The text has 3 words." in said, "Verified" in said) == (True, True)
         assert b"<script" in b"".join(stack.operator.chunks("/console/"))
 
 

@@ -1,11 +1,13 @@
 """What a cell is, as pure functions of a verified release."""
 
+import marshal
 import math
 from functools import cache
 from importlib.resources import files
+from importlib.util import MAGIC_NUMBER
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import to_jsonable_python
 
 from skillcell import limits
 from skillcell.catalog.releases import VerifiedRelease
@@ -22,27 +24,28 @@ _GVISOR_TASKS, _GVISOR_TASKS_EACH = 2048, 4
 
 # In the order in which they import each other.
 _MODULES = (
-    *("wire", "setup", "relay", "confine", "meters", "scratch", "transfer", "doors", "streams", "watch"),
+    *("wire", "codec", "setup", "relay", "confine", "meters", "scratch", "transfer", "doors", "streams", "watch"),
     *("preload", "function", "ending", "script", "process", "main"),
 )
 
 _TRUST = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO")
 
 _BOOT = """
-import json, os, select, sys
+import _frozen_importlib_external as importing, marshal, os, select, sys
 def read(count):
     data = b""
     while len(data) < count:
         select.select([0], [], [], 60)[0] or sys.exit()
         data += os.read(0, count - len(data)) or sys.exit()
     return data
-boot = json.loads(read(int.from_bytes(read(4), "big")))
+boot = marshal.loads(read(int.from_bytes(read(4), "big")))
 package = sys.modules["_cell"] = type(sys)("_cell")
 package.__path__ = []
-for name, source in boot.pop("modules").items():
+fits = boot.pop("magic") == importing.MAGIC_NUMBER
+for name, (source, compiled) in boot.pop("modules").items():
     module = sys.modules["_cell." + name] = vars(package)[name] = type(sys)("_cell." + name)
     module.__package__ = "_cell"
-    exec(compile(source, "<cell " + name + ">", "exec"), vars(module))
+    exec(marshal.loads(compiled) if fits else compile(source, "<cell " + name + ">", "exec"), vars(module))
 module.main(boot)
 """
 
@@ -146,8 +149,14 @@ def max_calls(manifest: Manifest, runtime: str) -> int:
 @cache
 def _sources() -> dict[str, Any]:
     folder = files("skillcell_worker.supervisor")
+    texts = {name: (folder / f"{name}.py").read_text("utf-8") for name in _MODULES}
     return {
-        "modules": {name: (folder / f"{name}.py").read_text("utf-8") for name in _MODULES},
+        # A cell whose Python is the worker's need not compile them.
+        "modules": {
+            name: (text, marshal.dumps(compile(text, f"<cell {name}>", "exec", dont_inherit=True, optimize=0)))
+            for name, text in texts.items()
+        },
+        "magic": MAGIC_NUMBER,
         "library": (files("skillcell") / "skill.py").read_text("utf-8"),
     }
 
@@ -155,9 +164,8 @@ def _sources() -> dict[str, Any]:
 def boot_message(release: VerifiedRelease, equipment: Equipment) -> bytes:
     """The supervisor's code and its setup: the first bytes on a cell's stream."""
     manifest, gvisor = release.manifest, equipment.runtime == GVISOR
-    message = to_json(
+    setup = to_jsonable_python(
         {
-            **_sources(),
             "seccomp": seccomp_filter(release.architecture, gvisor).hex(),
             "gvisor": gvisor,
             "processes": manifest.limits.processes,
@@ -179,6 +187,8 @@ def boot_message(release: VerifiedRelease, equipment: Equipment) -> bytes:
             "printed_bytes": printed_bytes(manifest),
         }
     )
+    # Version 4 of the format is the same in every Python that a base may have.
+    message = marshal.dumps(_sources() | setup, 4)
     return wire.LENGTH.pack(len(message)) + message
 
 

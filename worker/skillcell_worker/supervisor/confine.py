@@ -53,9 +53,7 @@ def drop_handlers() -> None:
 
 def become_ordinary() -> None:
     """In a fork that has closed PID 1's descriptors: be like any other Python process."""
-    # Locks and flags on a shared stdin, and the priority of a shared session, would outlive the call.
-    os.close(0)
-    os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+    # The priority of a shared session would outlive the call.
     os.setsid()
     _control(_SET_DUMPABLE, 1)
     _signal.signal(_signal.SIGINT, _signal.default_int_handler)

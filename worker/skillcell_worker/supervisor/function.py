@@ -1,9 +1,10 @@
 """Calls a function skill's `run`, and turns what comes of it into JSON."""
 
-import json
 import sys
 import time
 from types import CodeType, ModuleType
+
+from . import codec
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,9 +29,6 @@ def _plain(value: "Any") -> object:
     if hasattr(value, "_value_"):
         return value.value
     raise TypeError(f"a value of type {type(value).__name__} is not JSON")
-
-
-_encode = json.JSONEncoder(default=_plain, separators=(",", ":"), ensure_ascii=False).encode
 
 
 def _is_typed(annotation: "Any") -> bool:
@@ -68,10 +66,10 @@ class Function:
             reply = self._import_failure or (self._describe() if request["describe"] else self._call(request))
             reply["import_ms"] = self._import_ms
             stage = "result"
-            text = _encode(reply)
+            text = codec.dumps(reply, _plain)
         except BaseException as error:
             reply = self._failure(stage, error) | {"import_ms": self._import_ms}
-            text = _encode(reply)
+            text = codec.dumps(reply, _plain)
         return "failure" not in reply, text.encode(errors="surrogatepass")
 
     def _annotation(self, name: str) -> "Any":
@@ -87,7 +85,7 @@ class Function:
         args = request["input"]["args"]
         if hasattr(self._model, "model_validate_json"):
             try:
-                args = self._model.model_validate_json(json.dumps(args))  # type: ignore[union-attr]
+                args = self._model.model_validate_json(codec.dumps(args))  # type: ignore[union-attr]
             except sys.modules["pydantic"].ValidationError as error:
                 issues = [{"path": list(e["loc"]), "message": e["msg"]} for e in error.errors()]
                 return {"failure": {"stage": "args", "issues": issues}}

@@ -18,7 +18,8 @@ def main(values: dict[str, object]) -> None:
     # Pipes must land above the numbers that a call's process moves them to.
     while os.open(os.devnull, os.O_RDONLY) < process.RESULT:
         pass
-    relay, doors = Relay(), Doors(setup.doors)
+    relay, doors, devices = Relay(), Doors(setup.doors), os.open("/dev", os.O_RDONLY | os.O_DIRECTORY)
+    scratch.open_mounts()
     meters = GvisorMeters(setup.processes) if setup.gvisor else Meters()
     confine.confine(bytes.fromhex(setup.seccomp), setup.gvisor)
     clean, checkable = scratch.usage(), scratch.counts_inodes()
@@ -35,7 +36,7 @@ def main(values: dict[str, object]) -> None:
 
     while True:
         scratch.prepare()
-        if not _fork(relay, setup, meters, doors, preloaded).run():
+        if not _fork(relay, setup, meters, doors, preloaded, devices).run():
             break
         relay.call += 1
         if setup.certificates:
@@ -49,14 +50,24 @@ def main(values: dict[str, object]) -> None:
         relay.receive()
 
 
-def _fork(relay: Relay, setup: Setup, meters: Meters, doors: Doors, preloaded: Preloaded) -> Watch:
-    theirs, ours = map(list, zip(os.pipe(), *(os.pipe()[::-1] for _ in range(4)), strict=True))
+def _fork(relay: Relay, setup: Setup, meters: Meters, doors: Doors, preloaded: Preloaded, devices: int) -> Watch:
+    """Each page that either side touches after the fork is copied, so both do as little as they can."""
+    pipes = os.pipe(), os.pipe(), os.pipe(), os.pipe(), os.pipe()
+    theirs = pipes[0][0], pipes[1][1], pipes[2][1], pipes[3][1], pipes[4][1]
+    ours = [pipes[0][1], pipes[1][0], pipes[2][0], pipes[3][0], pipes[4][0]]
+    highest = max(*theirs, *ours)
     pid = os.fork()
     if pid == 0:
         try:
-            for fd, number in zip(theirs, (process.INPUT, process.SIGNALS, process.RESULT, 1, 2), strict=True):
-                os.dup2(fd, number, inheritable=number <= 2)
-            os.closerange(process.RESULT + 1, max(*theirs, *ours) + 1)
+            scratch.enter()
+            os.dup2(theirs[0], process.INPUT, False)
+            os.dup2(theirs[1], process.SIGNALS, False)
+            os.dup2(theirs[2], process.RESULT, False)
+            os.dup2(theirs[3], 1)
+            os.dup2(theirs[4], 2)
+            # Locks and flags on a shared stdin would outlive the call.
+            os.dup2(null := os.open("null", os.O_RDWR, dir_fd=devices), 0)
+            os.closerange(process.RESULT + 1, max(null, highest) + 1)
             confine.become_ordinary()
             process.serve(setup, preloaded)
             os._exit(0)

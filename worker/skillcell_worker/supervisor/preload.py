@@ -17,6 +17,8 @@ class Preloaded:
         self.library = _install_library(setup.library)
         _import_all(setup.imports, set(sys.stdlib_module_names) - _ACTIVE)
 
+        if os.path.isdir(setup.packages_dir):
+            __import__("json")  # Most packages import it, and with it `re`.
         folders = [folder for folder in (setup.packages_dir, *site.getsitepackages()) if os.path.isdir(folder)]
         sys.path += folders
         # `.pth` files can run code, so they are left to the fork.

@@ -1,11 +1,10 @@
 """A call's own process. It is as untrusted as the skill that it imports."""
 
-import json
 import os
 import site
 import sys
 
-from . import function, scratch, script, transfer, wire
+from . import codec, function, scratch, script, transfer, wire
 from .preload import Preloaded
 from .setup import Setup
 
@@ -19,8 +18,8 @@ INPUT, SIGNALS, RESULT = 3, 4, 5
 def serve(setup: Setup, preloaded: Preloaded) -> None:
     """Imports the skill, waits for one request and answers it."""
     pid = os.getpid()
-    os.chdir(scratch.WORK)
-    os.environ.update(setup.environment)
+    if setup.environment:
+        os.environ.update(setup.environment)
     if setup.certificates:
         with open(scratch.CERTIFICATES, "w") as file:
             file.write(setup.certificates)
@@ -57,7 +56,7 @@ def serve(setup: Setup, preloaded: Preloaded) -> None:
 def _request() -> "dict[str, Any]":
     os.write(SIGNALS, wire.READY)
     (length,) = wire.LENGTH.unpack(_read(wire.LENGTH.size))
-    request: dict[str, Any] = json.loads(_read(length))
+    request: dict[str, Any] = codec.loads(_read(length))
     if traceparent := request.get("traceparent"):
         os.environ["TRACEPARENT"] = traceparent
     if request.get("files"):

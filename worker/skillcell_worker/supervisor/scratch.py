@@ -4,11 +4,20 @@ import os
 
 MOUNTS = ("/tmp", "/dev/shm")
 WORK, HOME = "/tmp/work", "/tmp/home"
+_BELOW = len("/tmp/")
 CERTIFICATES = "/tmp/.certificates.pem"
 
 
+# A path from the root is looked up in the engine's file system, which can be slow. These spare each call that.
+_mounts: list[int] = []
+
+
+def open_mounts() -> None:
+    _mounts.extend(os.open(mount, os.O_RDONLY | os.O_DIRECTORY) for mount in MOUNTS)
+
+
 def usage() -> list[tuple[int, int]]:
-    return [(stat.f_ffree, stat.f_bfree) for stat in map(os.statvfs, MOUNTS)]
+    return [(stat.f_ffree, stat.f_bfree) for stat in map(os.statvfs, _mounts)]
 
 
 def counts_inodes() -> bool:
@@ -21,8 +30,13 @@ def full() -> bool:
 
 
 def prepare() -> None:
-    os.mkdir(WORK, 0o700)
-    os.mkdir(HOME, 0o700)
+    for folder in (WORK, HOME):
+        os.mkdir(folder[_BELOW:], 0o700, dir_fd=_mounts[0])
+
+
+def enter() -> None:
+    os.chdir(_mounts[0])
+    os.chdir(WORK[_BELOW:])
 
 
 def remove_certificates() -> bool:
@@ -35,7 +49,7 @@ def remove_certificates() -> bool:
 
 def remove_if_empty(folder: str) -> bool:
     try:
-        os.rmdir(folder)
+        os.rmdir(folder[_BELOW:], dir_fd=_mounts[0])
     except OSError:
         return False
     return True

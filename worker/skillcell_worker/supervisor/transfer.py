@@ -1,10 +1,9 @@
 """A call's files, into the working folder and out of it, as plain bytes. PID 1 itself runs none of this."""
 
-import json
 import os
 import stat
 
-from . import scratch, wire
+from . import codec, scratch, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,7 +16,7 @@ _INPUTS_BYTES = 4 * 1024 * 1024
 
 
 def _mark(path: str, status: os.stat_result) -> str:
-    return json.dumps([path, status.st_ino, status.st_size, status.st_mode, status.st_mtime_ns, status.st_ctime_ns])
+    return ascii([path, status.st_ino, status.st_size, status.st_mode, status.st_mtime_ns, status.st_ctime_ns])
 
 
 def receive(files: "list[dict[str, Any]]", source: int) -> None:
@@ -43,7 +42,7 @@ def send(sink: int) -> None:
     with open(sink, "wb") as out:
 
         def announce(**facts: object) -> None:
-            header = json.dumps(facts).encode()
+            header = codec.dumps(facts, ascii=True).encode()
             out.write(wire.LENGTH.pack(len(header)) + header)
 
         # At once, so that the worker misses the end if this process dies.
