@@ -46,7 +46,10 @@ def test_a1_a_reviewer_finds_tampering_on_a_running_server(stack, tenant, tmp_pa
     for _ in range(5):
         tenant.call("absent")
     keep = ("audit", "checkpoint", "--tenant", tenant.name, "--keep", tmp_path / "kept")
-    stack.cli(*keep)
+    assert "No checkpoint was kept" in stack.cli(*keep).stderr
+    (tmp_path / "empty").touch()
+    for key in (tmp_path / "empty", ""):
+        assert "a verifier key" in stack.cli(*keep, "--key", key, check=False).stderr
     tenant.call("absent")
     stack.cli(*keep)
     edit(tenant, "UPDATE entries SET leaf = replace(leaf, 'not_found', 'success') WHERE seq = 3")
@@ -150,6 +153,7 @@ def test_queries_page_follow_and_export(stack, tenant):
     assert tenant.events(denied=True, limit=1, newest_first=True, before=second["seq"]) == [first]
     assert [one["type"] for one in tenant.events(domain="orders", outcome="success")] == ["call.finished"]
     assert tenant.events(until="2020-01-01") == []
+    assert first in tenant.events(since=first["time"][:10], until=first["time"][:10])
 
     def listed(*options):
         return stack.cli("audit", "list", "--tenant", tenant.name, *options).stdout

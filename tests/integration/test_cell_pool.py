@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -42,6 +43,27 @@ def test_an_idle_cell_is_parked_to_make_room_and_gets_its_memory_back(tight):
     assert (sorted(limits), tenant.data("a")) == ([32, 128], first[0])
     # One that holds too much to be parked makes way altogether, and its next call is none the worse.
     assert tenant.data("heavy") != [tenant.data("a"), tenant.data("heavy")][1]
+    until(lambda: not tight.cells())
+
+
+def test_parking_holds_up_no_call_and_spoils_no_import(tight):
+    tenant = tight.tenant("parked")
+    hungry = """
+        import subprocess, time
+        time.sleep(0.7)
+        done = subprocess.run(["python3", "-c", "b'x' * (50 << 20)"])
+        def run(args): return done.returncode
+    """
+    for name, code, memory_mb in (("hungry", hungry, 128), ("small", CODE, 128), ("large", CODE, 192)):
+        tenant.publish(name, code, limits={"memory_mb": memory_mb})
+    tenant.data("hungry")
+    tenant.data("small")
+    time.sleep(1)
+    assert tenant.data("hungry") == 0
+    tenant.data("small")
+    # The first needs the room of the second's parked cell.
+    waiting = [tenant.client().submit(name) for name in ("large", "small")]
+    assert [tenant.client().wait(one.call_id, 30).status for one in waiting] == ["success"] * 2
     until(lambda: not tight.cells())
 
 

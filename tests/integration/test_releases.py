@@ -1,6 +1,7 @@
 import pytest
 
 from skillcell.contract import SkillcellError
+from skillcell.contract.admin import ImageRef
 from skillcell.publish import source
 from tests.support.load import steady
 from tests.support.stack import until, write_skill
@@ -232,7 +233,13 @@ def test_a_plugin_is_published_granted_and_withdrawn_as_one(stack, tenant):
     ):
         with pytest.raises(SkillcellError, match="part of the plugin books"):
             alone()
+    (folder / "skills/c/note.txt").write_text("Changed.")
+    pushed = stack.json("publish", folder, "--tenant", tenant.name, "--no-sign")["skills"]
+    refs = [tenant.publisher().sign(ImageRef(**{key: one[key] for key in ImageRef.model_fields})) for one in pushed]
+    with pytest.raises(SkillcellError, match="this lacks b, c"):
+        stack.admin("POST", "plugins", {"images": refs[:1]})
+    stack.cli("release", *(one["reference"] for one in pushed), "--stage", "staged")
     act(tenant, "books/rollback")
-    assert versions() == ["1.0.0", "1.0.0", "not_found"]
+    assert versions() == ["1.0.0", "1.0.0", "stage"]
     act(tenant, "books/1.0.0/revoke")
-    assert versions() == ["revoked-release", "revoked-release", "not_found"]
+    assert versions() == ["revoked-release", "revoked-release", "stage"]

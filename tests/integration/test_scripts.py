@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import pytest
@@ -23,6 +24,7 @@ if __name__ == "__main__":
     "scripts/pkg/relative.py": "from . import util\nprint(util.N)",
     "scripts/ending.py": """
 import atexit, os, sys, threading, time
+def globals_in_a_cycle(): pass
 print("before")
 how = sys.argv[1]
 if how == "untidy":
@@ -30,6 +32,12 @@ if how == "untidy":
     left_open.write("flushed")
     atexit.register(print, "atexit")
     threading.Thread(target=lambda: (time.sleep(0.1), print("thread"))).start()
+elif how == "tidy":
+    atexit.register(print, "atexit", end="")
+    threading.Thread(target=lambda: (time.sleep(0.1), print("thread"))).start()
+elif how == "zipped":
+    left_open = __import__("gzip").open("open.gz", "wt")
+    left_open.write("flushed")
 elif how == "closed":
     os.closerange(3, 100)
     time.sleep(0.1)
@@ -109,6 +117,8 @@ def test_a_script_ends_as_it_would_under_python(kit):
     envelope = kit.run("scripts/ending.py", "untidy")
     assert envelope.data["stdout"] == "before\nthread\natexit\n"
     assert kit.client().download(envelope.files[0]) == b"flushed"
+    assert kit.run("scripts/ending.py", "tidy").data["stdout"] == "before\nthread\natexit"
+    assert gzip.decompress(kit.client().download(kit.run("scripts/ending.py", "zipped").files[0])) == b"flushed"
     assert kit.run("scripts/ending.py", "closed").data["stdout"] == "before\nstill here\n"
 
 

@@ -54,6 +54,7 @@ def either(kind):
 DEPENDS, ONE = {"dependentRequired": {"a": ["b"]}}, WHOLE | {"default": 1}
 CALLS = [
     (nodes(), nodes(b=TEXT), OK, ""),
+    (shape() | {"additionalProperties": True}, shape("a", a=ONE) | {"additionalProperties": True}, UNKNOWN, "is new"),
     (either(TEXT), either(WHOLE), UNKNOWN, "anyOf"),
     (shape(a=TEXT, b=ONE) | DEPENDS, shape(a=TEXT, b=WHOLE) | DEPENDS, UNKNOWN, "its default has changed"),
     (shape("a", a=ONE, notes=TEXT) | DEPENDS, shape("a", a=ONE, notes=TEXT, c=TEXT) | DEPENDS, OK, ""),

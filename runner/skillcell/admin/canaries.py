@@ -40,7 +40,7 @@ class Canaries:
                 raise SkillcellError("conflict", message, "Publish it with --stage staged, or --canary.")
             if baseline is None or Version(baseline) > Version(version):
                 message = f"No earlier release of major {major_of(version)} is serving calls to compare {version} with."
-                raise SkillcellError("conflict", message, "Try a new major with a pinned agent, then promote it.")
+                raise SkillcellError("conflict", message, "Try it in the sandbox, then promote it.")
             stages.check_fit(catalog, members)
             named = {"tenant": tenant, "name": name, "version": version, "baseline": baseline}
             canary = Canary(id=new_id(), started_at=datetime.now(UTC), **named, **dict(request))
@@ -95,7 +95,7 @@ class Canaries:
                 yield _act("overtaken", canary, running=False)
             elif promote:
                 try:
-                    moved = list(stages.move(catalog, unit, canary.version, "production"))
+                    moved = list(stages.move(catalog, unit, canary.version, "production", f"Its canary passed: {why}."))
                 except SkillcellError as error:
                     yield _act("overtaken", canary, running=False, reason=error.error.message)
                 else:

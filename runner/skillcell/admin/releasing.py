@@ -38,6 +38,9 @@ def check_publishable(catalog: Catalog, manifests: Sequence[Manifest], origin: s
         message = f"{unit.name}@{first.version} is already published with other content, and a version never changes."
         raise SkillcellError("conflict", message, "Raise `version` and publish again.")
     names = {one.name for one in manifests}
+    if first.plugin and (missing := sorted({name for one in manifests for name in one.plugin_skills} - names)):
+        message = f"The plugin {first.plugin} is released as one, and this lacks {', '.join(missing)} (rule plugin)."
+        raise SkillcellError("conflict", message, "Give the references of all its skills at once.", rule="plugin")
     for name in sorted({*unit.skills, *names}):
         if skill := catalog.skill(first.tenant, name):
             _check_owner(skill.newest, first, origin, skill.major, name in names)

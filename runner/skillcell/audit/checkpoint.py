@@ -16,8 +16,9 @@ _ED25519 = b"\x01"
 _SUCCESSOR = "next-key "
 
 
-def broken(message: str) -> SkillcellError:
+def broken(message: str, unless: str = "") -> SkillcellError:
     hint = "Treat the log as altered, and compare it with an earlier export or a backup."
+    hint = f"Unless {unless}, t{hint[1:]}" if unless else hint
     return SkillcellError("audit_broken", f"The audit log does not verify: {message}.", hint)
 
 
@@ -74,7 +75,7 @@ class Verifier:
             origin, checkpoint = stated(note)
             if origin == self.origin:
                 return checkpoint
-        raise broken("a checkpoint is not signed by this key")
+        raise broken("a checkpoint is not signed by this key", unless="it is another tenant's, or of an earlier key")
 
     def after(self, handovers: Iterable[str]) -> "Verifier":
         """The key that this one has handed over to, in any number of steps. Earlier handovers are passed over."""

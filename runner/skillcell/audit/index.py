@@ -1,6 +1,7 @@
 """Finds entries by what they say. Each term has a bitmap for each block of entries, so any filter is a few ANDs."""
 
 import hashlib
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
@@ -90,7 +91,10 @@ def find(
     engine: sql.Engine, tenant: str, wanted: Filter, among: range, backwards: bool = False
 ) -> Iterator[list[tuple[int, str]]]:
     """Pages of (seq, leaf), of the entries whose `seq` is in `among`."""
-    since, until = millis(wanted.since) if wanted.since else 0, millis(wanted.until) if wanted.until else 2**62
+    since, until = (
+        millis(wanted.since) if wanted.since else 0,
+        math.ceil(wanted.until.timestamp() * 1000) if wanted.until else 2**62,
+    )
     timely = (blocks.c.max_time_ms >= since, blocks.c.min_time_ms < until)
     within = blocks.c.block.between(among.start // BLOCK, among.stop // BLOCK)
     with engine.connect() as connection:

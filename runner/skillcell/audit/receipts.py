@@ -24,7 +24,8 @@ def _entries(log: AuditLog, tenant: str, call_id: str, contents: bool, agent: st
     stored, signed = log.of_call(tenant, call_id, contents), range(log.newest(tenant)[0])
     found = [one for one in stored if one.seq in signed and agent in (None, one.event.get("agent"))]
     if not found:
-        raise SkillcellError("not_found", "There is no such call.", "An agent sees only the calls that it made.")
+        hint = "An agent sees only the calls that it made." if agent else "Give all 32 characters of its id."
+        raise SkillcellError("not_found", "There is no such call.", hint)
     return found
 
 

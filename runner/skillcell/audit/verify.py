@@ -24,7 +24,7 @@ class Verified:
 
 def read_kept(note: str, verifier: Verifier) -> Checkpoint:
     """A reviewer's own copy can only make the check stricter, so it may be of any of the log's keys."""
-    origin, checkpoint = stated(note.strip())
+    origin, checkpoint = stated("\n".join(line.strip() for line in note.strip().split("\n")))
     if origin != verifier.origin:
         message = f"The kept checkpoint is of {origin}, not of {verifier.origin}."
         raise SkillcellError("invalid_request", message, "Keep one file for each tenant.")
@@ -69,7 +69,8 @@ def verify(lines: Iterable[bytes], trusted: Verifier, kept: Iterable[str] = ()) 
     if not vouched:
         raise broken("it is not signed by this key")
     if max(earlier, default=0) > signed.size:
-        raise broken(f"entry {signed.size} is missing: it ends there, but the kept checkpoint has {max(earlier)}")
+        short = f"entry {signed.size} is missing: it ends there, but the kept checkpoint has {max(earlier)}"
+        raise broken(short, unless="it is an export from before that checkpoint")
     return Verified(signed.size, count, note, str(signer))
 
 

@@ -7,7 +7,6 @@ from semantic_version import Version
 
 from skillcell.catalog.state import Catalog
 from skillcell.catalog.units import Unit
-from skillcell.catalog.versions import major_of
 from skillcell.contract import hosts
 from skillcell.contract.manifest import Manifest
 from skillcell.contract.releases import Review
@@ -17,7 +16,7 @@ from skillcell.schema import changes
 def review(catalog: Catalog, manifests: Sequence[Manifest]) -> Review:
     first = manifests[0]
     unit, version = Unit.of(catalog, first.tenant, first.unit), first.version
-    found = Review(label=f"{unit.name}@{version}", number=version, previous=unit.live(major_of(version), version))
+    found = Review(label=f"{unit.name}@{version}", number=version, previous=unit.previous(version))
     members = {one.manifest.name for one in unit.at(found.previous)} if found.previous else set()
     found.breaking += [f"the skill {name} was removed" for name in sorted(members - {one.name for one in manifests})]
     installed = any(skill.newest.origin for skill in unit.skills.values())

@@ -127,7 +127,9 @@ class Catalog:
         if token.tenant is None and system and named == SYSTEM:
             return SYSTEM
         if token.tenant is None and named is None and len(self.policies) != 1:
-            hint = f"Give --tenant: {', '.join(sorted(self.policies)[:10]) or 'apply a policy first'}."
+            if not self.policies:
+                raise SkillcellError("not_found", "There is no tenant yet.", "Make one with `skillcell policy apply`.")
+            hint = f"Give --tenant: {', '.join(sorted(self.policies)[:10])}."
             raise SkillcellError("invalid_request", "The request names no tenant.", hint)
         tenant = named or token.tenant or next(iter(self.policies), "")
         if token.tenant not in (None, tenant):

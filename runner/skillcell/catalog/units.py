@@ -59,6 +59,12 @@ class Unit:
         best = max(own, key=lambda one: (one.stage == "production", Version(one.manifest.version)), default=None)
         return best.manifest.version if best else None
 
+    def previous(self, version: str) -> str | None:
+        """The version whose callers `version` must not break."""
+        earlier = (one for skill in self.skills.values() for one in skill.stable(major_of(version), version))
+        own = (one.manifest.version for one in earlier if one.manifest.unit == self.name)
+        return self.live(major_of(version), version) or max(own, key=Version, default=None)
+
     @property
     def current(self) -> str | None:
         return self.live(major_of(self.promoted[-1])) if self.promoted else None

@@ -1,18 +1,17 @@
 """Commands that read the audit log."""
 
 import json
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from skillcell.cli.common import Json, Tenant, admin, connect, download, group, inert, show, table
+from skillcell.cli.common import Json, Tenant, admin, connect, download, group, inert, progress, show, table
 
 app = group("Read and verify the audit log.")
 Text = str | None
-When = Annotated[str | None, typer.Option(metavar="TIME", help="Such as 2027-01-31 or 2027-01-31T09:00, in UTC.")]
+When = Annotated[str | None, typer.Option(metavar="TIME", help="A whole day, 2027-01-31, or 2027-01-31T09:00. UTC.")]
 _SHOWN = ("actor", "skill", "version", "request", "host", "outcome", "rule", "call_id")
 
 
@@ -57,13 +56,16 @@ def list_events(
         download("audit/events", out, **asked)
         show(as_json, {"file": str(out)}, f"Wrote {out}.")
         return
+    line = b""
     for line in lines_of("events", **asked):
         text = line.decode().removesuffix("\r")
         if not (as_json or format):
             event = json.loads(text)
             words = " ".join(" ".join(filter(None, map(event.get, _SHOWN))).split())
             text = f"{event['seq']:>6}  {event['time'][:19]}Z  {event['type']:<17}  {words}"
-        print(inert(text), flush=follow and not sys.stdout.isatty())
+        print(inert(text), flush=follow)
+    if not line:
+        progress("No event matches. Each value must be spelt exactly as in the log.")
 
 
 @app.command("show")

@@ -211,21 +211,27 @@ def publish(
 
 def _announce(publisher: "Publisher", outcome: "Published", canary: float | None) -> tuple[str, str]:
     """Starts its canary if one is wanted, and says how the release stands."""
+    from skillcell.contract import SkillcellError
+
     ref, review = outcome.ref, outcome.review
     label = f"{ref.name}@{ref.version}"
     if not outcome.released:
-        return (
-            "unsigned",
-            f"{label} is not released yet. Sign it, then: skillcell release {publisher.access.reference(ref)}",
-        )
+        references = " ".join(map(publisher.access.reference, outcome.together))
+        what = "it" if len(outcome.together) == 1 else "each of its plugin's images"
+        return "unsigned", f"{label} is not released yet. Sign {what}, then: skillcell release {references}"
     status = "published" if outcome.changed else "unchanged"
     lines = [f"{label} {status} as {ref.digest}"]
     if review:
         lines += [f"accepted: {line}" for line in review.widened]
         lines += [f"changed: {line}" for line in (*review.breaking, *review.undecided)]
     unit, stage, current = publisher.standing(ref)
+    lines[0] += f", in the plugin {unit}@{ref.version}" * (unit != ref.name)
     if canary and (outcome.changed or stage != "production"):
-        publisher.start_canary(unit, ref.version, canary)
+        try:
+            publisher.start_canary(unit, ref.version, canary)
+        except SkillcellError as error:
+            message = f"{label} is published and {stage}, but no canary was started. {error.error.message}"
+            raise SkillcellError(error.error.code, message, error.error.hint) from error
         lines.append(f"It gets {canary:g}% of the calls as a canary. `skillcell releases {unit}` shows how it does.")
     elif current != ref.version:
         others = f"Calls with no version get {current}" if current else "No call with no version gets it"

@@ -123,6 +123,7 @@ def skills(
         for one in found.skills
     )
     lines = [table(rows, "No skills to show." if found.total else "This agent may call no skill yet.")]
+    lines += [one.deprecated or "" for one in found.skills]
     if found.verdict:
         lines.append(found.clarify.question if found.clarify else "Nothing fits well." * (found.verdict == "none"))
         lines.append(f"{found.method} search, trace {found.trace_id}")

@@ -2,6 +2,8 @@
 
 import json
 from base64 import b64decode
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,7 +13,7 @@ import typer
 
 from skillcell import limits
 from skillcell.cli.audit import lines_of
-from skillcell.cli.common import Json, Tenant, admin, connect, show, table
+from skillcell.cli.common import Json, Tenant, admin, connect, progress, show, table
 from skillcell.home import Home, write_private
 
 if TYPE_CHECKING:
@@ -31,9 +33,35 @@ def _text(path: Path) -> str:
 def _verifier(key: str | None, tenant: str | None) -> "Verifier":
     from skillcell.audit.checkpoint import Verifier
 
-    if key and len(key) < 255 and Path(key).is_file():
-        key = _text(Path(key))
-    return Verifier.parse(key or admin("GET", ["audit", "key"], tenant=tenant)["key"])
+    if key is None:
+        return Verifier.parse(admin("GET", ["audit", "key"], tenant=tenant)["key"])
+    if not key or (key.startswith("skillcell/") and "+" in key):
+        return Verifier.parse(key)
+    with _about(Path(key)):
+        return Verifier.parse(_text(Path(key)))
+
+
+@contextmanager
+def _about(path: Path) -> Iterator[None]:
+    from skillcell.contract import SkillcellError
+
+    try:
+        yield
+    except SkillcellError as error:
+        message = error.error.message.replace("That is not", f"{path} does not hold")
+        raise SkillcellError(error.error.code, message, error.error.hint) from None
+
+
+def _kept(path: Path | None, verifier: "Verifier") -> list[str]:
+    from skillcell.audit.verify import read_kept
+
+    if path and not path.exists():
+        progress(f"warning: No checkpoint was kept in {path}, so a rewrite would not show. One is kept there now.")
+    if not (path and path.exists()):
+        return []
+    with _about(path):
+        read_kept(note := _text(path), verifier)
+    return [note]
 
 
 @app.command("key")
@@ -55,6 +83,8 @@ def receipt(
     with connect() as connection:
         path = f"/v1/calls/{quote(call_id, safe='')}/receipt"
         found = connection.request("GET", path, tenant=tenant, contents=contents)
+    if contents and not all("payload" in entry for entry in found["entries"]):
+        progress("warning: Not every entry has contents. They were erased, or it has none.")
     if out:
         write_private(out, json.dumps(found, indent=2))
     show(as_json or not out, {"file": str(out)} if out else found, f"Wrote {out}.")
@@ -84,7 +114,7 @@ def verify(
     paths = sorted(copies.glob("*.checkpoint")) if copies else []
     if copies and not paths:
         raise typer.BadParameter(f"{copies} holds no *.checkpoint. Name the tenant's own folder")
-    kept = [_text(path) for path in (*paths, *([checkpoint] if checkpoint and checkpoint.exists() else []))]
+    kept = [note for path in (*paths, checkpoint) for note in _kept(path, verifier)]
     if file:
         with file.open("rb") as lines:
             verified = verify(lines, verifier, kept)
@@ -121,7 +151,7 @@ def newest(keep: Kept = None, key: Key = None, tenant: Tenant = None, as_json: J
     from skillcell.audit.verify import read_kept
 
     verifier = _verifier(key, tenant)
-    old = read_kept(_text(keep), verifier) if keep and keep.exists() else None
+    old = next((read_kept(note, verifier) for note in _kept(keep, verifier)), None)
     found = admin("GET", ["audit", "checkpoint"], tenant=tenant, since=old and old.size)
     new = verifier.after(found["handovers"]).open(found["checkpoint"])
     if old and not merkle.extends(old.size, old.root, new.size, new.root, list(map(b64decode, found["consistency"]))):

@@ -30,7 +30,8 @@ def offer(
         show(as_json, admin("DELETE", path, tenant=tenant), f"{label} is no longer on offer. Installed copies stay.")
     else:
         made = admin("PUT", path, {"to": to or "everyone"}, tenant=tenant)
-        show(as_json, made, f"Offered {label} to {', '.join(to or ['everyone'])}.")
+        whom = f"{', '.join(to)}. Whether such a tenant exists is not checked" if to else "everyone"
+        show(as_json, made, f"Offered {label} to {whom}.")
 
 
 def _label(offer: dict[str, Any]) -> str:
@@ -62,7 +63,7 @@ def offers(
 ) -> None:
     """Find what other tenants offer, or review one offer's permissions and key."""
     one = "@" in query and "/" in query
-    found = admin("GET", ["offers"], tenant=tenant, q="" if one else query)
+    found = admin("GET", ["offers"], tenant=tenant, q="" if one else query.replace("/", " ").partition("@")[0])
     if one:
         found = {"offers": [offer for offer in found["offers"] if _label(offer) == query], "own": []}
         show(
@@ -96,4 +97,8 @@ def install(
     name, version = split(rest)
     request = {"publisher": publisher, "name": name, "version": version, "domain": domain, "keys": trust_key or []}
     terms = {"stage": stage, "accept_permissions": accept_permissions, "assume_compatible": assume_compatible}
-    show(as_json, admin("POST", ["installs"], request | terms, tenant=tenant), f"Installed {label} in {domain}.")
+    done = admin("POST", ["installs"], request | terms, tenant=tenant)
+    text = f"Installed {label} in {domain}."
+    if version not in admin("GET", ["releases"], tenant=tenant, name=name)["current"].values():
+        text += f" Calls with no version do not get it until `skillcell promote {rest}`."
+    show(as_json, done, text)

@@ -1,9 +1,10 @@
 """What reviewers ask of the audit log, and get from it."""
 
-from datetime import UTC, datetime
+import re
+from datetime import UTC, date, datetime, time
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from skillcell.contract.strict import Strict
 
@@ -11,11 +12,18 @@ Moment = Annotated[datetime, AfterValidator(lambda at: at if at.tzinfo else at.r
 _Text = Annotated[str | None, Field(max_length=300)]
 
 
+def _end_of_day(value: object) -> object:
+    is_day = isinstance(value, str) and re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", value)
+    return datetime.combine(date.fromisoformat(str(value)), time.max) if is_day else value
+
+
 class Filter(Strict):
     """An event must meet all that is given."""
 
     since: Moment | None = Field(None, description="UTC, unless it says otherwise.")
-    until: Moment | None = Field(None, description="The first moment that is left out.")
+    until: Annotated[Moment, BeforeValidator(_end_of_day)] | None = Field(
+        None, description="The first moment that is left out, or the last day that is not."
+    )
     type: _Text = None
     agent: _Text = None
     skill: _Text = None

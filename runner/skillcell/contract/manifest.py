@@ -132,6 +132,7 @@ class Manifest(Settings):
     parameters: Schema
     # The plugin that it is released with, and whose version it has.
     plugin: Name | None = None
+    plugin_skills: tuple[Name, ...] = ()
     plugin_description: str = Field("", max_length=8192)
     # Whether `parameters` came from a pydantic model.
     typed: bool = False

@@ -86,6 +86,7 @@ class Gate:
         if (skill := catalog.skill(tenant, name)) is None:
             known = [release.manifest.name for release in self.callable(tenant, agent)]
             hint = did_you_mean(name, known) or "GET /v1/skills lists the skills that you may call."
+            hint = "Give the name alone, and the version as `version` or --version." if "@" in name else hint
             raise SkillcellError("not_found", f"There is no skill {quote(name)}.", hint)
         release, rule = rights.permit(catalog, policy, agent, skill, version, self._now())
         arguments = self._arguments(tenant, name, release.manifest.version)

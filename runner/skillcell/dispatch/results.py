@@ -83,7 +83,7 @@ class Results:
         with self._desk.waiter(call_id) as waiter:
             found = await self.find(tenant, agent, call_id, watch=wait_s > 0)
             if found is None:
-                hint = "A call is visible to the agent that made it, until its result expires."
+                hint = "A call is visible to the agent that made it, until its result expires or is erased."
                 raise SkillcellError("not_found", "There is no such call.", hint)
             if found.job and wait_s > 0:
                 return Reply.of(*await self._desk.wait(found.job, waiter, wait_s))

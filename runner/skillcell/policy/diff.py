@@ -34,7 +34,16 @@ def _idle_names(policy: Policy, skills: list[Manifest]) -> Iterator[str]:
             for name in sorted(names - published):
                 yield f"! domains.{domain} {verb} {name}, which is no published skill of that domain"
     known = {name for skill in skills for name in (skill.name, skill.unit)}
+    plugins, parts = (
+        known - {one.name for one in skills},
+        {one.name: one.unit for one in skills if one.unit != one.name},
+    )
+    for domain, owner in policy.domains.items():
+        for name in sorted(plugins & {name for grant in owner.grants for name in grant.skills}):
+            yield f"! domains.{domain} grants the skill {name}, which is a plugin: write `plugins: [{name}]`"
     for agent, member in policy.agents.items():
+        for name in sorted(member.pins.keys() & parts.keys()):
+            yield f"! agents.{agent} is pinned to {name} alone, and not to the rest of the plugin {parts[name]}"
         for name in sorted(member.pins.keys() - known):
             yield f"! agents.{agent} is pinned to {name}, which is no published skill or plugin"
 

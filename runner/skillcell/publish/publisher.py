@@ -27,6 +27,8 @@ class Published:
     released: bool = True
     # How it differs from the release before.
     review: Review | None = None
+    # With it, all that is released at once.
+    together: tuple[ImageRef, ...] = ()
 
 
 class Publisher(Builder):
@@ -52,7 +54,8 @@ class Publisher(Builder):
         stated = (
             {"plugin": parcel.plugin.name, "plugin_description": parcel.plugin.description} if parcel.plugin else {}
         )
-        manifests = [self.manifest(source).model_copy(update=stated) for source in sources]
+        members = {"plugin_skills": tuple(source.settings.name for source in sources)} if parcel.plugin else {}
+        manifests = [self.manifest(source).model_copy(update=stated | members) for source in sources]
         same = _same(known, manifests, parcel.version or newest, any_base=bool(parcel.version))
         # What a revoked key signed proves nothing, so it is built and signed again.
         if same and all(one.signer in self._trusted for one in same):
@@ -75,7 +78,14 @@ class Publisher(Builder):
             progress("signing and releasing")
             release(self._connection, [self.sign(ref) for ref in refs], self._terms, plugin=bool(parcel.plugin))
         return [
-            Published(ref, True, warnings + (self._overlaps(manifest) if self._release else []), self._release, review)
+            Published(
+                ref,
+                True,
+                warnings + (self._overlaps(manifest) if self._release else []),
+                self._release,
+                review,
+                tuple(refs),
+            )
             for ref, manifest, (_, _, warnings) in zip(refs, manifests, built, strict=True)
         ]
 

@@ -174,7 +174,7 @@ class Comparison:
                 yield from gaps
             elif self._result:
                 yield Gap((*place, name), "field")
-            elif gaps and name not in wide.get("required", ()):
+            elif gaps and (name not in wide.get("required", ()) or self._wide.default([wide], name)):
                 yield Gap((*place, name), "it is new, in an object that took any name with any value", certain=False)
         patterns, rest = wide.get("patternProperties", {}), wide.get("additionalProperties", True)
         if any(one is not True for one in patterns.values()) and not self._kept(parts, wide, ("patternProperties",)):
@@ -208,7 +208,7 @@ def _bounds(parts: Parts, kind: str, wide: Schema, place: Place) -> Iterator[Gap
         have += [(0, False)] * (low and not exclusive)
         for key in (key for key in (inclusive, exclusive) if key in wide):
             if not any(stricter(b, wide[key]) and (b != wide[key] or out or key == inclusive) for b, out in have):
-                yield Gap(place, f"values beyond {key} {wide[key]}")
+                yield Gap(place, f"values that break {key} {wide[key]}")
     if "multipleOf" in wide and kind in ("integer", "number"):
         steps = [part["multipleOf"] for part in parts if "multipleOf" in part] + [1] * (kind == "integer")
         if all(Fraction(str(step)) % Fraction(str(wide["multipleOf"])) for step in steps):

@@ -11,7 +11,7 @@ from skillcell.contract import SkillcellError
 
 _ECDSA = ec.ECDSA(hashes.SHA256())
 _SPKI = serialization.PublicFormat.SubjectPublicKeyInfo
-_HINT = "Make a pair with `skillcell key create`."
+_HINT = "`skillcell key create` makes a pair: sign with its .pem, and trust its .pub."
 
 
 def generate() -> str:

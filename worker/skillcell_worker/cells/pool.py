@@ -153,7 +153,7 @@ class Pool:
         if self._free_mb < more_mb + promised:
             if not (group.served or group in self._starved):
                 self._starved.append(group)
-            self._make_room(more_mb + promised)
+            self._make_room(more_mb + promised, group)
             return False
         self._leave_line(group)
         self._free_mb -= more_mb
@@ -162,9 +162,12 @@ class Pool:
         group.parked = None
         return True
 
-    def _make_room(self, needed_mb: int) -> None:
+    def _make_room(self, needed_mb: int, asking: _Group) -> None:
         """From the cells that were used longest ago. A key's second cells go before any key's only one."""
         others = [group for group in self._groups.values() if not group.waiting]
+        if self._starved[:1] == [asking] and not any(group.served for group in self._groups.values()):
+            # Nothing else will come free, and those behind it in the line cannot wake their parked cells.
+            others = [group for group in self._groups.values() if group is not asking]
         parked = sorted(((group.parked.used, n) for n, group in enumerate(others) if group.parked), reverse=True)
         idle = [(cell, group) for group in others for cell in group.idle]
         idle.sort(key=lambda pair: (pair[0] is pair[1].idle[-1], pair[0].used), reverse=True)

@@ -1,32 +1,38 @@
-"""Ends a Python script as Python would, without taking apart what the supervisor had loaded.
+"""Ends a Python script as Python would.
 
-A full finalisation writes to every object, and so copies every page that the fork shares with the supervisor.
+A full finalisation writes to every object, and so copies every page that the fork shares with the supervisor. It is
+left out when nothing could come of it.
 """
 
 import atexit
 import ctypes
 import gc
+import io
 import sys
 
 _finalise = ctypes.pythonapi.Py_Exit
 # C's own, which flushes what extensions have buffered.
 _exit = ctypes.PyDLL(None).exit
+# The standard extensions whose objects finish a file when they go, with no `__del__` to show for it.
+_STORES = {"_sqlite3", "_dbm", "_gdbm"}
 
 
-def end(status: int, preloaded: set[str]) -> None:
+def _unfinished() -> bool:
+    # The supervisor's objects are frozen, so only this call's are listed.
+    objects = gc.get_objects()
+    kinds = {kind for kind in set(map(type, objects)) if hasattr(kind, "__del__")}
+    return any(type(one) in kinds and not (isinstance(one, io.IOBase) and one.closed) for one in objects if kinds)
+
+
+def end(status: int, packages: bool) -> None:
+    """Nothing is assumed of installed `packages`."""
     try:
         if threading := sys.modules.get("threading"):
             threading._shutdown()
         atexit._run_exitfuncs()
-        # Whatever the script and its modules hold is finalised here, such as files that were left open.
-        for name in {"__main__", *(sys.modules.keys() - preloaded)}:
-            sys.modules.pop(name, None)
-        gc.collect()
-        for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-            if stream:
+        if not (packages or _STORES & sys.modules.keys() or _unfinished()):
+            for stream in filter(None, (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)):
                 stream.flush()
-        # Only objects of this call are listed. One that is still held, from elsewhere, may have work left to do.
-        if not any(hasattr(kind, "__del__") for kind in set(map(type, gc.get_objects()))):
             _exit(status)
     finally:
         _finalise(status)

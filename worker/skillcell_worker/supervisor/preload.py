@@ -17,9 +17,13 @@ class Preloaded:
         self.library = _install_library(setup.library)
         _import_all(setup.imports, set(sys.stdlib_module_names) - _ACTIVE)
 
-        if os.path.isdir(setup.packages_dir):
-            __import__("json")  # Most packages import it, and with it `re`.
         folders = [folder for folder in (setup.packages_dir, *site.getsitepackages()) if os.path.isdir(folder)]
+        self.has_packages = os.path.isdir(setup.packages_dir) or any(
+            package.partition(".")[0] not in (*sys.stdlib_module_names, "skillcell")
+            for package in (*(entry.partition(":")[0] for entry in setup.imports), *setup.preload)
+        )
+        if self.has_packages:
+            __import__("json")  # Most packages import it, and with it `re`.
         sys.path += folders
         # `.pth` files can run code, so they are left to the fork.
         self.pth_folders = [f for f in folders if any(name.endswith(".pth") for name in os.listdir(f))]
@@ -35,7 +39,6 @@ class Preloaded:
         self.starts_pythons = "skillcell.skill" in setup.imports and any(
             name.startswith(("multiprocessing", "concurrent", "subprocess")) for name in setup.imports
         )
-        self.modules = set(sys.modules)
 
 
 def _rehearse(argparse: ModuleType) -> None:

@@ -33,7 +33,7 @@ def serve(setup: Setup, preloaded: Preloaded) -> None:
     if preloaded.code is None:
         # Held across an exec, so that the supervisor learns of the program's exit at once.
         os.set_inheritable(SIGNALS, True)
-        script.run(setup, _request()["input"]["args"], preloaded.modules)
+        script.run(setup, _request()["input"]["args"], preloaded.has_packages)
         return
     script.forget_shadowed(setup)
     skill = function.Function(setup.skill_dir, preloaded.library)

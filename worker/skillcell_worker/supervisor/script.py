@@ -13,10 +13,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_NOT_FOUND = 127
+_NOT_FOUND, _INTERRUPTED = 127, 130
 
 
-def run(setup: Setup, args: "dict[str, Any]", preloaded: set[str]) -> None:
+def run(setup: Setup, args: "dict[str, Any]", packages: bool) -> None:
     name, argv = args["script"], args.get("argv", [])
     words, path = setup.scripts[name], f"{setup.skill_dir}/{name}"
     if args.get("stdin"):
@@ -24,9 +24,8 @@ def run(setup: Setup, args: "dict[str, Any]", preloaded: set[str]) -> None:
             text.write(args["stdin"].encode())
             text.seek(0)
             os.dup2(text.fileno(), 0)
-        del text
     if words in ([], ["-m"]):
-        end(_python(setup, name, argv, name.endswith(".py") and bool(words or args.get("module"))), preloaded)
+        end(_python(setup, name, argv, name.endswith(".py") and bool(words or args.get("module"))), packages)
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
         _signal.signal(number, _signal.SIG_DFL)  # Python ignores these, and a program would inherit that.
     try:
@@ -54,13 +53,13 @@ def _python(setup: Setup, name: str, argv: list[str], as_module: bool) -> int:
             exec(loader.get_code("__main__") or "", vars(main))
     except SystemExit as exit:
         if exit.code is None or isinstance(exit.code, int):
-            return exit.code or 0
+            return (exit.code or 0) & 0xFF
         print(exit.code, file=sys.stderr)
         return 1
     except BaseException as error:
         error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
         sys.excepthook(type(error), error, error.__traceback__)
-        return 1
+        return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
     return 0
 
 

@@ -120,6 +120,8 @@ class Watch:
         if fd == self._relay.source:
             if not self._ready or self._unsent:
                 os._exit(0)  # Only a hang-up is reported now: the worker is gone.
+            if self._flags & wire.UNSTARTED and self._relay.call > 1 and self._meters.oom_kills():
+                return wire.EXITED  # Its import lost a process while the cell was parked. A new cell takes the call.
             self._receive()
         elif fd == self._input:
             self._poll.unregister(fd)
