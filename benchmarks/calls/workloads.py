@@ -70,6 +70,7 @@ def pandas(stack, results):
         _measure(results, "pandas", peers.bubblewrap(one))
     with skills.alone(stack, "pandas", skills.pandas) as one:
         _measure(results, "pandas", http(one))
+        _measure(results, "pandas", peers.docker_exec(one))
 
 
 def single_use(stack, results):

@@ -1,5 +1,6 @@
 """Two dispatchers and two workers, each with a state folder of its own, that share only servers."""
 
+import json
 import random
 import re
 import shutil
@@ -15,6 +16,8 @@ import pytest
 from obstore.store import from_url
 
 from skillcell import Client
+from skillcell.audit.checkpoint import Verifier
+from skillcell.audit.verify import verify
 from skillcell.client.connection import Connection
 from skillcell.contract import SkillcellError
 from skillcell.local import engine
@@ -169,7 +172,12 @@ def test_sealers_that_run_at_once_make_one_log(site, acme):
     assert {one.status for one in load.settle(acme.events)} == {"success"}
     first, second = map(export, site.operators)
     assert first == second
-    assert all(first.startswith(earlier) for earlier in exports)
+    kept = [json.loads(earlier.splitlines()[-1])["checkpoint"] for earlier in exports]
+    assert verify(first.splitlines(), Verifier.parse(acme.audit_key()), kept).entries > 40
+    for path in ("usage", "usage/overview", "audit/review"):
+        assert site.admin("GET", path, tenant="acme")
+    assert len(acme.events(skill="read", outcome="success", limit=5)) == 5
+    assert site.admin("POST", "audit/erase", {"skill": "read"}, tenant="acme")["erased"]
     assert site.verifies(acme)
     assert all("call finished" in log for log in site.logs("worker"))
 
