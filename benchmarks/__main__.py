@@ -11,8 +11,9 @@ from tests.support import web
 from tests.support.stack import Stack
 
 PARTS = (
-    "calls",
+    # First, before results of the other parts begin to expire from Redis.
     "cost",
+    "calls",
     "catalog",
     "plans",
     "egress",

@@ -11,7 +11,8 @@ Latency   One caller, back to back. The light call over HTTP and under bubblewra
           take turns with HTTP call by call, with a pause. Of fewer than 100 calls, p99 is the slowest.
 Calls/s   Callers that never pause, counted after a warm-up. They are threads of this process. A peer gets the
           better of one and two callers a core. Skillcell has four a core over HTTP, or two where the caller or a
-          cell's start is costly.
+          cell's start is costly. The light call over HTTP and under bubblewrap take turns for five rounds of 3 s,
+          and the median round counts.
 CPU       The whole machine's busy time while calls were counted: caller, services, engine and kernel. So the machine
           must be otherwise idle.
 Memory    The median of samples of the summed PSS of the processes that serve a way, taken under the same load

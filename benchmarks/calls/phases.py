@@ -116,3 +116,10 @@ def sustained(way, seconds=None):
         return _load(way, way.levels[0], seconds * SCALE)
     best = max((_load(way, callers, _TRIAL_S * SCALE) for callers in way.levels), key=lambda load: load.rate)
     return _load(way, best.callers, seconds * SCALE) if seconds else best
+
+
+def sustained_in_turns(ways, seconds, rounds):
+    """The median round of each, so that a machine whose speed drifts favours neither."""
+    callers = [sustained(way).callers for way in ways]
+    loads = [[_load(way, n, seconds * SCALE) for way, n in zip(ways, callers, strict=True)] for _ in range(rounds)]
+    return [sorted(own, key=lambda load: load.rate)[rounds // 2] for own in zip(*loads, strict=True)]

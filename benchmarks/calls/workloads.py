@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.calls import capacity, interfaces, peers, skills
-from benchmarks.calls.phases import CORES, in_turns, scaled
+from benchmarks.calls.phases import CORES, in_turns, scaled, sustained_in_turns
 from benchmarks.calls.rows import Row
 from benchmarks.calls.stock_rq import stock_rq
 from benchmarks.measure import latency
@@ -35,8 +35,9 @@ def light(stack, results):
         clients = [make(one) for make in makers]
         beside, *timings = in_turns([http, *clients], scaled(200), pause_s=_PAUSE_S)
         ours, theirs = in_turns([http, bubblewrap], scaled(20), block=100)
-        results.measure("light", bubblewrap, theirs, seconds=10)
-        results.measure("light", http, ours, seconds=10)
+        loads = sustained_in_turns([http, bubblewrap], seconds=3, rounds=5)
+        for way, timing, load in zip((http, bubblewrap), (ours, theirs), loads, strict=True):
+            results.rows["light", way.name] = Row(way.isolation, timing, load)
         results.rows["light", f"{http.name}, in turns with the next four"] = Row(http.isolation, beside, None)
         results.figures["HTTP in turns"] = beside.median_ms
         for way, timing in zip(clients, timings, strict=True):

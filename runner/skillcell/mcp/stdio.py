@@ -1,25 +1,55 @@
 """The bridge for clients that start their servers as programs."""
 
+import asyncio
 import gc
+import os
+import stat
+import sys
+from collections.abc import AsyncIterator
+from typing import Any
 
-import anyio
 from mcp.server.stdio import stdio_server
 
+from skillcell import limits
 from skillcell.client import AsyncClient
 from skillcell.mcp.server import create
 
 
-class _Lines(anyio.AsyncFile[str]):
+class _Pipes:
+    """Standard input and output on the event loop. The SDK's own take three trips to a thread for each call."""
+
+    @staticmethod
+    def usable() -> bool:
+        modes = [os.fstat(fd).st_mode for fd in (0, 1)]
+        piped = all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes)
+        # With one socket for both, asyncio would take a request for the end of the output.
+        return os.name == "posix" and piped and not os.path.sameopenfile(0, 1)
+
+    async def open(self) -> Any:
+        loop, self._reader = asyncio.get_running_loop(), asyncio.StreamReader(8 * limits.REQUEST_BYTES)
+        await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(self._reader), sys.stdin)
+        sink, protocol = await loop.connect_write_pipe(asyncio.streams.FlowControlMixin, sys.stdout)
+        # Then an answer is out once it is flushed, and none is lost at the end.
+        sink.set_write_buffer_limits(0)
+        self._writer = asyncio.StreamWriter(sink, protocol, None, loop)
+        return self
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        async for line in self._reader:
+            yield line.decode(errors="replace")
+
+    async def write(self, text: str) -> None:
+        self._writer.write(text.encode())
+
     async def flush(self) -> None:
-        """The file flushes each line itself, which spares every answer a second trip to a thread."""
+        await self._writer.drain()
 
 
 async def serve(agent: str | None) -> None:
     async with AsyncClient(agent=agent) as client:
         # A wrong address or token is said at once, where the client shows it.
         await client.search(limit=1)
-        server = create(lambda _: client)
-        lines = _Lines(open(1, "w", 1, "utf-8", newline="\n", closefd=False))  # noqa: ASYNC230, SIM115
+        server, pipes = create(lambda _: client), await _Pipes().open() if _Pipes.usable() else None
         gc.freeze()
-        async with stdio_server(stdout=lines) as (incoming, outgoing):
+        async with stdio_server(pipes, pipes) as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())
