@@ -101,9 +101,12 @@ def open_database(url: str | None, state: Path) -> sql.Engine:
     if url is None:
         (state / "audit.db").touch(0o600)
     try:
-        target = url or sql.URL.create("sqlite", database=str(state / "audit.db"))
-        engine = sql.create_engine(target, hide_parameters=True, pool_pre_ping=bool(url))
-        if engine.dialect.name == "sqlite":
+        target = sql.make_url(url or sql.URL.create("sqlite", database=str(state / "audit.db")))
+        sqlite = target.get_backend_name() == "sqlite"
+        # Each length of an IN list is a new statement. Cached, they take megabytes on every connection.
+        options = {"cached_statements": 0} if sqlite else {}
+        engine = sql.create_engine(target, connect_args=options, hide_parameters=True, pool_pre_ping=bool(url))
+        if sqlite:
             sql.event.listen(engine, "connect", _durable)
         found = _prepare(engine)
     except (sql.exc.SQLAlchemyError, ImportError) as error:
