@@ -228,6 +228,15 @@ def test_a_composite_is_authorised_again_after_it_waited(tenant):
     assert approved(second).error.code == "forbidden"
 
 
+def test_a_step_past_the_rate_is_deferred_and_ends_once(tenant):
+    tenant.publish("s")
+    tenant.apply(quotas={"rate_per_s": 2})
+    plan = tenant.client().plan([step(name, "s") for name in "abcd"])
+    types = [event["type"] for event in tenant.events(plan_id=plan.plan_id)]
+    assert (plan.status, types.count("call.finished")) == ("success", 4)
+    assert ("call.deferred" in types, "call.refused" in types) == (True, False)
+
+
 def test_plans_have_a_cap_of_their_own_and_leave_the_backlog_to_their_steps(tenant):
     tenant.apply(domains={"orders": HELD, "finance": {}}, quotas={"backlog": 20})
     tenant.publish("add", "def run(args): return {'sum': 0}", **ADD)

@@ -194,6 +194,12 @@ def test_a_healthy_canary_is_promoted_whatever_callers_get_wrong(tenant):
     assert any(one.error for one in bad)
 
 
+def test_a_canary_ends_when_another_release_goes_live(tenant):
+    canary(tenant, CODE)()
+    tenant.publish("s", CODE, version="1.0.1")
+    assert (verdict(tenant), got(tenant), got(tenant, "1.1.0")) == (("canary.overtaken", "system"), "1.0.1", "stage")
+
+
 def test_a_conversation_stays_on_its_side(tenant):
     canary(tenant, PICKY, PICKY, min_calls=10_000)()
 
@@ -243,3 +249,15 @@ def test_a_plugin_is_published_granted_and_withdrawn_as_one(stack, tenant):
     assert versions() == ["1.0.0", "1.0.0", "stage"]
     act(tenant, "books/1.0.0/revoke")
     assert versions() == ["revoked-release", "revoked-release", "stage"]
+
+
+def test_a_skill_that_a_plugin_took_over_no_longer_moves_alone(stack, tenant):
+    tenant.publish("s")
+    folder = tenant.folder / "books"
+    write_skill(folder / "skills", "s", version=None)
+    (folder / "plugin.yaml").write_text("name: books\ndomain: orders\nversion: 1.1.0\n")
+    stack.cli("publish", folder, "--tenant", tenant.name)
+    for path in ("s/1.0.0/promote", "s/rollback"):
+        with pytest.raises(SkillcellError, match="part of the plugin books"):
+            act(tenant, path)
+    assert (got(tenant), got(tenant, "1.0.0")) == ("1.1.0", "1.0.0")

@@ -64,6 +64,27 @@ def test_an_installed_release_stops_with_its_publishers_key(stack, tenant):
     assert (buyer.call("s").error.rule, buyer.client().search().skills) == ("signature", [])
 
 
+def test_an_installed_composite_needs_consent_to_call_another_skill(stack, tenant):
+    buyer = stack.tenant(f"{tenant.name}-buyer")
+    for name in ("a", "b"):
+        tenant.publish(name)
+        buyer.publish(name)
+    for version, names in (("1.0.0", "a"), ("1.1.0", "ab")):
+        tenant.publish("s", version=version, steps=[{"id": name, "skill": name} for name in names], result="{{a.data}}")
+        stack.admin("PUT", f"offers/s/{version}", {"to": [buyer.name]}, tenant=tenant.name)
+    keys = list(stack.admin("GET", "offers", tenant=buyer.name)["offers"][0]["keys"])
+
+    def install(version, **more):
+        request = {"publisher": tenant.name, "name": "s", "version": version, "domain": "orders", "keys": keys}
+        stack.admin("POST", "installs", request | more, tenant=buyer.name)
+        return buyer.call("s").version
+
+    assert install("1.0.0") == "1.0.0"
+    with pytest.raises(SkillcellError, match=r"\+ calls b"):
+        install("1.1.0")
+    assert install("1.1.0", accept_permissions=True) == "1.1.0"
+
+
 def test_usage_totals_are_the_audit_logs(stack, tenant, tmp_path):
     tenant.publish("sleep", "import time\ndef run(args): time.sleep(args['s'])")
     tenant.publish("fail", "def run(): raise KeyError")
