@@ -59,15 +59,20 @@ def move(catalog: Catalog, unit: Unit, version: str, stage: Stage, reason: str =
 def revoke(catalog: Catalog, unit: Unit, version: str) -> Iterator[Act]:
     members = [one for one in unit.find(version) if not one.revoked]
     yield from (_moved(release, "revoked") for release in members)
-    yield from revoke_installed(catalog, unit.tenant, members, "Its publisher revoked it.")
+    copies = installed_copies(catalog, unit.tenant, members)
+    yield from revoke_installed(unit.tenant, copies, "Its publisher revoked it.")
 
 
-def revoke_installed(catalog: Catalog, publisher: str, originals: Iterable[Release], reason: str) -> Iterator[Act]:
+def installed_copies(catalog: Catalog, publisher: str, originals: Iterable[Release]) -> Iterator[Release]:
     for original in originals:
-        for tenant in catalog.policies:
+        for tenant in list(catalog.policies):
             copy = catalog.release(tenant, original.manifest.name, original.manifest.version)
             if copy and copy.origin == publisher and not copy.revoked:
-                yield replace(_moved(copy, "revoked", reason), actor=f"publisher:{publisher}")
+                yield copy
+
+
+def revoke_installed(publisher: str, copies: Iterable[Release], reason: str) -> Iterator[Act]:
+    return (replace(_moved(copy, "revoked", reason), actor=f"publisher:{publisher}") for copy in copies)
 
 
 def _check_whole(unit: Unit) -> None:

@@ -11,7 +11,7 @@ from skillcell.audit.log import AuditLog
 from skillcell.audit.sealer import Sealer
 from skillcell.calls.reaper import settle
 from skillcell.calls.records import Records
-from skillcell.catalog.entries import Change, Standing, Token
+from skillcell.catalog.entries import Change, Release, Standing, Token
 from skillcell.catalog.state import Catalog
 from skillcell.contract import SkillcellError
 from skillcell.contract.names import SYSTEM
@@ -20,13 +20,17 @@ from skillcell.files.store import Files
 _TYPES = {"active": "tenant.resumed", "suspended": "tenant.suspended", "removed": "tenant.removed"}
 
 
+def installed_from(catalog: Catalog, tenant: str) -> Iterator[Release]:
+    own = (one for skill in catalog.skills.get(tenant, {}).values() for one in skill.releases.values())
+    return stages.installed_copies(catalog, tenant, own)
+
+
 def set_standing(catalog: Catalog, tenant: str, standing: Standing) -> Iterator[Act]:
     if catalog.standing.get(tenant) == standing or (standing == "active" and tenant not in catalog.standing):
         return
     catalog.policy(tenant)
     if standing == "removed":
-        own = (one for skill in catalog.skills.get(tenant, {}).values() for one in skill.releases.values())
-        yield from stages.revoke_installed(catalog, tenant, own, "Its publisher was removed.")
+        yield from stages.revoke_installed(tenant, installed_from(catalog, tenant), "Its publisher was removed.")
     yield Act(tenant, _TYPES[standing], [Change("tenant", tenant, tenant, standing)])
 
 

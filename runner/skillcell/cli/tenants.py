@@ -51,7 +51,10 @@ def list_tenants(as_json: Json = False) -> None:
 @tenant.command()
 def suspend(name: str, as_json: Json = False) -> None:
     """Refuse a tenant's calls and tokens, but for its auditors'. Its data stays."""
-    show(as_json, admin("POST", ["tenants", name, "suspend"]), f"Suspended {name}.")
+    done, text = admin("POST", ["tenants", name, "suspend"]), f"Suspended {name}."
+    if done["installed"]:
+        text += "\n  ".join([" Removing it would revoke what others have installed:", *done["installed"]])
+    show(as_json, done, text)
 
 
 @tenant.command()

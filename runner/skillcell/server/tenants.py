@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body
 
-from skillcell.admin.tenants import set_standing
+from skillcell.admin.tenants import installed_from, set_standing
 from skillcell.server.auth import Operator, Wired
 
 router = APIRouter(prefix="/v1/admin/tenants", tags=["tenants"])
@@ -17,10 +17,11 @@ def tenants(parts: Wired, by: Operator) -> dict[str, dict[str, str]]:
 
 
 @router.post("/{tenant}/suspend")
-def suspend(parts: Wired, by: Operator, tenant: str) -> dict[str, str]:
-    """Refuses its calls and its tokens, but for its auditors'."""
+def suspend(parts: Wired, by: Operator, tenant: str) -> dict[str, Any]:
+    """Refuses its calls and its tokens, but for its auditors'. Lists the installs that a removal would revoke."""
     parts.acts.commit(by, lambda now: set_standing(now, tenant, "suspended"))
-    return {"suspended": tenant}
+    copies = (one.manifest for one in installed_from(parts.ledger.catalog, tenant))
+    return {"suspended": tenant, "installed": sorted(f"{one.tenant}/{one.name}@{one.version}" for one in copies)}
 
 
 @router.post("/{tenant}/resume")
