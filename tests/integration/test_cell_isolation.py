@@ -93,6 +93,14 @@ def test_c14_the_container_as_the_engine_and_the_kernel_see_it(tenant):
     assert {entry.partition("=")[2] for entry in steering} == {"http://127.0.0.2:3128"}
 
 
+def test_a_cell_has_no_network_to_leave_on_an_engine_that_can_deadlock_over_that(tenant):
+    assert data(tenant, "import socket; out = socket.gethostbyname('localhost')") == "127.0.0.1"
+    engine = tenant.stack.engine
+    (cell, *_) = tenant.stack.cells(f"{tenant.name}/probe@1.0.0")
+    affected = int(engine.version()["Version"].split(".")[0]) < 23
+    assert (cell["Id"] in engine.api.inspect_network("none")["Containers"]) != affected
+
+
 def test_c9_ordinary_code_works(tenant):
     code = """
         import getpass, multiprocessing, tempfile

@@ -19,10 +19,12 @@ from docker.errors import APIError, BuildError, DockerException, ImageNotFound
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from skillcell import limits
 from skillcell.contract import SkillcellError
 from skillcell.contract.errors import shorten
 
 _SUITE = "bookworm"
+_TRANSFER_S = 600
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
@@ -55,6 +57,9 @@ def engine_errors() -> Iterator[None]:
     except APIError as error:
         message = f"The Docker engine refused a request: {error.explanation}"
         raise SkillcellError("unavailable", message, "Run `skillcell doctor`.") from error
+    except requests.ReadTimeout as error:
+        hint = "If `docker info` hangs too, restart Docker."
+        raise SkillcellError("unavailable", "The Docker engine took a request and did not answer.", hint) from error
     except (DockerException, requests.RequestException) as error:
         if "Permission denied" in str(error):
             raise SkillcellError("unavailable", "This user may not use Docker.", "Join the `docker` group.") from error
@@ -65,8 +70,10 @@ def engine_errors() -> Iterator[None]:
 
 def connect() -> docker.DockerClient:
     with engine_errors():
-        engine = docker.from_env(timeout=600)
-        engine.ping()
+        engine = docker.from_env(timeout=limits.ENGINE_S)
+        # An engine that has deadlocked still answers a ping.
+        engine.info()
+    engine.api.timeout = _TRANSFER_S
     return engine
 
 

@@ -58,6 +58,8 @@ def _probe(engine: docker.DockerClient, image: str) -> tuple[dict[str, object], 
             environment={"PATH": _PATH},
             user="65534",
             network_mode="none",
+            # Leaving even that network can deadlock Docker 20.10.
+            network_disabled=True,
             cap_drop=["ALL"],
             read_only=True,
             remove=True,

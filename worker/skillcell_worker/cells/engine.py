@@ -11,6 +11,7 @@ from typing import Any
 import docker
 import requests
 from docker.errors import APIError, DockerException, NotFound
+from docker.utils import version_lt
 
 from skillcell import limits
 from skillcell.contract import SkillcellError
@@ -18,6 +19,7 @@ from skillcell.contract.manifest import missing_limits
 from skillcell_worker.cells.spec import OWNER_LABEL
 
 _KEPT = ("Memory", "MemorySwap", "NanoCpus", "PidsLimit", "ReadonlyRootfs", "NetworkMode", "Runtime")
+_DOCKER_23 = "1.42"
 
 
 class MissingImageError(Exception):
@@ -78,6 +80,7 @@ class Engine:
             container: str = created["Id"]
             try:
                 self._check_limits(container, spec, created.get("Warnings"))
+                self._leave_network(container)
                 attached: Any = self.api.attach_socket(container, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
                 self.api.start(container)
             except BaseException:
@@ -90,6 +93,14 @@ class Engine:
         applied = self.api.inspect_container(container)["HostConfig"]
         if dropped := [key for key in _KEPT if applied.get(key) != spec["HostConfig"][key]]:
             raise _unsafe(f"it dropped {', '.join(dropped)} ({' '.join(warnings or ())})")
+
+    def _leave_network(self, container: str) -> None:
+        """Before Docker 23, two containers that leave a network at once can deadlock the engine, even if it is `none`.
+
+        A cell that leaves before it starts keeps its loopback and its hosts file, which NetworkDisabled would empty.
+        """
+        if version_lt(self.api.api_version, _DOCKER_23):
+            self.api.disconnect_container_from_network(container, "none")
 
     def limit_memory(self, container: str, memory_mb: int) -> bool:
         """False if the engine cannot, such as when the cell holds more than that."""
