@@ -5,7 +5,9 @@ import sqlite3
 from base64 import b64decode, b64encode
 from contextlib import closing
 
+import jsonschema_rs
 import pytest
+from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 
 from skillcell.audit import proofs
 from skillcell.audit.checkpoint import Verifier
@@ -173,6 +175,21 @@ def test_queries_page_follow_and_export(stack, tenant):
     assert json.loads(next(stream))["call_id"] == call_id
     stack.admin("POST", f"tokens/{token['id']}/revoke")
     assert list(stream) == []
+
+
+def test_events_are_valid_by_the_ocsf_schema(stack, tenant):
+    tenant.publish("mine")
+    tenant.publish("ledger", domain="finance")
+    tenant.client().plan([{"id": "a", "skill": "mine", "args": {}}])
+    for skill in ("ledger", "absent"):
+        tenant.call(skill)
+    stack.admin("POST", "releases/mine/1.0.0/revoke", tenant=tenant.name)
+    schema = OcsfJsonSchemaEmbedded(get_ocsf_schema("1.1.0")).get_class_schema("api_activity", [])
+    validator = jsonschema_rs.validator_for(schema, offline=True)
+    events = [one for name in (tenant.name, "_system") for one in stack.events(name, format="ocsf")]
+    assert len({one["api"]["operation"] for one in events}) >= 7
+    assert {(one["api"]["operation"], error.message) for one in events for error in validator.iter_errors(one)} == set()
+    assert not validator.is_valid(events[0] | {"actor": {"user": {"nickname": "x"}}})
 
 
 def test_an_auditors_reads_are_audited_and_show_no_payload(stack, tenant):

@@ -58,7 +58,10 @@ class Site(Stack):
         registry.start()
 
         self.queue.master()
-        start = partial(self._start, "dispatcher", "skillcell.server.main", SKILLCELL_AUDIT_URL=self.database.url)
+        copies = {"SKILLCELL_CHECKPOINTS_URL": "s3://files/witness", "SKILLCELL_UPKEEP_EVERY_S": "2"}
+        start = partial(
+            self._start, "dispatcher", "skillcell.server.main", SKILLCELL_AUDIT_URL=self.database.url, **copies
+        )
         self.dispatchers = [start(port, SKILLCELL_PORT=str(port)) for port in ports]
         self._await("/healthz")
         self.workers = [self._start("worker", "skillcell_worker.main", number) for number in range(2)]
@@ -81,6 +84,11 @@ class Site(Stack):
     def clients(self, tenant):
         token = tenant.token()["token"]
         return [Client(url, token) for url in self.urls]
+
+    def store(self, url):
+        config = {name.lower(): value for name, value in self.bucket.items() if name.startswith("AWS_")}
+        options = {"allow_http": config.pop("aws_allow_http")}
+        return from_url(url, config=config, client_options=options)
 
     def verifies(self, tenant):
         return all(self.json("audit", "verify", "--tenant", tenant.name, SKILLCELL_URL=url)["ok"] for url in self.urls)
@@ -152,9 +160,7 @@ def test_files_go_in_at_one_dispatcher_and_come_out_at_the_other(site, acme):
     outputs = {file.path: first.download(file) for file in envelope.files}
     assert outputs == {"joined": b"abc" + large, "copy": b"abc", "empty": b""}
 
-    config = {name.lower(): value for name, value in site.bucket.items() if name.startswith("AWS_")}
-    options = {"allow_http": config.pop("aws_allow_http")}
-    bucket = from_url(site.bucket["SKILLCELL_FILES_URL"], config=config, client_options=options)
+    bucket = site.store(site.bucket["SKILLCELL_FILES_URL"])
     stored = {one["size"]: one["e_tag"] for one in obstore.list(bucket, "acme").collect()}
     # The tag of a multipart upload ends in its number of parts.
     assert all("-" in stored[size] for size in (len(large), len(large) + 3))
@@ -180,6 +186,16 @@ def test_sealers_that_run_at_once_make_one_log(site, acme):
     assert site.admin("POST", "audit/erase", {"skill": "read"}, tenant="acme")["erased"]
     assert site.verifies(acme)
     assert all("call finished" in log for log in site.logs("worker"))
+
+
+def test_the_log_verifies_against_the_checkpoints_that_were_copied_to_s3(site, acme, tmp_path):
+    witness = site.store("s3://files/witness/acme")
+    before = len(until(lambda: obstore.list(witness).collect()))
+    site.clients(acme)[0].call("absent")
+    until(lambda: len(obstore.list(witness).collect()) > before)
+    for one in obstore.list(witness).collect():
+        (tmp_path / one["path"]).write_bytes(obstore.get(witness, one["path"]).bytes())
+    assert site.json("audit", "verify", "--tenant", "acme", "--copies", tmp_path)["ok"]
 
 
 def test_calls_go_on_while_postgresql_is_away_and_are_sealed_afterwards(site, acme):
