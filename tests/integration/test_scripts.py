@@ -51,6 +51,14 @@ elif how == "binary":
 else:
     eval(how)
 """,
+    "scripts/held.py": """
+import gc, json, logging, sys, typing
+class Row(logging.Formatter):
+    def default(self): pass
+left_open = open("open.txt", "w")
+left_open.write("flushed")
+exec(sys.argv[1])
+""",
     "scripts/children.py": """
 import multiprocessing, subprocess, sys
 def square(n): return n * n
@@ -120,6 +128,19 @@ def test_a_script_ends_as_it_would_under_python(kit):
     assert kit.run("scripts/ending.py", "tidy").data["stdout"] == "before\nthread\natexit"
     assert gzip.decompress(kit.client().download(kit.run("scripts/ending.py", "zipped").files[0])) == b"flushed"
     assert kit.run("scripts/ending.py", "closed").data["stdout"] == "before\nstill here\n"
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        "typing.Optional[Row]",
+        "logging.basicConfig(); logging.root.handlers[0].setFormatter(Row())",
+        "json.JSONEncoder.default = Row.default",
+        "gc.freeze()",
+    ],
+)
+def test_a_file_left_open_is_written_though_a_loaded_module_holds_the_scripts_class(kit, how):
+    assert kit.client().download(kit.run("scripts/held.py", how).files[0]) == b"flushed"
 
 
 @pytest.mark.parametrize(

@@ -17,22 +17,30 @@ _exit = ctypes.PyDLL(None).exit
 _STORES = {"_sqlite3", "_dbm", "_gdbm"}
 
 
-def _unfinished() -> bool:
+class Mark:
+    """Made before the script runs. If it cannot be found afterwards, the script has frozen objects too."""
+
+
+def _unfinished(mark: Mark) -> bool:
     # The supervisor's objects are frozen, so only this call's are listed.
     objects = gc.get_objects()
-    kinds = {kind for kind in set(map(type, objects)) if hasattr(kind, "__del__")}
+    if type(mark) not in (listed := set(map(type, objects))):
+        return True
+    kinds = {kind for kind in listed if hasattr(kind, "__del__")}
     return any(type(one) in kinds and not (isinstance(one, io.IOBase) and one.closed) for one in objects if kinds)
 
 
-def end(status: int, packages: bool) -> None:
+def end(mark: Mark, status: int, packages: bool) -> None:
     """Nothing is assumed of installed `packages`."""
     try:
         if threading := sys.modules.get("threading"):
             threading._shutdown()
         atexit._run_exitfuncs()
-        if not (packages or _STORES & sys.modules.keys() or _unfinished()):
+        if not (packages or _STORES & sys.modules.keys() or _unfinished(mark)):
             for stream in filter(None, (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)):
                 stream.flush()
             _exit(status)
     finally:
+        # A frozen module that holds one of the script's classes would keep all of its globals alive.
+        gc.unfreeze()
         _finalise(status)

@@ -6,7 +6,7 @@ import sys
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
-from .ending import end
+from .ending import Mark, end
 from .setup import Setup
 
 TYPE_CHECKING = False
@@ -25,7 +25,7 @@ def run(setup: Setup, args: "dict[str, Any]", packages: bool) -> None:
             text.seek(0)
             os.dup2(text.fileno(), 0)
     if words in ([], ["-m"]):
-        end(_python(setup, name, argv, name.endswith(".py") and bool(words or args.get("module"))), packages)
+        end(Mark(), _python(setup, name, argv, name.endswith(".py") and bool(words or args.get("module"))), packages)
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
         _signal.signal(number, _signal.SIG_DFL)  # Python ignores these, and a program would inherit that.
     try:
