@@ -156,6 +156,33 @@ def test_an_argument_that_loses_its_mark_is_named():
     assert changes.unmarked(old, manifest(shape(a=marked, c=shape(key=TEXT)))) == ["c.key"]
 
 
+MARKED = TEXT | {"writeOnly": True}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        (shape(key=MARKED), shape(), ["a.key"]),
+        (shape(key=MARKED), closed(), []),
+        (shape(inner=shape(key=MARKED)), shape(), ["a.inner.key"]),
+        ({"additionalProperties": MARKED}, {"additionalProperties": TEXT}, ["a.*"]),
+        ({"additionalProperties": MARKED}, shape(key=TEXT) | {"additionalProperties": MARKED}, ["a.key"]),
+        ({"prefixItems": [TEXT, MARKED]}, {"prefixItems": [TEXT, TEXT]}, ["a[1]"]),
+        ({"items": MARKED}, {"prefixItems": [MARKED], "items": TEXT}, ["a[1]"]),
+        ({"patternProperties": {"^k": MARKED}}, {"patternProperties": {"^k": TEXT}}, ["a"]),
+        ({"patternProperties": {"^k": MARKED}}, {"patternProperties": {"^k": MARKED}, "maxProperties": 9}, []),
+    ],
+)
+def test_a_mark_is_missed_wherever_it_stood(old, new, named):
+    assert changes.unmarked(manifest(shape(a=old)), manifest(shape(a=new))) == named
+
+
+def test_a_schema_too_large_to_compare_is_not_taken_to_keep_its_marks():
+    many = {f"n{number}": dict(TEXT) for number in range(1500)}
+    (found,) = changes.unmarked(manifest(shape(key=MARKED, **many)), manifest(shape(key=TEXT, **many)))
+    assert "too large" in found
+
+
 # A small world, so that schemas and values often meet.
 NAMES, SCALARS = "ab", [None, True, False, -1, 0, 1, 2, 3, 1.5, "", "x", "y", "xy"]
 _SOME = [*SCALARS, [], {}, *([one] for one in SCALARS), [1, 1], [1, "x"], ["x", 1, 2]]
