@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -10,16 +11,14 @@ from fastapi.responses import StreamingResponse
 
 from skillcell.server.files import DOWNLOAD
 
-# With their full-width forms, which some spreadsheets take for the same.
-_ACTIVE = tuple("=+-@\t\r\n\uff1d\uff0b\uff0d\uff20")
+# Where `;` or a tab divides cells, our quotes protect nothing, and a cell can start in the middle of a text.
+_START = r"(^|[;\t\r\n])"
+# With the full-width signs, which some spreadsheets take for the same.
+_FORMULA = re.compile(_START + r'(?=(?:[^\S\t\r\n]|")*[-=+@\uff1d\uff0b\uff0d\uff20])|^(?=[\t\r\n])')
 
 
 def _cell(value: Any) -> Any:
-    return (
-        f"'{value}"
-        if isinstance(value, str) and (value.startswith(_ACTIVE) or value.lstrip().startswith(_ACTIVE))
-        else value
-    )
+    return _FORMULA.sub(r"\1'", value) if isinstance(value, str) else value
 
 
 def _pieces(columns: Sequence[str], rows: Iterator[Mapping[str, Any]]) -> Iterator[str]:
@@ -27,7 +26,6 @@ def _pieces(columns: Sequence[str], rows: Iterator[Mapping[str, Any]]) -> Iterat
     yield "\ufeff" + ",".join(columns) + "\r\n"
     while page := list(islice(rows, 1000)):
         text = io.StringIO()
-        # Quoted, so that where `;` divides cells none starts in the middle of a text.
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerows([_cell(row.get(name)) for name in columns] for row in page)
         yield text.getvalue()
