@@ -2,8 +2,10 @@ import asyncio
 import json
 import os
 import re
+import subprocess
 import sys
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -126,3 +128,14 @@ def test_e6_only_an_agent_that_is_no_web_page_gets_in(shop):
     assert (status("wrong"), status(shop.token("x", "auditor")["token"])) == (401, 403)
     assert {status(Origin=origin) for origin in ("http://page.example", "null", shop.stack.url)} == {403}
     assert {status(Host=host) for host in ("rebound.example", "127.0.0.1.rebound.example:80")} == {403}
+
+
+def test_the_bridge_outlives_a_line_that_is_too_long(shop):
+    environment = shop.stack.environment | {"SKILLCELL_URL": shop.stack.url, "SKILLCELL_TOKEN": shop.client().token}
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([Path(sys.executable).with_name("skillcell"), "mcp"], env=environment, **pipes) as bridge:
+        bridge.stdin.write(b"x" * 70_000_000 + b'\n{"jsonrpc": "2.0", "id": 7, "method": "ping"}\n')
+        bridge.stdin.flush()
+        assert any(json.loads(line).get("id") == 7 for line in bridge.stdout)
+        assert b"larger than 64 MB" in bridge.communicate()[1]
+    assert bridge.returncode == 0

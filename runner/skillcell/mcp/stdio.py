@@ -14,6 +14,9 @@ from skillcell import limits
 from skillcell.client import AsyncClient
 from skillcell.mcp.server import create
 
+# Well above a request's limit, so that a message past that gets the dispatcher's refusal.
+_LINE_BYTES = 8 * limits.REQUEST_BYTES
+
 
 class _Pipes:
     """Standard input and output on the event loop. The SDK's own take three trips to a thread for each call."""
@@ -26,7 +29,7 @@ class _Pipes:
         return os.name == "posix" and piped and not os.path.sameopenfile(0, 1)
 
     async def open(self) -> Any:
-        loop, self._reader = asyncio.get_running_loop(), asyncio.StreamReader(8 * limits.REQUEST_BYTES)
+        loop, self._reader = asyncio.get_running_loop(), asyncio.StreamReader(_LINE_BYTES)
         await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(self._reader), sys.stdin)
         sink, protocol = await loop.connect_write_pipe(asyncio.streams.FlowControlMixin, sys.stdout)
         # Then an answer is out once it is flushed, and none is lost at the end.
@@ -35,8 +38,15 @@ class _Pipes:
         return self
 
     async def __aiter__(self) -> AsyncIterator[str]:
-        async for line in self._reader:
-            yield line.decode(errors="replace")
+        while not self._reader.at_eof():
+            try:
+                line = await self._reader.readline()
+            except ValueError:
+                # The reader has dropped what it held. The rest of the line is no JSON, and is passed over.
+                print(f"A message is larger than {_LINE_BYTES // limits.MB} MB, and was dropped.", file=sys.stderr)
+                continue
+            if line:
+                yield line.decode(errors="replace")
 
     async def write(self, text: str) -> None:
         self._writer.write(text.encode())
