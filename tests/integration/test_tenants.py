@@ -58,9 +58,14 @@ def test_an_installed_release_stops_with_its_publishers_key(stack, tenant):
     stack.admin("PUT", "offers/s/1.0.0", {"to": [buyer.name]}, tenant=tenant.name)
     request = {"publisher": tenant.name, "name": "s", "version": "1.0.0", "domain": "orders", "keys": [key]}
     stack.admin("POST", "installs", request, tenant=buyer.name)
-    stack.admin("DELETE", "offers/s/1.0.0", tenant=tenant.name)
     assert f"{buyer.name}/s@1.0.0" in stack.cli("tenant", "suspend", tenant.name).stdout
+    with pytest.raises(SkillcellError, match="not on offer"):
+        stack.admin("POST", "installs", request, tenant=buyer.name)
     stack.cli("tenant", "resume", tenant.name)
+    assert stack.admin("GET", "offers", tenant=buyer.name)["offers"]
+    with pytest.raises(SkillcellError, match="is active"):
+        stack.admin("POST", f"tenants/{tenant.name}/remove")
+    stack.admin("DELETE", "offers/s/1.0.0", tenant=tenant.name)
     assert buyer.data("s") == "Instructions."
     stack.admin("POST", f"keys/{key}/revoke", tenant=tenant.name)
     assert (buyer.call("s").error.rule, buyer.client().search().skills) == ("signature", [])

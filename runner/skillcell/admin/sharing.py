@@ -34,7 +34,7 @@ def _open(catalog: Catalog, offer: Offer, tenant: str) -> list[Release]:
     members = Unit.of(catalog, offer.publisher, offer.name).at(offer.version)
     trusted = catalog.trusted_keys(offer.publisher)
     sound = all(one.live and one.signer in trusted for one in members)
-    return members if offer.reaches(tenant) and sound else []
+    return members if offer.reaches(tenant) and sound and catalog.is_active(offer.publisher) else []
 
 
 def found(catalog: Catalog, tenant: str, query: str = "") -> Iterator[dict[str, Any]]:

@@ -30,6 +30,9 @@ def set_standing(catalog: Catalog, tenant: str, standing: Standing) -> Iterator[
         return
     catalog.policy(tenant)
     if standing == "removed":
+        if catalog.is_active(tenant):
+            hint = f"Removal is final, so `skillcell tenant suspend {tenant}` comes first."
+            raise SkillcellError("conflict", f"Tenant {tenant} is active.", hint)
         yield from stages.revoke_installed(tenant, installed_from(catalog, tenant), "Its publisher was removed.")
     yield Act(tenant, _TYPES[standing], [Change("tenant", tenant, tenant, standing)])
 

@@ -117,6 +117,9 @@ class Catalog:
             return policy
         raise unknown_tenant(tenant)
 
+    def is_active(self, tenant: str) -> bool:
+        return self.standing.get(tenant, "active") == "active"
+
     def check_active(self, tenant: str) -> None:
         if self.standing.get(tenant) == "suspended":
             message = f"Tenant {tenant} is suspended (rule suspended)."

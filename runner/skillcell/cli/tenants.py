@@ -74,9 +74,6 @@ def remove(
     from skillcell.audit.verify import verify
     from skillcell.contract import SkillcellError
 
-    if admin("GET", ["tenants"])["tenants"].get(name) == "active":
-        hint = f"Removal is final, so `skillcell tenant suspend {name}` comes first."
-        raise SkillcellError("conflict", f"Tenant {name} is active.", hint)
     if export.exists() or not export.resolve().parent.is_dir():
         raise SkillcellError("conflict", f"{export} exists, or its folder does not.", "Name a new file.")
     deadline = time.monotonic() + _DRAIN_S

@@ -33,7 +33,7 @@ def resume(parts: Wired, by: Operator, tenant: str) -> dict[str, str]:
 
 @router.post("/{tenant}/remove")
 def remove(parts: Wired, by: Operator, tenant: str) -> dict[str, Any]:
-    """Final. Repeat it until no call is open; then export the log, and purge."""
+    """Final, and only of a suspended tenant. Repeat it until no call is open; then export the log, and purge."""
     parts.acts.commit(by, lambda now: set_standing(now, tenant, "removed"))
     return {"removed": tenant, "open_calls": parts.purging.open_calls(tenant)}
 
