@@ -45,6 +45,8 @@ COMPARISON_STEPS = 100_000
 PLUGIN_SKILLS = 200
 # The most calls that may be open on a canary, or fail on it, before it is judged again.
 CANARY_EXPOSURE = 15
+# A conversation that a canary has turned down this often goes to the baseline.
+CANARY_DECLINES = 3
 
 # The files of a call
 FILE_BYTES = 2048 * MB
@@ -70,6 +72,8 @@ GRACE_S = 3
 PRINTED_BYTES = 1 * MB
 SCRATCH_INODES = 20_000
 OPEN_FILES = 1024
+# A parser takes 200 levels, and a plan, MCP and the audit log each put some around a result.
+RESULT_DEPTH = 180
 SUMMARY_CHARS = 2000
 NEXT_STEPS = 20
 

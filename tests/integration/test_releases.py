@@ -3,6 +3,7 @@ import pytest
 from skillcell.contract import SkillcellError
 from skillcell.contract.admin import ImageRef
 from skillcell.publish import source
+from skillcell.signing import keys
 from tests.support.load import steady
 from tests.support.stack import until, write_skill
 
@@ -200,6 +201,36 @@ def test_a_canary_ends_when_another_release_goes_live(tenant):
     assert (verdict(tenant), got(tenant), got(tenant, "1.1.0")) == (("canary.overtaken", "system"), "1.0.1", "stage")
 
 
+def test_a_canary_that_passes_but_no_longer_fits_stays_staged_and_says_why(tenant):
+    optional = {"type": "string", "required": False}
+    tenant.publish("s", CODE, parameters={"b": optional})
+    tenant.publish("s", CODE, version="1.1.0", stage="staged", parameters={"a": optional, "b": optional})
+    tenant.publish("s", CODE, version="1.2.0", stage="staged", parameters={"b": optional})
+    act(tenant, "s/1.2.0/canary", {"percent": 50, "min_calls": 20})
+    act(tenant, "s/1.1.0/stage", {"stage": "deprecated"})
+    with steady(tenant.client(), "s", callers=2):
+        assert verdict(tenant) == ("canary.overtaken", "system")
+    assert "`a` is no longer taken" in tenant.stack.cli("releases", "s", "--tenant", tenant.name).stdout
+    assert got(tenant) == "1.0.0"
+
+
+def test_a_release_that_no_call_could_get_is_not_promoted(stack, tenant):
+    network, private = {"permissions": {"network": ["a.example"]}}, keys.generate()
+    tenant.apply(domains={"orders": network, "finance": {}})
+    key = stack.admin("POST", "keys", {"tenant": tenant.name, "public_key": keys.public_half(private)})["id"]
+    tenant.publisher(private).publish(source.load(tenant.write("s")))
+    tenant.publish("s", version="1.1.0")
+    tenant.publish("s", CODE, version="2.0.0", stage="staged", **network)
+    tenant.apply()
+    stack.admin("POST", f"keys/{key}/revoke", tenant=tenant.name)
+    for path, why in (("s/2.0.0/promote", "beyond the cap"), ("s/rollback", "no longer trusted")):
+        with pytest.raises(SkillcellError, match=why):
+            act(tenant, path)
+    assert got(tenant) == "1.1.0"
+    listed = stack.cli("releases", "s", "--tenant", tenant.name).stdout.splitlines()
+    assert ["untrusted signer" in line for line in listed] == [False, False, True]
+
+
 def test_a_conversation_stays_on_its_side(tenant):
     canary(tenant, PICKY, PICKY, min_calls=10_000)()
 
@@ -209,11 +240,13 @@ def test_a_conversation_stays_on_its_side(tenant):
     sides = [side(number) for number in range(60)]
     assert (sides == [side(number) for number in range(60)], 8 < sides.count("1.1.0") < 30) == (True, True)
     number = sides.index("1.1.0")
-    # One conversation's mistakes all fall on one side, and do not count against it.
-    mistaken = [tenant.call("s", {"order": 1}, context={"conversation_id": f"c{number}"}) for _ in range(30)]
-    assert {(one.version, one.error.kind) for one in mistaken} == {("1.1.0", "correctable")}
     plan = tenant.client().plan([{"id": "a", "skill": "s"}], context={"conversation_id": f"c{number}"})
     assert (plan.steps["a"].version, side(number, version="1.0.0")) == ("1.1.0", "1.0.0")
+    # One conversation's mistakes do not count against the canary, but they might be its fault.
+    mistaken = [tenant.call("s", {"order": 1}, context={"conversation_id": f"c{number}"}) for _ in range(30)]
+    assert [one.version for one in mistaken] == ["1.1.0"] * 3 + ["1.0.0"] * 27
+    number = sides.index("1.1.0", number + 1)
+    assert side(number) == "1.1.0"
     assert (act(tenant, "s/rollback"), side(number)) == ({"current": "s@1.0.0"}, "1.0.0")
 
 

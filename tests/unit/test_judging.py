@@ -16,7 +16,7 @@ def outcome(draw, old, new):
         (rate, ms), was = (old, new)[side], tallies[side]
         log = math.log1p(ms * draw.lognormvariate(0, 0.5))
         failed = draw.random() < rate
-        more = (0, 1, 0, 0, 0) if failed else (1, 0, 0, log, log * log)
+        more = (0, 1, 0, 0, 0, 0) if failed else (1, 0, 0, log, log * log, 0)
         tallies[side] = Tally(*map(sum, zip(vars(was).values(), more, strict=True)))
         if number % 20 == 0 and (verdict := judge(CanaryRequest(), tallies[1], tallies[0])[0]) != "wait":
             return verdict
@@ -39,3 +39,10 @@ def outcome(draw, old, new):
 def test_the_verdict_is_nearly_always_right(old, new, verdict):
     draw = random.Random(1)
     assert [outcome(draw, old, new) for _ in range(20)].count(verdict) >= 18
+
+
+def test_a_canary_that_turns_a_few_conversations_down_again_and_again_is_not_promoted():
+    picky, terms = Tally(successes=106, declined=3, repeats=6), CanaryRequest()
+    assert judge(terms, picky, Tally(successes=900)) == ("wait", "it turned down 9 of 115 calls, against 0 of 900")
+    # The baseline turns them down too.
+    assert judge(terms, picky, Tally(successes=900, declined=3, repeats=60))[0] == "promote"

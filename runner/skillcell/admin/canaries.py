@@ -15,6 +15,7 @@ from skillcell.catalog.state import Catalog
 from skillcell.catalog.units import Unit
 from skillcell.catalog.versions import major_of
 from skillcell.contract import SkillcellError
+from skillcell.contract.errors import shorten
 from skillcell.contract.names import new_id
 from skillcell.contract.releases import CanaryRequest
 
@@ -98,6 +99,8 @@ class Canaries:
                     moved = list(stages.move(catalog, unit, canary.version, "production", f"Its canary passed: {why}."))
                 except SkillcellError as error:
                     yield _act("overtaken", canary, running=False, reason=error.error.message)
+                    reason = shorten(f"Its canary passed, but it cannot be promoted: {error.error.message}", 450)
+                    yield from stages.move(catalog, unit, canary.version, "staged", reason)
                 else:
                     yield from (_act("promoted", canary, running=False, reason=why), *moved)
             else:

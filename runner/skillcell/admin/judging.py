@@ -30,6 +30,11 @@ def judge(terms: CanaryRequest, new: Tally, old: Tally) -> tuple[Verdict, str]:
     excess = new.mean_log - math.log1p(allowed_ms) if old.successes else 0
     if min(new.successes, old.successes) >= _LEAST_CALLS and excess > _SURE * math.sqrt(_noise(new) + _noise(old)):
         return "roll_back", took
+    # A few conversations cannot tell whose fault it is, so it is neither promoted nor rolled back.
+    ours, theirs = new.declined + new.repeats, old.declined + old.repeats
+    all_ours, all_theirs = new.calls + new.repeats, old.calls + old.repeats
+    if _surely_more(ours, all_ours, theirs, all_theirs):
+        return "wait", f"it turned down {ours} of {all_ours} calls, against {theirs} of {all_theirs}"
     enough = new.successes >= terms.min_calls and old.calls >= _LEAST_CALLS
     if enough and excess <= 0 and new.failure_rate <= old.failure_rate + _TOLERANCE:
         return "promote", f"{failed}; {took}"

@@ -7,13 +7,14 @@ from semantic_version import Version
 
 from skillcell.admin.acts import Act, about
 from skillcell.catalog.entries import Change, Current, Release, Staged
-from skillcell.catalog.releases import check_not_revoked
+from skillcell.catalog.releases import check_not_revoked, check_signer
 from skillcell.catalog.review import review
 from skillcell.catalog.state import Catalog
 from skillcell.catalog.units import Unit, part_of_plugin
 from skillcell.catalog.versions import major_of
 from skillcell.contract import SkillcellError
 from skillcell.contract.releases import Stage
+from skillcell.policy import rules
 
 _REMEMBERED_MAJORS = 20
 
@@ -36,16 +37,18 @@ def make_current(unit: Unit, names: Iterable[str], promoted: tuple[str, ...]) ->
 
 
 def check_fit(catalog: Catalog, members: list[Release]) -> None:
-    """Other releases may have gone into production since these were published."""
+    """The policy, the keys and what is in production may all have changed since these were published."""
     for release in members:
         check_not_revoked(release)
+        check_signer(release, catalog.keys_for(release))
+        rules.check_cap(catalog.policy(release.manifest.tenant), release.manifest)
     if not members[0].live:
         review(catalog, [one.manifest for one in members]).require_compatible(members[0].assumed)
 
 
 def move(catalog: Catalog, unit: Unit, version: str, stage: Stage, reason: str = "") -> Iterator[Act]:
     members, promoted = unit.find(version), unit.promoted
-    if stage in ("production", "deprecated"):
+    if stage == "production" or (stage == "deprecated" and not members[0].live):
         check_fit(catalog, members)
         promoted = first_promotion(unit, version)
     for release in members:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any, Literal
 
 import redis
@@ -27,8 +28,10 @@ class Tally:
     # Calls whose failure the skill blamed on their arguments, once for each conversation.
     declined: int = 0
     # Of ln(1 + ms) over the successes, so that one stall does not decide.
-    logs: float = 0
-    squares: float = 0
+    logs: float = 0.0
+    squares: float = 0.0
+    # What was declined in a conversation after the first time.
+    repeats: int = 0
 
     @property
     def calls(self) -> int:
@@ -70,13 +73,11 @@ class Evidence:
 
     def read(self, canary_id: str) -> tuple[Tally, Tally]:
         """The canary's, and the baseline's."""
-        names = [f"{side}:{field}" for side in ("canary", "baseline") for field in Tally.__dataclass_fields__]
+        fields = vars(Tally())
+        names = [f"{side}:{field}" for side in ("canary", "baseline") for field in fields]
         stored: Any = self._redis.hmget(key(canary_id), names)
-        canary, baseline = (
-            Tally(int(successes or 0), int(failures or 0), int(declined or 0), float(logs or 0), float(squares or 0))
-            for successes, failures, declined, logs, squares in (stored[:5], stored[5:])
-        )
-        return canary, baseline
+        numbers = [type(zero)(value or 0) for zero, value in zip(cycle(fields.values()), stored)]
+        return Tally(*numbers[: len(fields)]), Tally(*numbers[len(fields) :])
 
     def accept_failures(self, canary_id: str, failures: int) -> None:
         """These have been judged, so the canary may be exposed again."""

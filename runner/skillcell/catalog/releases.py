@@ -51,10 +51,14 @@ def check_not_stopped(release: Release) -> None:
         raise SkillcellError("forbidden", message, "Call another version, or ask an admin.", rule="stage")
 
 
-def check_signer(release: Release, keys: Mapping[str, PublisherKey]) -> None:
+def trusts_signer(release: Release, keys: Mapping[str, PublisherKey]) -> bool:
     """What the catalog alone can tell. A worker verifies the signature itself."""
     key = keys.get(release.signer)
-    if key is None or not (release.origin or key.domains is None or release.manifest.domain in key.domains):
+    return bool(key and (release.origin or key.domains is None or release.manifest.domain in key.domains))
+
+
+def check_signer(release: Release, keys: Mapping[str, PublisherKey]) -> None:
+    if not trusts_signer(release, keys):
         hint = "Publish it again with a trusted key."
         raise _untrusted(release.manifest.label, "its signer is no longer trusted for it", "signature", hint)
 

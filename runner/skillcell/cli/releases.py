@@ -23,7 +23,7 @@ def list_releases(
         (
             *(one["manifest"][part] for part in ("name", "version")),
             "*" * (found["current"].get(one["manifest"]["name"]) == one["manifest"]["version"]),
-            one["stage"],
+            one["stage"] + ", untrusted signer" * (one["digest"] in found["untrusted"]),
             one["manifest"]["domain"],
             one["digest"][:19],
             one["manifest"]["plugin"] and f"plugin {one['manifest']['plugin']}",

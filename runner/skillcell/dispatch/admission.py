@@ -123,6 +123,8 @@ def _terms(ticket: Ticket, policy: Policy) -> dict[str, Any]:
         "once_s": ticket.once_s,
         "canary": evidence.key(job.canary[0]) if job.canary else "",
         "side": job.canary[1] if job.canary else "",
+        "conversation": job.canary[2] if job.canary else "",
+        "declines": limits.CANARY_DECLINES,
         "exposure": limits.CANARY_EXPOSURE,
         "breaker": job.breaker,
         "probe_ms": limits.BREAKER_PAUSE_S * 1000,

@@ -4,10 +4,12 @@ import asyncio
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Request, Response
+from pydantic import FailFast
 
 from skillcell import limits
 from skillcell.admin import stages
 from skillcell.admin.releasing import check_publishable
+from skillcell.catalog.releases import trusts_signer
 from skillcell.catalog.review import review
 from skillcell.catalog.units import Unit
 from skillcell.contract.admin import ImageRef, TrialRequest
@@ -21,12 +23,14 @@ router = APIRouter(prefix="/v1/admin", tags=["releases"])
 
 @router.get("/releases")
 def releases(parts: Wired, tenant: Reviewed, name: str | None = None) -> dict[str, Any]:
-    """Each skill's releases, newest first, with the version that is current and the canaries."""
+    """Each skill's releases, newest first, with the current version, the canaries, and whose signer is untrusted."""
     catalog = parts.ledger.catalog
     skills = dict(sorted((Unit.of(catalog, tenant, name).skills if name else catalog.skills.get(tenant, {})).items()))
     units = {skill.newest.manifest.unit for skill in skills.values()}
+    listed = [release for skill in skills.values() for release in skill.newest_first()]
     return {
-        "releases": [release for skill in skills.values() for release in skill.newest_first()],
+        "releases": listed,
+        "untrusted": [one.digest for one in listed if not trusts_signer(one, catalog.keys_for(one))],
         "current": {one: current.manifest.version for one, skill in skills.items() if (current := skill.current)},
         "canaries": [canary for canary in parts.canaries.shown(tenant) if canary["name"] in units],
     }
@@ -37,7 +41,7 @@ def check(
     request: Request,
     parts: Wired,
     by: Admin,
-    manifests: Annotated[list[Manifest], Body(min_length=1, max_length=limits.PLUGIN_SKILLS)],
+    manifests: Annotated[list[Manifest], FailFast(), Body(min_length=1, max_length=limits.PLUGIN_SKILLS)],
 ) -> Review:
     """How a skill, or the skills of a plugin, would differ from the release before."""
     request.state.tenant = parts.ledger.catalog.tenant_for(by, manifests[0].tenant)

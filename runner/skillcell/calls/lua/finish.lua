@@ -13,8 +13,10 @@ local watchers, job, canary, side = unpack(redis.call('HMGET', call.key, 'watche
 if canary and side and redis.call('EXISTS', canary) == 1 then
   if side == 'canary' then redis.call('HINCRBY', canary, 'open', -1) end
   -- A conversation stays on one side, so one caller's mistakes must not add up there.
-  local again = counts_as == 'declined' and conversation ~= '' and redis.call('HSETNX', canary, conversation, 1) == 0
-  if counts_as ~= '' and not again then
+  if counts_as == 'declined' and conversation ~= '' and redis.call('HINCRBY', canary, side .. conversation, 1) > 1 then
+    counts_as = 'repeats'
+  end
+  if counts_as ~= '' then
     redis.call('HINCRBY', canary, side .. ':' .. counts_as, 1)
     redis.call('HINCRBYFLOAT', canary, side .. ':logs', log_ms)
     redis.call('HINCRBYFLOAT', canary, side .. ':squares', log_ms * log_ms)
