@@ -228,6 +228,16 @@ def test_a_composite_is_authorised_again_after_it_waited(tenant):
     assert approved(second).error.code == "forbidden"
 
 
+def test_the_deepest_result_fits_in_a_plan_and_a_deeper_one_is_refused(tenant):
+    code = "import json\ndef run(args): return json.loads('[' * args['n'] + '1' + ']' * args['n'])"
+    tenant.publish("deep", code, parameters={"n": "integer"})
+    tenant.publish("deeper", steps=[step("a", "deep", {"n": 180})], result=["{{a.data}}"])
+    steps = [*(step(f"n{n}", "deep", {"n": n}) for n in (180, 181, 198)), step("c", "deeper")]
+    fits, *refused = tenant.client().plan(steps).steps.values()
+    assert (fits.status, json.dumps(fits.data).count("[")) == ("success", 180)
+    assert [(one.error.code, "180 deep" in one.error.message) for one in refused] == [("invalid_result", True)] * 3
+
+
 def test_a_step_past_the_rate_is_deferred_and_ends_once(tenant):
     tenant.publish("s")
     tenant.apply(quotas={"rate_per_s": 2})
@@ -235,6 +245,16 @@ def test_a_step_past_the_rate_is_deferred_and_ends_once(tenant):
     types = [event["type"] for event in tenant.events(plan_id=plan.plan_id)]
     assert (plan.status, types.count("call.finished")) == ("success", 4)
     assert ("call.deferred" in types, "call.refused" in types) == (True, False)
+
+
+def test_cancelling_ends_a_plan_whose_step_waits_for_the_rate(tenant):
+    tenant.publish("s")
+    tenant.apply(quotas={"rate_per_s": 0.001})
+    connection = Connection(tenant.stack.url, tenant.client().token)
+    path = f"/v1/plans/{tenant.client().plan([step('a', 's')], wait_s=0).plan_id}"
+    until(lambda: tenant.events(type="call.deferred"))
+    connection.request("POST", f"{path}/cancel")
+    assert until(lambda: tenant.events(type="plan.finished"))[0]["outcome"] == "cancelled"
 
 
 def test_plans_have_a_cap_of_their_own_and_leave_the_backlog_to_their_steps(tenant):

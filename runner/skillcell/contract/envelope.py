@@ -13,7 +13,22 @@ from skillcell.contract.names import ID_PATTERN
 from skillcell.contract.strict import Strict
 
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-((?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2})(-.*)?")
+_PARSER_DEPTH = 200
 Status = Literal["success", "error", "queued", "running", "awaiting_approval"]
+
+
+def parse_answer(text: bytes | bytearray) -> Any:
+    """JSON with a result as its `data`. It is read as deep down as it can come to lie in another envelope."""
+    around = _PARSER_DEPTH - limits.RESULT_DEPTH - 1
+    try:
+        value = from_json(b"[" * around + text + b"]" * around, allow_inf_nan=False)
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise ValueError(f"it is nested more than {limits.RESULT_DEPTH} deep") from None
+        raise
+    for _ in range(around):
+        (value,) = value
+    return value
 
 
 class Request(Strict):

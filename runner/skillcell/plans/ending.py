@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from pydantic_core import to_json
+
 from skillcell import limits
 from skillcell.calls.job import Job
 from skillcell.contract import Envelope, Error, SkillcellError
+from skillcell.contract.envelope import parse_answer
 from skillcell.contract.errors import shorten
 from skillcell.contract.manifest import Manifest, lacking
 from skillcell.schema.checker import Checker
@@ -47,10 +50,13 @@ def of_composite(
         return job.failure(error, **fields)
     try:
         data = last.data if manifest.result is None else result(manifest.result)
+        parse_answer(to_json({"data": data}))
         issues = Checker(manifest.returns, manifest.name).issues(data) if manifest.returns is not None else []
         problem = "; ".join([*map(str, issues[:5]), *(f"it lacks {name}" for name in lacking(manifest.provides, data))])
     except SkillcellError as failure:
         problem = failure.error.message
+    except ValueError as failure:
+        problem = str(failure)
     if problem:
         message = f"Every step of {job.skill} succeeded, but its result is not as promised: {problem}"
         return job.failure(SkillcellError("invalid_result", message, "Tell its author.").error, **fields)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 import redis
@@ -38,6 +39,7 @@ class Run:
         self._slots = asyncio.Semaphore(program.max_parallel)
         self._active = 0
         self._stop: SkillcellError | None = None
+        self._stopped = asyncio.Event()
 
     @property
     def held(self) -> bool:
@@ -60,6 +62,7 @@ class Run:
     async def stop(self, why: SkillcellError) -> None:
         """No step starts, and those under way are cancelled."""
         self._stop = self._stop or why
+        self._stopped.set()
         open = [one for name, one in self._steps.items() if name in self.envelopes and not self.envelopes[name].final]
         await asyncio.gather(*(self._results.cancel(self.caller, one.call_id) for one in open), return_exceptions=True)
 
@@ -129,7 +132,8 @@ class Run:
             envelope = Envelope.model_validate_json(reply.body)
             if reply.status != 503 and not (envelope.error and envelope.error.code == "rate_limited"):
                 break
-            await asyncio.sleep(reply.retry_after_s or 1)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopped.wait(), reply.retry_after_s or 1)
         return envelope
 
     def _request(self, one: Pinned) -> CallRequest:

@@ -6,10 +6,10 @@ from functools import lru_cache
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import from_json
 
 from skillcell import limits
 from skillcell.contract import Issue, SkillcellError
+from skillcell.contract.envelope import parse_answer
 from skillcell.contract.errors import path_text, quote, shorten
 from skillcell.contract.manifest import Manifest
 from skillcell.schema.checker import Checker
@@ -34,9 +34,9 @@ def _parse(manifest: Manifest, run: Run, warnings: list[str]) -> Answer:
         raise SkillcellError("skill_failed", f"{manifest.name} {how} before it returned.", "Tell the skill's author.")
     try:
         try:
-            value = from_json(run.result, allow_inf_nan=False)
+            value = parse_answer(run.result)
         except ValueError:
-            value = from_json(_mend(run.result, warnings), allow_inf_nan=False)
+            value = parse_answer(_mend(run.result, warnings))
         return Answer.model_validate(value)
     except ValidationError as error:
         problem = f"{path_text(error.errors()[0]['loc'])}: {error.errors()[0]['msg']}"
