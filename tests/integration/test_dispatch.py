@@ -217,3 +217,17 @@ def test_an_operators_token_can_be_replaced(stack):
     stack.admin("POST", f"tokens/{made['id']}/revoke")
     with pytest.raises(SkillcellError, match="was revoked"):
         deputy.request("GET", "/v1/admin/site")
+
+
+def test_an_agent_that_left_the_policy_can_do_nothing_with_its_token(tenant):
+    client, call_id = tenant.client(), tenant.call("absent").call_id
+    tenant.apply(agents={})
+    for attempt in (lambda: client.upload(b"x"), lambda: client.receipt(call_id), client.search):
+        with pytest.raises(SkillcellError, match="has no agent bot"):
+            attempt()
+
+
+@pytest.mark.parametrize("path", ["/v1/admin/policies", "/v1/choices"])
+def test_a_strangers_body_is_not_parsed(stack, path):
+    headers = {"Content-Type": "application/json"}
+    assert httpx2.post(stack.url + path, content=b"{", headers=headers, trust_env=False).status_code == 401

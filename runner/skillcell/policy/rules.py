@@ -4,7 +4,7 @@ from skillcell.contract import SkillcellError, hosts
 from skillcell.contract.errors import did_you_mean
 from skillcell.contract.manifest import Manifest, Settings
 from skillcell.policy.conditions import Condition
-from skillcell.policy.model import LimitCaps, Policy
+from skillcell.policy.model import Agent, LimitCaps, Policy
 
 # Conditions, each with the name of its rule.
 Conditions = tuple[tuple[str, Condition], ...]
@@ -38,16 +38,20 @@ def check_cap(policy: Policy, skill: Settings) -> None:
             )
 
 
-def authorise(policy: Policy, agent: str, skill: Manifest, now: float) -> str:
-    """Returns the rule by which `agent` may call `skill`."""
-    member = policy.agents.get(agent)
-    if member is None:
+def member(policy: Policy, agent: str) -> Agent:
+    if agent not in policy.agents:
         hint = "An admin can add it under `agents` in the policy."
         raise _refuse("unknown-agent", f"The policy of {policy.tenant} has no agent {agent}", hint)
+    return policy.agents[agent]
+
+
+def authorise(policy: Policy, agent: str, skill: Manifest, now: float) -> str:
+    """Returns the rule by which `agent` may call `skill`."""
+    domains = member(policy, agent).domains
     domain = policy.domains.get(skill.domain)
     own = (grant for grant in domain.grants if grant.to == agent) if domain else ()
     grants = [grant for grant in own if grant.covers(skill.name, skill.plugin)]
-    if skill.domain in member.domains:
+    if skill.domain in domains:
         rule = "domain-member"
     elif any(grant.holds(now) for grant in grants):
         rule = "grant"

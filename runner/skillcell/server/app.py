@@ -9,6 +9,7 @@ from starlette.types import Receive, Scope, Send
 from skillcell.server import (
     admin,
     audit,
+    auth,
     calls,
     console,
     errors,
@@ -44,24 +45,27 @@ _ROUTED = (
     registry,
     health,
 )
+# FastAPI parses these routes' bodies before it runs their dependencies, and a stranger must not cause that work.
+_PARSED_FIRST = ("/v1/admin/", "/v1/choices")
 
 
 class _App(FastAPI):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """A call goes straight to its route, which needs none of the framework's layers."""
-        receive = capped(scope, receive)
-        if (scope.get("method"), scope.get("path")) != ("POST", "/v1/calls"):
-            await super().__call__(scope, receive, send)
-            return
-        request = Request({**scope, "app": self}, receive)
-        try:
-            response = await calls.call(request)
-        except Exception as error:
-            await (await errors.handle(request, error))(scope, receive, send)
-            if not isinstance(error, errors.EXPECTED):
+        receive, answer = capped(scope, receive), None
+        if scope.get("method") not in (None, "GET"):
+            request = Request({**scope, "app": self}, receive)
+            try:
+                # A call goes straight to its route, which needs none of the framework's layers.
+                if (scope["method"], scope["path"]) == ("POST", "/v1/calls"):
+                    answer = await calls.call(request)
+                elif scope["path"].startswith(_PARSED_FIRST):
+                    await auth.authenticate(request, self.state.parts)
+            except Exception as error:
+                await (await errors.handle(request, error))(scope, receive, send)
+                if isinstance(error, errors.EXPECTED):
+                    return
                 raise
-        else:
-            await response(scope, receive, send)
+        await (answer or super().__call__)(scope, receive, send)
 
 
 def create_app(parts: Parts) -> FastAPI:

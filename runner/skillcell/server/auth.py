@@ -10,6 +10,7 @@ from skillcell.catalog.entries import Token
 from skillcell.contract.errors import shorten
 from skillcell.contract.names import SYSTEM
 from skillcell.dispatch.gate import Caller, Credentials
+from skillcell.policy import rules
 from skillcell.server.parts import Parts
 from skillcell.store import events
 
@@ -34,18 +35,25 @@ async def _parts(request: Request) -> Parts:
 Wired = Annotated[Parts, Depends(_parts)]
 
 
-async def _token(request: Request, parts: Wired, _: Annotated[object, Depends(_bearer)]) -> Token:
+async def authenticate(request: Request, parts: Wired, _: Annotated[object, Depends(_bearer)] = None) -> Token:
     await parts.dispatcher.sync()
     # Kept on the request, so that a refusal is audited under its name.
     token = request.state.token = parts.ledger.catalog.authenticate(credentials(request).hashed)
     return token
 
 
-Anyone = Annotated[Token, Depends(_token)]
+Anyone = Annotated[Token, Depends(authenticate)]
+
+
+def known_agent(request: Request, parts: Parts, token: Token) -> Caller:
+    """A token outlives its agent's place in the policy."""
+    caller = parts.dispatcher.gate.caller(token, credentials(request).acting_as)
+    rules.member(parts.ledger.catalog.policy(caller.tenant), caller.agent)
+    return caller
 
 
 async def _agent(request: Request, parts: Wired, token: Anyone) -> Caller:
-    return parts.dispatcher.gate.caller(token, credentials(request).acting_as)
+    return known_agent(request, parts, token)
 
 
 async def _admin(token: Anyone) -> Token:

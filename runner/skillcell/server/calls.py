@@ -14,7 +14,7 @@ from skillcell.contract import CallRequest, Envelope, SkillcellError
 from skillcell.contract.audit import Receipt
 from skillcell.dispatch.dispatcher import Asked
 from skillcell.dispatch.results import Reply
-from skillcell.server.auth import Agent, Anyone, Named, Wired, credentials, note_read, reviewed
+from skillcell.server.auth import Agent, Anyone, Named, Wired, credentials, known_agent, note_read, reviewed
 from skillcell.server.body import TooLargeError
 from skillcell.server.parts import Parts
 
@@ -86,7 +86,7 @@ def receipt(
     request: Request, parts: Wired, token: Anyone, call_id: str, tenant: Named = None, contents: bool = False
 ) -> Receipt:
     """A proof of a call, for its agent or a reviewer. With `contents`, also the input and envelope that were hashed."""
-    agent = token.name if token.role == "agent" else None
+    agent = known_agent(request, parts, token).agent if token.role == "agent" else None
     owner = parts.ledger.catalog.tenant_for(token, tenant) if agent else reviewed(request, parts, token, tenant)
     if contents and not agent:
         require_role(token, "admin")

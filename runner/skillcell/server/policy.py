@@ -1,8 +1,9 @@
 """Routes for policies, secrets and approvals."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import APIRouter
+from pydantic import FailFast
 
 from skillcell.admin import access, secrets
 from skillcell.catalog import rights
@@ -14,17 +15,18 @@ from skillcell.policy.model import Policy
 from skillcell.server.auth import Admin, Anyone, Approving, Reviewed, Tenant, Wired
 
 router = APIRouter(prefix="/v1/admin", tags=["admin"])
+Policies = Annotated[list[Policy], FailFast()]
 
 
 @router.post("/policies")
-def apply_policies(parts: Wired, by: Admin, policies: list[Policy]) -> dict[str, list[str]]:
+def apply_policies(parts: Wired, by: Admin, policies: Policies) -> dict[str, list[str]]:
     """Replaces each tenant's policy, all or none."""
     changed = access.apply_policies(parts.acts, by, policies)
     return {"applied": changed, "unchanged": [policy.tenant for policy in policies if policy.tenant not in changed]}
 
 
 @router.post("/policies/diff")
-def diff_policies(parts: Wired, by: Admin, policies: list[Policy]) -> dict[str, list[str]]:
+def diff_policies(parts: Wired, by: Admin, policies: Policies) -> dict[str, list[str]]:
     """What applying them would change, by tenant."""
     catalog, found = parts.ledger.catalog, {}
 
