@@ -64,6 +64,28 @@ def test_a1_a_reviewer_finds_tampering_on_a_running_server(stack, tenant, tmp_pa
     assert "do not extend the 8 of the kept checkpoint" in stack.cli(*keep, check=False).stderr
 
 
+def test_a_log_that_takes_no_more_events_does_not_verify(stack, tenant):
+    last = f"WHERE seq = {tenant.events()[-1]['seq']}"
+    edit(tenant, f"UPDATE entries SET nodes = CAST(x'00' || nodes AS BLOB) {last}")
+    try:
+        tenant.call("absent")
+        with pytest.raises(SkillcellError, match="new events cannot be added"):
+            stack.admin("POST", "audit/verify", {}, tenant=tenant.name)
+        assert "cannot be added" in stack.cli("audit", "verify", "--tenant", tenant.name, check=False).stderr
+    finally:
+        edit(tenant, f"UPDATE entries SET nodes = substr(nodes, 2) {last}")
+    assert stack.json("audit", "verify", "--tenant", tenant.name)["ok"]
+
+
+def test_an_altered_payload_is_not_taken_for_an_erased_one(stack, tenant):
+    path = f"audit/calls/{tenant.call('absent').call_id}"
+    tenant.events()
+    edit(tenant, "UPDATE payloads SET sealed = zeroblob(99) WHERE 1")
+    assert {"altered", "erased", "payload"} & set(stack.admin("GET", path, tenant=tenant.name)["events"][0]) == {
+        "altered"
+    }
+
+
 def test_a_receipt_binds_the_call_and_verifies_offline(stack, tenant, tmp_path):
     ref = tenant.publish("echo", ECHO, parameters=LOGIN)
     envelope, other = (tenant.call("echo", {"text": text}) for text in ("hi", "ho"))
@@ -209,12 +231,13 @@ def test_the_review_report(stack, tenant, site):
     reach = "import urllib.request\ndef run(args): return urllib.request.urlopen(args['url']).status"
     declared = {"network": [site, "idle.example"], "secrets": ["KEY"]}
     cap = {"network": [site, "idle.example", "spare.example"], "secrets": ["KEY"]}
-    grants = [{"to": "bot", "skills": ["used", "unused"]}]
+    grants = [{"to": "bot", "skills": ["used", "unused", "read"]}]
     tenant.apply(domains={"orders": {"permissions": cap}, "finance": {"grants": grants}})
     tenant.secret("KEY", "a-secret-value", "idle.example")
     tenant.publish("reach", reach, permissions=declared)
-    for name in ("used", "unused", "closed"):
+    for name in ("used", "unused", "closed", "read"):
         tenant.publish(name, domain="finance")
+    tenant.client().describe("read")
     assert tenant.data("reach", {"url": f"http://{site}/"}) == 200
     for skill, args in (("reach", {"url": "http://other.example/"}), ("used", {}), ("closed", {}), ("closed", {})):
         tenant.call(skill, args)
@@ -222,7 +245,7 @@ def test_the_review_report(stack, tenant, site):
         name: [list(row.values()) for row in rows]
         for name, rows in stack.json("audit", "review", "--tenant", tenant.name).items()
     }
-    assert found["cross_domain"] == [["bot", "unused", "finance", None, 0], ["bot", "used", "finance", None, 1]]
+    assert found["cross_domain"][1:] == [["bot", "unused", "finance", None, 0], ["bot", "used", "finance", None, 1]]
     assert found["privileged"] == [["reach", "1.0.0", "orders", declared["network"], ["KEY"], []]]
     assert found["unused"] == [
         ["grant", "bot", "unused"],

@@ -84,6 +84,10 @@ def test_a_session_has_its_tokens_rights_and_no_more(stack, tenant):
     assert Tab(stack, stack.operator.token).send("GET", "/console/session").json()["role"] == "operator"
 
 
+def test_a_session_opens_no_stream_that_could_outlive_it(tab):
+    assert tab.send("GET", "/console/api/v1/admin/audit/events?follow=true").status_code == 400
+
+
 def test_the_cookie_opens_nothing_outside_the_consoles_api(tab):
     assert tab.send("GET", "/v1/admin/releases").status_code == 401
     assert tab.send("GET", "/console/api/openapi.json").status_code == 404

@@ -8,6 +8,10 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from skillcell.client.connection import Connection
+from skillcell.contract import SkillcellError
+from skillcell.publish import source
+from skillcell.signing import keys
 from tests.support.stack import until
 from tests.system.browser import Console, chromium
 
@@ -275,3 +279,48 @@ def test_an_agent_calls_a_skill_by_keyboard_alone(console, shop):
     keys.type("7\n")
     expect(card(page, "Result")).to_contain_text('"amount": 7')
     console.tab_to(page.get_by_role("button", name="slip.txt"))
+
+
+def test_one_huge_held_call_or_a_schema_that_refers_to_itself_breaks_no_page(console, stack):
+    held = {"conditions": [{"skills": ["held"], "then": "require_approval"}]}
+    tenant = stack.tenant("console-large", domains={"orders": held, "finance": {}})
+    tenant.publish("held")
+    tenant.publish(
+        "tree", REFUND, parameters={"type": "object", "properties": {n: {"$ref": "#"} for n in "abcdefghij"}}
+    )
+    tenant.call("held", context={"x": json.loads("[" * 180 + "0," * 1_550_000 + "0" + "]" * 180)}, wait_s=0)
+    tenant.call("held", wait_s=0)
+    page = console.sign_in(tenant.token("grace", "approver")["token"])
+    expect(page.get_by_role("button", name="Approve")).to_have_count(2)
+    expect(page.get_by_text("too long to show")).to_be_visible()
+    console.press("Sign out")
+    console.sign_in(tenant.token()["token"], "#/try?skill=tree")
+    expect(page.get_by_role("heading", name="tree@1.0.0")).to_be_visible()
+    assert 100 < page.locator("textarea").count() < 400
+
+
+def test_a_reviewer_is_told_of_erasure_delay_and_a_revoked_key_and_finds_each_denial(console, stack):
+    tenant, private = stack.tenant("console-review"), keys.generate()
+    key = stack.admin("POST", "keys", {"tenant": tenant.name, "public_key": keys.public_half(private)})["id"]
+    tenant.publisher(private).publish(source.load(tenant.write("old")))
+    stack.admin("POST", f"keys/{key}/revoke", tenant=tenant.name)
+    tenant.publish("note")
+    erased = tenant.call("note").call_id
+    stack.admin("POST", "audit/erase", {"call_id": erased}, tenant=tenant.name)
+    with pytest.raises(SkillcellError, match="role"):
+        Connection(stack.url, tenant.client().token).request("GET", "/v1/admin/tokens")
+    tenant.apply(agents={"slow": {"domains": ["orders"], "quotas": {"rate_per_s": 0.001}}})
+    plan = tenant.client("slow").plan([{"id": "a", "skill": "note"}], wait_s=0)
+    deferred = until(lambda: tenant.events(type="call.deferred"))[0]["call_id"]
+    Connection(stack.url, tenant.client("slow").token).request("POST", f"/v1/plans/{plan.plan_id}/cancel")
+
+    page = console.sign_in(tenant.token("ada", "admin")["token"], f"#/call?id={erased}")
+    expect(card(page, "Result")).to_contain_text("It has been erased.")
+    page.get_by_label("Call id").fill(deferred)
+    console.press("Show")
+    expect(card(page, "Decision")).to_contain_text("Put off byagent-rate")
+    console.go("Catalog")
+    expect(page.get_by_role("table").filter(has_text="untrusted")).to_have_attribute("aria-label", "Releases of old")
+    console.go("Review")
+    page.get_by_role("row").filter(has_text="agent:bot").get_by_role("link").click()
+    expect(page.get_by_role("row").filter(has_text="request.refused")).to_have_count(1)

@@ -78,6 +78,7 @@ IN_FILE = {
     "renumbered": swap_and_renumber,
     "rehashed": edit_with_its_hash,
     "smuggled": lambda lines: lines.append(lines[-1][:-1] + b',"seq":3,"type":"call.approved"}'),
+    "renamed": lambda lines: lines.append(lines[-1].partition(b',"leaves"')[0] + b',"type":"token.revoked"}'),
 }
 NAMED = {
     "edit": "entry 83 was changed",
@@ -89,6 +90,7 @@ NAMED = {
     "renumbered": "entry 83 was changed",
     "rehashed": "among 70 to 139",
     "smuggled": "a checkpoint cannot be read",
+    "renamed": "a checkpoint cannot be read",
 }
 
 

@@ -51,5 +51,7 @@ def story(log: AuditLog, box: Box, tenant: str, call_id: str, contents: bool) ->
         if opened and contents:
             # An approver's reason is plain text.
             event["payload"] = opened[1].decode() if "approver" in event else from_json(opened[1])
-        shown.append(event | ({"erased": True} if "payload_sha256" in event and not opened else {}))
+        if "payload_sha256" in event and not opened:
+            event["erased" if sealed is None else "altered"] = True
+        shown.append(event)
     return shown

@@ -35,7 +35,11 @@ def report(engine: sql.Engine, catalog: Catalog, tenant: str, since: date | None
     across = [row | {"calls": calls.get((row["agent"], row["skill"]), 0)} for row in _across(policy, manifests, now)]
     holders = [one for one in manifests if one.permissions != Permissions()]
     denied = [(about[1:], count) for about, count in seen.most_common() if about[0] == "denied"]
-    idle = ({"kind": "grant", "holder": row["agent"], "what": row["skill"]} for row in across if not row["calls"])
+    idle = (
+        {"kind": "grant", "holder": row["agent"], "what": row["skill"]}
+        for row in across
+        if not (row["calls"] or seen["read", row["skill"], row["agent"]])
+    )
     return {
         "cross_domain": across,
         "privileged": [

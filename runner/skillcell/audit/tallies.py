@@ -58,6 +58,8 @@ def _accesses(event: Event) -> Iterator[list[str | None]]:
     if is_denial(event):
         who, rule = event.get("agent") or event.get("actor"), event.get("rule") or event.get("outcome")
         yield ["denied", who, event.get("skill"), rule or event["type"], event.get("host")]
+    elif event["type"] == "skill.read":
+        yield ["read", event["skill"], event["agent"]]
     elif event["type"] == "egress.allowed":
         yield ["network", event["skill"], event["host"]]
         yield from (["secrets", event["skill"], name] for name in event.get("secrets", ()))

@@ -110,8 +110,9 @@ def _first_key(line: bytes, trusted: Verifier) -> Verifier:
 def _checkpoint(line: bytes) -> tuple[str, bytes]:
     try:
         found = from_json(line)
-        # With more keys, a line that no signature covers could pass for an event.
-        note, leaves = found.values()
-        return str(note), b64decode(leaves)
+        # With other keys, a line that no signature covers could pass for an event.
+        if len(found) > 2:
+            raise ValueError("it has other keys")
+        return str(found["checkpoint"]), b64decode(found["leaves"])
     except (ValueError, KeyError, TypeError) as error:
         raise broken("a checkpoint cannot be read") from error

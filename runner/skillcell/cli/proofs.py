@@ -120,6 +120,8 @@ def verify(
             verified = verify(lines, verifier, kept)
     else:
         verified = verify(lines_of("export", tenant=tenant), verifier, kept)
+        # This fails if the log takes no more events, though its entries are whole.
+        admin("GET", ["audit", "checkpoint"], tenant=tenant)
     if checkpoint:
         write_private(checkpoint, verified.checkpoint)
     text = f"Verified {verified.entries} entries of {verifier.origin} against {verified.checkpoints} signed checkpoints"

@@ -20,7 +20,7 @@ from skillcell.audit.verify import Verified, verify
 from skillcell.calls import scripts
 from skillcell.contract import SkillcellError
 from skillcell.contract.audit import Filter, Page
-from skillcell.server.auth import Admin, Anyone, Audited, Reviewed, Tenant, Wired, credentials, note_read
+from skillcell.server.auth import SESSION_TOKEN, Admin, Anyone, Audited, Reviewed, Tenant, Wired, credentials, note_read
 from skillcell.server.parts import Parts
 from skillcell.server.sheets import sheet
 from skillcell.store import events
@@ -74,6 +74,9 @@ def list_events(request: Request, parts: Wired, tenant: Audited, page: Annotated
         if page.limit or page.newest_first or page.format == "csv" or page.before != Page().before:
             hint = "Start it with `after` or `since`."
             raise SkillcellError("invalid_request", "`follow` has no limit, end, reverse order or CSV.", hint)
+        if SESSION_TOKEN in request.scope:
+            # It would outlive the session.
+            raise SkillcellError("invalid_request", "A console session cannot `follow`.", "Send a bearer token to /v1.")
         return StreamingResponse(_follow(request, parts, tenant, page), media_type=_JSON_LINES)
     leaves = _leaves(parts, tenant, page, range(page.after + 1, min(page.before, parts.audit.newest(tenant)[0])))
     if page.format == "csv":
@@ -120,7 +123,10 @@ def verify_here(
     """The dispatcher's own check of the log. `skillcell audit verify` is the one that does not trust it."""
     _seal(parts, tenant)
     lines = (line for piece in export(parts.audit, tenant) for line in piece.split(b"\n"))
-    return verify(lines, parts.audit.signer(tenant).verifier, [checkpoint] if checkpoint else [])
+    verified = verify(lines, parts.audit.signer(tenant).verifier, [checkpoint] if checkpoint else [])
+    # Its entries can be whole while it takes no more.
+    parts.sealer.seal(tenant)
+    return verified
 
 
 @router.get("/review")

@@ -41,7 +41,9 @@ export const block = (text) => tooLong(text, "text.txt") ?? h("pre", inOrder(tex
 
 /** Strings have a colour of their own, so that a long one cannot pass for more names and values. */
 export function json(value) {
-  const text = pretty(value ?? null);
+  // Indenting a deep value can make it a hundred times longer.
+  const compact = JSON.stringify(value ?? null);
+  const text = compact.length > SHOWN_CHARS ? compact : pretty(value ?? null);
   const draw = (part, at, parts) =>
     at % 2 ? h(parts[at + 1].startsWith(":") ? "span" : "span.string", inOrder(part)) : part;
   return tooLong(text, "value.json") ?? h("pre.json", text.split(/("[^"\\]*(?:\\.[^"\\]*)*")/).map(draw));

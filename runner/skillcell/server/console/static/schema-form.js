@@ -6,6 +6,9 @@ import { button, count, field, quiet, select } from "./widgets.js";
 
 // A schema can refer to itself.
 const DEPTH = 5;
+// Of one form, or of one item that is added to a list. Past these, a group is one field for its JSON.
+const CONTROLS = 300;
+let drawn = 0;
 const FORMATS = { date: "YYYY-MM-DD", "date-time": "YYYY-MM-DDThh:mm:ssZ" };
 
 /** Follows references, and drops the null of an optional value. */
@@ -67,6 +70,7 @@ function entry(name, title, schema) {
 }
 
 function members(schema, root, depth, required) {
+  drawn += Object.keys(schema.properties ?? {}).length;
   const parts = Object.entries(schema.properties ?? {}).map(([name, inner]) => {
     return [name, control(name, inner, root, depth + 1, schema.required?.includes(name))];
   });
@@ -100,7 +104,10 @@ function list(name, schema, root, depth, required) {
     rows.append(row);
     return row;
   }
-  const more = button(`Add to ${name}`, () => add().querySelector("input, select, textarea, button").focus());
+  const more = button(`Add to ${name}`, () => {
+    drawn = 0;
+    add().querySelector("input, select, textarea, button").focus();
+  });
   if (required) add();
   function read(secrets) {
     const values = [...items].map((item) => item.read(secrets)).filter((value) => value !== undefined);
@@ -115,6 +122,7 @@ function control(name, given, root, depth, required) {
   if (schema.writeOnly || depth > DEPTH) return entry(name, title, schema);
   const values = schema.enum ?? ("const" in schema ? [schema.const] : schema.type === "boolean" && [true, false]);
   if (values) return choice(values, title, schema, required);
+  if (drawn + Object.keys(schema.properties ?? {}).length > CONTROLS) return entry(name, title, schema);
   const group =
     (schema.type === "object" &&
       Object.keys(schema.properties ?? {}).length &&
@@ -130,5 +138,6 @@ function control(name, given, root, depth, required) {
 /** `read(secrets)` gives the arguments, with or without the sensitive ones. Null if the schema names no argument. */
 export function schemaForm(root) {
   const schema = plain(root, root);
+  drawn = 0;
   return Object.keys(schema.properties ?? {}).length ? members(schema, root, 0, true) : null;
 }

@@ -16,6 +16,7 @@ import {
   label,
   link,
   plural,
+  problem,
   quiet,
   time,
 } from "../widgets.js";
@@ -23,6 +24,7 @@ import {
 const WORDS = {
   accepted: "Accepted",
   refused: "Refused",
+  deferred: "Put off",
   dry_run: "Checked as a dry run",
   repeated: "Sent again with the same key",
   approved: "Approved",
@@ -74,15 +76,17 @@ function decision(events, first, last) {
     codes([...new Set(events.filter((event) => event.type === type).map((event) => event.host ?? "unnamed"))]);
   const [allowed, denied] = [hosts("egress.allowed"), hosts("egress.denied")];
   const refused = kind(first) === "refused";
+  const open = { dry_run: badge("dry run"), deferred: "It has not been accepted." }[kind(first)] ?? "It has not ended.";
+  const by = { refused: "Refused by", deferred: "Put off by" }[kind(first)] ?? "Allowed by";
   return facts({
-    Outcome: last ? badge(last.outcome) : kind(first) === "dry_run" ? badge("dry run") : "It has not ended.",
+    Outcome: last ? badge(last.outcome) : open,
     Agent: first.agent && link(first.agent, "audit", { agent: first.agent }),
     "Sent by": first.actor,
     Skill: first.skill && [link(label(first), "catalog", { q: first.skill }), first.domain && ` in ${first.domain}`],
     Canary: first.canary && `One was running, and this call went to the ${first.canary}.`,
     Digest: code(first.digest),
     Signer: code(first.signer),
-    [refused ? "Refused by" : "Allowed by"]: first.rule && [code(first.rule), " ", quiet(RULES[first.rule])],
+    [by]: first.rule && [code(first.rule), " ", quiet(RULES[first.rule])],
     Approval: decided && [badge(kind(decided)), ` by ${decided.approver}, under `, code(decided.rule)],
     "Stopped by": !refused && code(last?.rule),
     Connections: allowed ?? (!refused && !denied && "None"),
@@ -99,6 +103,7 @@ function decision(events, first, last) {
 
 function payload(title, event, draw) {
   if (!event?.payload_sha256) return null;
+  if (event.altered) return card(title, problem(new Error("What is stored does not match the log's hash.")));
   const absent = event.erased
     ? "It has been erased."
     : me.role === "auditor"

@@ -47,9 +47,10 @@ function trial(canary) {
   );
 }
 
-function skill(releases, current, canaries) {
+function skill(releases, current, canaries, untrusted) {
   const { manifest, origin, digest, signer } = releases.find((one) => one.manifest.version === current) ?? releases[0];
-  const canary = canaries.find((one) => one.name === (manifest.plugin ?? manifest.name));
+  const has = (version) => releases.some((one) => one.manifest.version === version);
+  const canary = canaries.find((one) => one.name === (manifest.plugin ?? manifest.name) && has(one.version));
   const about = [
     manifest.kind,
     `domain ${manifest.domain}`,
@@ -61,7 +62,7 @@ function skill(releases, current, canaries) {
     Stage: (one) => [badge(one.stage), one.reason && h("p.help", one.reason)],
     Permissions: (one) => rights(one.manifest),
     Digest: (one) => brief(one.digest),
-    Signer: (one) => brief(one.signer),
+    Signer: (one) => [brief(one.signer), " ", untrusted.includes(one.digest) && badge("untrusted")],
   };
   const { timeout_s, memory_mb, cpus } = manifest.limits;
   const details = facts({
@@ -88,7 +89,7 @@ function skill(releases, current, canaries) {
 }
 
 export default async function page({ params, signal }) {
-  const { releases, current, canaries } = await get("admin/releases", { signal });
+  const { releases, current, canaries, untrusted } = await get("admin/releases", { signal });
   if (!releases.length)
     return empty("No skill has been published.", "Publish a folder with ", code("skillcell publish DIR"), ".");
   const skills = [...Map.groupBy(releases, (one) => one.manifest.name)];
@@ -107,7 +108,7 @@ export default async function page({ params, signal }) {
     fill(tally, `${count(found.length)} of ${plural(skills.length, "skill")}`);
     fill(
       list,
-      found.slice(0, most).map(([name, all]) => skill(all, current[name], canaries)),
+      found.slice(0, most).map(([name, all]) => skill(all, current[name], canaries, untrusted)),
       found.length > most && h("p", button("Show more", more)),
       !found.length && empty("No skill matches.", "The filter reads names, domains, plugins, stages and descriptions."),
     );

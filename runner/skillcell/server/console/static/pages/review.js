@@ -4,10 +4,17 @@ import { pretty } from "../json.js";
 import { action, button, card, code, codes, count, field, label, link, quiet, table, time } from "../widgets.js";
 
 const DAYS = 30;
+const OUTCOMES = ["forbidden", "untrusted_image", "unauthenticated"];
 
 function section(title, about, none, rows, columns) {
   const content = rows.length ? [h("p.muted", about), table(title, columns, rows)] : h("p.muted", none);
   return card([title, " ", quiet(count(rows.length))], content);
+}
+
+/** A denial that has no agent is listed under its sender, and one that has no rule under its outcome or type. */
+function filtersOf({ agent, skill, rule, host }) {
+  const cause = OUTCOMES.includes(rule) ? "outcome" : /^(egress|security)\./.test(rule) ? "type" : "rule";
+  return { agent: agent?.includes(":") ? null : agent, skill, [cause]: rule, host, denied: "true" };
 }
 
 function sections(report, since) {
@@ -52,7 +59,7 @@ function sections(report, since) {
     ),
     section(
       "Denials",
-      "What was refused in this period, and by which rule.",
+      "What was refused most often in this period, and by which rule. At most 500 rows are shown.",
       "Nothing was denied in this period.",
       report.denied,
       {
@@ -60,8 +67,7 @@ function sections(report, since) {
         Skill: (row) => row.skill,
         Rule: (row) => code(row.rule),
         Host: (row) => code(row.host),
-        Times: ({ count: times, agent, skill, rule, host }) =>
-          events(count(times), { agent, skill, rule, host, denied: "true" }),
+        Times: (row) => events(count(row.count), filtersOf(row)),
       },
     ),
   ];

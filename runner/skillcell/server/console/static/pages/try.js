@@ -182,7 +182,7 @@ export default async function page({ params, signal }) {
       if (!skills.length) return fill(body, empty("No skill matches.", "Search with other words."));
       picker.value = names.includes(wanted) ? wanted : names[0];
       draw();
-      if (wanted && wanted !== picker.value && !search.value)
+      if (wanted && wanted !== picker.value && ["", wanted].includes(search.value))
         body.prepend(h("p.note.above", `${who} may not call ${wanted}.`));
     } catch (error) {
       if (mine === turn) fill(body, problem(error));
