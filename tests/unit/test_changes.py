@@ -1,4 +1,5 @@
 from copy import deepcopy
+from itertools import product
 
 import pytest
 from hypothesis import given, settings
@@ -6,7 +7,7 @@ from hypothesis import strategies as st
 
 from skillcell.contract import SkillcellError
 from skillcell.contract.manifest import Manifest
-from skillcell.schema import changes, contracts
+from skillcell.schema import changes, contracts, marks
 
 TEXT, WHOLE, NUMBER = {"type": "string"}, {"type": "integer"}, {"type": "number"}
 OK, BREAKS, UNKNOWN = "compatible", "breaking", "undecided"
@@ -153,7 +154,7 @@ def test_a_schema_that_multiplies_is_given_up_on():
 def test_an_argument_that_loses_its_mark_is_named():
     marked = TEXT | {"writeOnly": True}
     old = manifest(shape(a=marked, b=marked, c=shape(key=marked)))
-    assert changes.unmarked(old, manifest(shape(a=marked, c=shape(key=TEXT)))) == ["c.key"]
+    assert marks.unmarked(old, manifest(shape(a=marked, c=shape(key=TEXT)))) == ["c.key"]
 
 
 MARKED = TEXT | {"writeOnly": True}
@@ -169,18 +170,33 @@ MARKED = TEXT | {"writeOnly": True}
         ({"additionalProperties": MARKED}, shape(key=TEXT) | {"additionalProperties": MARKED}, ["a.key"]),
         ({"prefixItems": [TEXT, MARKED]}, {"prefixItems": [TEXT, TEXT]}, ["a[1]"]),
         ({"items": MARKED}, {"prefixItems": [MARKED], "items": TEXT}, ["a[1]"]),
-        ({"patternProperties": {"^k": MARKED}}, {"patternProperties": {"^k": TEXT}}, ["a"]),
+        ({"patternProperties": {"^k": MARKED}}, {"patternProperties": {"^k": TEXT}}, ["a.*"]),
+        ({"patternProperties": {"^k": MARKED}}, {"patternProperties": {"^k": MARKED | {"title": "Key"}}}, []),
+        ({"unevaluatedProperties": MARKED}, shape(key=TEXT) | {"unevaluatedProperties": MARKED}, ["a.key"]),
+        (shape(**{"*": TEXT}) | {"additionalProperties": MARKED}, shape(**{"*": TEXT}), ["a.**"]),
         ({"patternProperties": {"^k": MARKED}}, {"patternProperties": {"^k": MARKED}, "maxProperties": 9}, []),
     ],
 )
 def test_a_mark_is_missed_wherever_it_stood(old, new, named):
-    assert changes.unmarked(manifest(shape(a=old)), manifest(shape(a=new))) == named
+    assert marks.unmarked(manifest(shape(a=old)), manifest(shape(a=new))) == named
 
 
-def test_a_schema_too_large_to_compare_is_not_taken_to_keep_its_marks():
-    many = {f"n{number}": dict(TEXT) for number in range(1500)}
-    (found,) = changes.unmarked(manifest(shape(key=MARKED, **many)), manifest(shape(key=TEXT, **many)))
-    assert "too large" in found
+def test_a_mark_is_followed_through_references_however_many():
+    def linked(key):
+        links = {f"m{n}": {"$ref": f"#/$defs/m{n}"} for n in range(40)}
+        models = {name: shape(**links, more={"patternProperties": {"^k": {"$ref": "#/$defs/key"}}}) for name in links}
+        return manifest(shape(**links) | {"$defs": models | {"key": key}})
+
+    assert marks.unmarked(linked(MARKED), linked(MARKED | {"title": "Key"})) == []
+    assert {path.rpartition(".more")[2] for path in marks.unmarked(linked(MARKED), linked(TEXT))} == {".*"}
+
+
+def test_a_name_that_a_marked_pattern_covers_stays_hidden_when_it_is_listed_too():
+    old, new = (
+        manifest(shape(**named) | {"patternProperties": {"^k": MARKED}}) for named in ({}, {"key": TEXT, "b": TEXT})
+    )
+    assert marks.unmarked(old, new) == []
+    assert contracts.arguments_of(new).redacted({"key": "x", "b": "y"}) == {"key": "(hidden)", "b": "y"}
 
 
 # A small world, so that schemas and values often meet.
@@ -264,3 +280,30 @@ def test_whatever_is_judged_compatible_takes_all_that_was_valid_before():
 
     check()
     assert sum(compatible) > 100
+
+
+def _around(below):
+    by_name = {"properties": st.dictionaries(st.sampled_from("ab"), below)}
+    by_name["patternProperties"] = st.dictionaries(st.sampled_from(["^a", "^c"]), below)
+    others = dict.fromkeys(("additionalProperties", "items", "contains"), below)
+    return st.fixed_dictionaries(
+        {}, optional=by_name | others | {"prefixItems": st.lists(below, min_size=1, max_size=2)}
+    )
+
+
+_MARKING = st.recursive(st.sampled_from([{}, {"writeOnly": True}]).map(dict), _around, max_leaves=5)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(_MARKING, _MARKING)
+def test_without_consent_what_was_marked_stays_hidden(old, new):
+    old, new = (manifest(shape(x=one)) for one in (old, new))
+    if marks.unmarked(old, new):
+        return
+    before, after = contracts.arguments_of(old).tree, contracts.arguments_of(new)
+    for steps in (steps for depth in range(4) for steps in product(("a", "b", "c", 0, 1, 2), repeat=depth)):
+        if before.sensitive(before.at(("x", *steps), maybe=True)):
+            value = "secret"
+            for step in reversed(("x", *steps)):
+                value = {step: value} if isinstance(step, str) else [None] * step + [value]
+            assert "secret" not in str(after.redacted(value))

@@ -10,7 +10,7 @@ from skillcell.catalog.units import Unit
 from skillcell.contract import hosts
 from skillcell.contract.manifest import Manifest
 from skillcell.contract.releases import Review
-from skillcell.schema import changes
+from skillcell.schema import changes, marks
 
 
 def review(catalog: Catalog, manifests: Sequence[Manifest]) -> Review:
@@ -46,7 +46,7 @@ def review(catalog: Catalog, manifests: Sequence[Manifest]) -> Review:
 
 def _widened(old: Manifest | None, new: Manifest, installed: bool) -> Iterator[str]:
     if old and b'"writeOnly":true' in to_json(old.parameters):
-        yield from (f"- writeOnly {path}" for path in changes.unmarked(old, new))
+        yield from (f"- writeOnly {path}" for path in marks.unmarked(old, new))
     if installed:
         # Another tenant's composite skill calls this tenant's own.
         called = {step.skill for step in new.steps} - {step.skill for step in (old.steps if old else ())}

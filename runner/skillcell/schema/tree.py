@@ -1,10 +1,12 @@
 """Finds the parts of a schema that apply at a place in a value."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import unquote
 
 from skillcell.contract.manifest import Schema
+from skillcell.schema.compiled import compile_schema
 
 Path = Sequence[str | int]
 # Keywords whose values are schemas by name, and those whose values are a schema or a list of them.
@@ -62,13 +64,50 @@ class Tree:
         )
 
     def below(self, parts: Iterable[Schema], step: str | int, maybe: bool = False) -> list[Schema]:
-        return self.parts((child(part, step) for part in parts), maybe)
+        parts = list(parts)
+        marked = (one for part in parts if maybe for one in self._marked_for(part, step))
+        return self.parts((*(child(part, step) for part in parts), *marked), maybe)
+
+    def _marked_for(self, part: Schema, step: str | int) -> list[Any]:
+        """What applies beside `child`, where missing it would show a sensitive value."""
+        if isinstance(step, int):
+            return [part["contains"]] if "contains" in part and self.holds_mark(part["contains"]) else []
+        patterns = part.get("patternProperties", {}).items()
+        return [one for pattern, one in patterns if self.holds_mark(one) and _matcher(pattern)(step)]
+
+    def holds_mark(self, schema: Any) -> bool:
+        """Whether it is sensitive, or leads to a part that is."""
+        return id(schema) in self._holders
+
+    @cached_property
+    def _holders(self) -> set[int]:
+        above: dict[int, list[int]] = {id(self.root): []}
+        waiting, marks = [self.root], []
+        while waiting:
+            schema = waiting.pop()
+            marks += [id(schema)] * self.sensitive([schema])
+            held = [one for keyword, value in schema.items() for one in (inner(keyword, value) or {}).values()]
+            for one in (*held, self.resolve(schema.get("$ref"))):
+                if isinstance(one, dict):
+                    waiting += [one] * (id(one) not in above)
+                    above.setdefault(id(one), []).append(id(schema))
+        found: set[int] = set()
+        while marks:
+            if (mark := marks.pop()) not in found:
+                found.add(mark)
+                marks += above[mark]
+        return found
 
     def at(self, path: Path, maybe: bool = False) -> list[Schema]:
         parts = self.parts([self.root], maybe)
         for step in path:
             parts = self.below(parts, step, maybe)
         return parts
+
+
+@lru_cache(1024)
+def _matcher(pattern: str) -> Callable[[str], bool]:
+    return compile_schema({"pattern": pattern}, "a name").is_valid
 
 
 def inner(keyword: str, value: Any) -> dict[str, Any] | None:
