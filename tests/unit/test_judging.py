@@ -42,7 +42,11 @@ def test_the_verdict_is_nearly_always_right(old, new, verdict):
 
 
 def test_a_canary_that_turns_a_few_conversations_down_again_and_again_is_not_promoted():
-    picky, terms = Tally(successes=106, declined=3, repeats=6), CanaryRequest()
-    assert judge(terms, picky, Tally(successes=900)) == ("wait", "it turned down 9 of 115 calls, against 0 of 900")
-    # The baseline turns them down too.
-    assert judge(terms, picky, Tally(successes=900, declined=3, repeats=60))[0] == "promote"
+    def verdict(ours, theirs):
+        return judge(CanaryRequest(), Tally(106, declined=ours, stuck=ours), Tally(900, declined=theirs, stuck=theirs))[
+            0
+        ]
+
+    assert [verdict(1, 0), verdict(3, 1)] == ["wait", "wait"]
+    # They have gone to the baseline, which turns them down too.
+    assert verdict(2, 2) == "promote"

@@ -31,10 +31,8 @@ def judge(terms: CanaryRequest, new: Tally, old: Tally) -> tuple[Verdict, str]:
     if min(new.successes, old.successes) >= _LEAST_CALLS and excess > _SURE * math.sqrt(_noise(new) + _noise(old)):
         return "roll_back", took
     # A few conversations cannot tell whose fault it is, so it is neither promoted nor rolled back.
-    ours, theirs = new.declined + new.repeats, old.declined + old.repeats
-    all_ours, all_theirs = new.calls + new.repeats, old.calls + old.repeats
-    if _surely_more(ours, all_ours, theirs, all_theirs):
-        return "wait", f"it turned down {ours} of {all_ours} calls, against {theirs} of {all_theirs}"
+    if new.stuck > old.stuck and new.stuck * old.calls > old.stuck * new.calls:
+        return "wait", f"{failed}; it kept turning down {new.stuck} of its conversations, against {old.stuck}"
     enough = new.successes >= terms.min_calls and old.calls >= _LEAST_CALLS
     if enough and excess <= 0 and new.failure_rate <= old.failure_rate + _TOLERANCE:
         return "promote", f"{failed}; {took}"

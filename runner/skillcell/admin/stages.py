@@ -113,10 +113,13 @@ def roll_back(catalog: Catalog, unit: Unit) -> tuple[str, list[Act]]:
     # What stood below a major's promoted version was never current.
     if len(unit.promoted) > 1 and not (target and Version(target) >= Version(unit.promoted[-1])):
         target = unit.live(major_of(unit.promoted[-2]))
+    hint = "Promote the version that you want, or disable this one."
     if target is None:
-        hint = "Promote the version that you want, or disable this one."
         raise SkillcellError("conflict", f"{unit.name} has no earlier release to return to.", hint)
-    acts = promote(catalog, unit, target, "restored")
+    try:
+        acts = promote(catalog, unit, target, "restored")
+    except SkillcellError as error:
+        raise SkillcellError.of(error.error.model_copy(update={"hint": hint})) from error
     if current and major_of(current) != major_of(target):
         acts += [_moved(release, "rolled_back") for release in unit.at(current)]
     return target, acts

@@ -30,8 +30,8 @@ class Tally:
     # Of ln(1 + ms) over the successes, so that one stall does not decide.
     logs: float = 0.0
     squares: float = 0.0
-    # What was declined in a conversation after the first time.
-    repeats: int = 0
+    # Conversations that were declined as often as a canary may.
+    stuck: int = 0
 
     @property
     def calls(self) -> int:

@@ -153,6 +153,7 @@ class Records:
             *breaker,
             *cache,
             *shown,
+            limits.CANARY_DECLINES,
             output,
             replicated=True,
         )

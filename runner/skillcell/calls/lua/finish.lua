@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- Only the holder of the fence can end a call, and only once.
 local id, fence, envelope, event, hot_s, breaker, health, trip, pause_ms, cache, cached, cache_ms = unpack(ARGV)
-local counts_as, log_ms, conversation, printed = unpack(ARGV, 13, 16)
+local counts_as, log_ms, conversation, declines, printed = unpack(ARGV, 13, 17)
 local call = read(id)
 if call.fence ~= fence then
   if redis.call('HGET', call.key, 'ended_by') ~= fence then return 0 end
@@ -13,8 +13,9 @@ local watchers, job, canary, side = unpack(redis.call('HMGET', call.key, 'watche
 if canary and side and redis.call('EXISTS', canary) == 1 then
   if side == 'canary' then redis.call('HINCRBY', canary, 'open', -1) end
   -- A conversation stays on one side, so one caller's mistakes must not add up there.
-  if counts_as == 'declined' and conversation ~= '' and redis.call('HINCRBY', canary, side .. conversation, 1) > 1 then
-    counts_as = 'repeats'
+  if counts_as == 'declined' and conversation ~= '' then
+    local times = redis.call('HINCRBY', canary, side .. conversation, 1)
+    counts_as = times == 1 and counts_as or times == tonumber(declines) and 'stuck' or ''
   end
   if counts_as ~= '' then
     redis.call('HINCRBY', canary, side .. ':' .. counts_as, 1)
