@@ -135,7 +135,10 @@ def explain(
 ) -> SkillcellError:
     """Pydantic's findings in our words."""
     issues, hints = [], []
-    for error in list(errors)[: limits.ISSUES]:
+    found = list(errors)[: limits.ISSUES]
+    # A list whose first item is wrong is also called too short.
+    holders = {tuple(one["loc"][:end]) for one in found for end in range(len(one["loc"]))}
+    for error in (one for one in found if not (one["type"] == "too_short" and tuple(one["loc"]) in holders)):
         place = [part for part in error["loc"] if part != "[key]"]
         expected = error["msg"].removeprefix("Value error, ").removeprefix("Input should be ")
         received = quote(error["input"])

@@ -3,7 +3,8 @@
 import pytest
 from pydantic import ValidationError
 
-from skillcell.contract import CallRequest
+from skillcell import documents
+from skillcell.contract import CallRequest, SkillcellError
 from skillcell.contract.plans import ModelChoice, PlanRequest
 from skillcell.policy.model import Policy
 
@@ -26,3 +27,9 @@ def test_a_list_of_wrong_items_is_refused_at_its_first(model, fields):
     with pytest.raises(ValidationError) as refusal:
         model.model_validate(fields)
     assert refusal.value.error_count() < 10
+
+
+def test_a_plan_whose_first_step_is_wrong_is_not_called_empty():
+    with pytest.raises(SkillcellError) as refusal:
+        documents.validate(PlanRequest, {"steps": [{"id": "a"}, STEP]}, "The request", "invalid_request")
+    assert [issue.path for issue in refusal.value.error.issues] == ["steps[0].skill"]

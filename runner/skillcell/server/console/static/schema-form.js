@@ -24,6 +24,12 @@ function plain(given, root, hops = 0) {
   return { ...whole, writeOnly, type: types.length === 1 ? types[0] : undefined };
 }
 
+function mayHoldSecret(schema, root) {
+  const marked = (text) => text.includes('"writeOnly":true');
+  const text = JSON.stringify(schema);
+  return marked(text) || (text.includes('"$ref"') && marked(JSON.stringify(root)));
+}
+
 function help(schema) {
   const bounds = [
     ["minimum", "at least"],
@@ -119,16 +125,17 @@ function list(name, schema, root, depth, required) {
 function control(name, given, root, depth, required) {
   const schema = plain(given, root);
   const title = [name, !required && quiet(" optional")];
-  if (schema.writeOnly || depth > DEPTH) return entry(name, title, schema);
+  const asJson = () => entry(name, title, { ...schema, writeOnly: schema.writeOnly || mayHoldSecret(schema, root) });
+  if (schema.writeOnly || depth > DEPTH) return asJson();
   const values = schema.enum ?? ("const" in schema ? [schema.const] : schema.type === "boolean" && [true, false]);
   if (values) return choice(values, title, schema, required);
-  if (drawn + Object.keys(schema.properties ?? {}).length > CONTROLS) return entry(name, title, schema);
+  if (drawn + Object.keys(schema.properties ?? {}).length > CONTROLS) return asJson();
   const group =
     (schema.type === "object" &&
       Object.keys(schema.properties ?? {}).length &&
       members(schema, root, depth, required)) ||
     (schema.type === "array" && schema.items && !schema.prefixItems && list(name, schema, root, depth, required));
-  if (!group) return entry(name, title, schema);
+  if (!group) return asJson();
   return {
     node: h("fieldset", h("legend", title), help(schema) && h("p.help", help(schema)), group.node),
     read: group.read,
