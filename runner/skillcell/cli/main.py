@@ -1,5 +1,7 @@
 """The command's entry, where every failure becomes a message."""
 
+import atexit
+import gc
 import io
 import json
 import os
@@ -55,6 +57,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Users' text may be in any script, whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8")
+    # Collecting every imported object at exit would take a sixth of a short command's time.
+    atexit.register(gc.freeze)
     try:
         app(prog_name="skillcell")
     except Exception as error:
