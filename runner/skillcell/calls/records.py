@@ -104,7 +104,8 @@ class Records:
         if replayed:
             unknown = failures.outcome_unknown(replayed.skill, "Its record was changed")
             sealed = replayed.seal_envelope(self._box, to_json(replayed.failure(unknown.error)))
-        if not self._run("finish", call_id, fence, sealed, event, 60, "", "", 0, 0, "", "", 0, "", 0, "", ""):
+        no_breaker, no_cache, no_canary = ("", "", 0, 0), ("", "", 0), ("", 0, "", 0)
+        if not self._run("finish", call_id, fence, sealed, event, 60, *no_breaker, *no_cache, *no_canary, ""):
             events.record(self._redis, event)
 
     def mark(self, lease: Lease, started: bool) -> bool:
