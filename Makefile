@@ -1,5 +1,7 @@
 BIN := .venv/bin
 PYTHON ?= python3
+# These depend on leases, shares or the machine's count of processes, so nothing runs beside them.
+ALONE := $(patsubst %,tests/system/test_%.py,chaos engine failures fairness gvisor many_machines plan_recovery)
 
 .PHONY: setup demo test test-full test-system chaos soak lint bench lock
 
@@ -23,7 +25,8 @@ test-full: test lint test-system
 # What needs root or more servers.
 test-system: setup
 	scripts/install-test-tools
-	$(BIN)/pytest tests/system
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/system $(addprefix --ignore=,$(ALONE))
+	$(BIN)/pytest $(ALONE)
 
 chaos: setup
 	scripts/install-test-tools
