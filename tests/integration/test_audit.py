@@ -245,7 +245,11 @@ def test_the_review_report(stack, tenant, site):
         name: [list(row.values()) for row in rows]
         for name, rows in stack.json("audit", "review", "--tenant", tenant.name).items()
     }
-    assert found["cross_domain"][1:] == [["bot", "unused", "finance", None, 0], ["bot", "used", "finance", None, 1]]
+    assert found["cross_domain"] == [
+        ["bot", "read", "finance", None, 0],
+        ["bot", "unused", "finance", None, 0],
+        ["bot", "used", "finance", None, 1],
+    ]
     assert found["privileged"] == [["reach", "1.0.0", "orders", declared["network"], ["KEY"], []]]
     assert found["unused"] == [
         ["grant", "bot", "unused"],

@@ -26,7 +26,7 @@ def installed_from(catalog: Catalog, tenant: str) -> Iterator[Release]:
 
 
 def set_standing(catalog: Catalog, tenant: str, standing: Standing) -> Iterator[Act]:
-    if catalog.standing.get(tenant) == standing or (standing == "active" and tenant not in catalog.standing):
+    if catalog.standing.get(tenant, "active") == standing:
         return
     catalog.policy(tenant)
     if standing == "removed":

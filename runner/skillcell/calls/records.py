@@ -21,6 +21,7 @@ from skillcell.store.replication import Replication
 
 _LEASE_MS = limits.LEASE_S * 1000
 _NAMES = ("claim", "mark", "renew", "finish", "retry", "cancel", "decide", "reap")
+_NO_CANARY = ("", 0.0, "", 0)
 
 log = structlog.get_logger()
 
@@ -104,8 +105,8 @@ class Records:
         if replayed:
             unknown = failures.outcome_unknown(replayed.skill, "Its record was changed")
             sealed = replayed.seal_envelope(self._box, to_json(replayed.failure(unknown.error)))
-        no_breaker, no_cache, no_canary = ("", "", 0, 0), ("", "", 0), ("", 0, "", 0)
-        if not self._run("finish", call_id, fence, sealed, event, 60, *no_breaker, *no_cache, *no_canary, ""):
+        no_breaker, no_cache = ("", "", 0, 0), ("", "", 0)
+        if not self._run("finish", call_id, fence, sealed, event, 60, *no_breaker, *no_cache, *_NO_CANARY, ""):
             events.record(self._redis, event)
 
     def mark(self, lease: Lease, started: bool) -> bool:
@@ -142,7 +143,9 @@ class Records:
         worked_ms = lease.worked_ms + (round((time.monotonic() - lease.claimed) * 1000) if lease.claimed else 0)
         event = job.last_event(self._box, envelope, body, lease.offset_ms + _monotonic_ms(), worked_ms)
         output = job.event(self._box, "call.printed", to_json(printed)) if printed else b""
-        shown = (*evidence.of(envelope, job.kind == "script"), job.canary[2]) if job.canary else ("", 0, "")
+        shown = _NO_CANARY
+        if job.canary:
+            shown = (*evidence.of(envelope, job.kind == "script"), job.canary[2], limits.CANARY_DECLINES)
         breaker = (job.breaker, "" if job.trial else health, limits.BREAKER_CRASHES, limits.BREAKER_PAUSE_S * 1000)
         written = self._run(
             "finish",
@@ -154,7 +157,6 @@ class Records:
             *breaker,
             *cache,
             *shown,
-            limits.CANARY_DECLINES,
             output,
             replicated=True,
         )

@@ -49,8 +49,11 @@ def of_composite(
     if error := _failure(job, steps, cancelled):
         return job.failure(error, **fields)
     try:
-        data = last.data if manifest.result is None else result(manifest.result)
-        parse_answer(to_json({"data": data}))
+        data = last.data
+        if manifest.result is not None:
+            data = result(manifest.result)
+            # A step's result has been checked, but this one can be nested deeper.
+            parse_answer(to_json({"data": data}))
         issues = Checker(manifest.returns, manifest.name).issues(data) if manifest.returns is not None else []
         problem = "; ".join([*map(str, issues[:5]), *(f"it lacks {name}" for name in lacking(manifest.provides, data))])
     except SkillcellError as failure:

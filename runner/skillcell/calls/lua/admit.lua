@@ -15,9 +15,10 @@ if first then return {'repeat', first} end
 
 if terms.side == 'canary' and envelope == '' then
   -- Each open call may yet fail. A canary that has never failed earns more room with each success.
-  local open, good, failed, declined, allowed =
-    numbers(terms.canary, 'open', 'canary:successes', 'canary:failures', 'canary:declined', 'allowed')
-  if numbers(terms.canary, 'canary' .. terms.conversation) >= terms.declines then return {'canary', 0} end
+  local open, good, failed, declined, allowed, turned_down = numbers(
+    terms.canary, 'open', 'canary:successes', 'canary:failures', 'canary:declined', 'allowed',
+    'canary' .. terms.conversation)
+  if turned_down >= terms.declines then return {'canary', 0} end
   local bad = failed + declined
   if open + bad >= math.max(allowed, terms.exposure) + (bad == 0 and good or 0) then return {'canary', 0} end
 end
