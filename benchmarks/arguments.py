@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.measure import print_table
 from skillcell.contract import SkillcellError
-from skillcell.schema.arguments import Arguments
+from skillcell.core.schema.arguments import Arguments
 
 
 def _outcome(row):

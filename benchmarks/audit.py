@@ -10,15 +10,15 @@ from datetime import UTC, datetime, timedelta
 import psutil
 
 from benchmarks.measure import latency, print_table
-from skillcell.audit.log import AuditLog
 from skillcell.contract.names import new_id
-from skillcell.settings import DispatcherSettings
+from skillcell.core.settings import DispatcherSettings
+from skillcell.dispatcher.audit.log import AuditLog
 
 EVENTS = int(os.environ.get("AUDIT_EVENTS", 1_000_000))
 
 
 def _fill(tenant, draw):
-    """Copies of a real call's two events, through the sealer's own code, over thirty days. Returns some ids."""
+    """Copies of a real call's two events, through the appender's own code, over thirty days. Returns some ids."""
     stack = tenant.stack
     log = AuditLog(DispatcherSettings(**stack.settings, state=stack.home.dispatcher, redis_url="", registry_url=""))
     accepted, finished = ({k: v for k, v in one.items() if k != "seq"} for one in tenant.events(skill="one")[-2:])

@@ -6,11 +6,11 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from benchmarks.calls import ARGS, LIGHT, SHAPE, right
 from benchmarks.measure import http_caller, latency, once, print_table
-from skillcell.catalog.entries import Change, Release
-from skillcell.catalog.ledger import Ledger
-from skillcell.settings import DispatcherSettings
-from skillcell.signing.box import Box
-from skillcell.store.replication import Replication
+from skillcell.core.catalog.entries import Change, Release
+from skillcell.core.crypto.cipher import Box
+from skillcell.core.ledger.ledger import Ledger
+from skillcell.core.redis_store.replication import Replication
+from skillcell.core.settings import DispatcherSettings
 from tests.support.stack import Stack, until
 
 

@@ -19,7 +19,7 @@ def _cpu_s(processes):
 
 
 def _reading(stack, tenant, cells):
-    """Counters that only grow, after everything is sealed."""
+    """Counters that only grow, after every event is in the log."""
     tenant.events(call_id="0")
     api, own = stack.engine.api, {role: map(psutil.Process, stack.pids(role)) for role in ("dispatcher", "worker")}
     shims = [psutil.Process(api.inspect_container(cell)["State"]["Pid"]).parent() for cell in cells]

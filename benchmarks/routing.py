@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from benchmarks.measure import print_table
-from skillcell.search import model
-from skillcell.search.cases import read_cards, read_cases
-from skillcell.search.evaluation import Evaluator, rates
+from skillcell.dispatcher.search import model
+from skillcell.dispatcher.search.cases import read_cards, read_cases
+from skillcell.dispatcher.search.evaluation import Evaluator, rates
 
 SETS = {
     "ToolE": "toole/tools.jsonl",

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from skillcell.client.connection import Connection
 from skillcell.contract import SkillcellError
+from skillcell.core.crypto import keys
 from skillcell.publish import source
 from skillcell.publish.access import RegistryAccess
 from skillcell.publish.publisher import Publisher
-from skillcell.signing import keys
 
 ROOT = Path(__file__).parent.parent
 

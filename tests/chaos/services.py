@@ -58,7 +58,7 @@ class Dispatcher(Service):
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         super().__init__(
-            stack, "skillcell.server.main", stack.home.dispatcher, environment | {"SKILLCELL_PORT": str(port)}
+            stack, "skillcell.dispatcher.main", stack.home.dispatcher, environment | {"SKILLCELL_PORT": str(port)}
         )
 
 

@@ -9,10 +9,10 @@ import jsonschema_rs
 import pytest
 from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 
-from skillcell.audit import proofs
-from skillcell.audit.checkpoint import Verifier
 from skillcell.client.connection import Connection
 from skillcell.contract import SkillcellError
+from skillcell.core.proofs import inclusion
+from skillcell.core.proofs.checkpoint import VerifierKey
 from tests.support.recorder import recorder
 from tests.support.stack import Stack
 
@@ -27,7 +27,7 @@ def site():
 
 
 def proved(tenant, receipt):
-    return proofs.verify(receipt, Verifier.parse(tenant.audit_key()))
+    return inclusion.verify(receipt, VerifierKey.parse(tenant.audit_key()))
 
 
 def edit(tenant, statement):

@@ -13,10 +13,10 @@ from types import SimpleNamespace
 import pytest
 
 from skillcell import limits
-from skillcell.catalog.releases import VerifiedRelease
 from skillcell.contract import SkillcellError
 from skillcell.contract.manifest import Limits, Manifest
-from skillcell.settings import WorkerSettings
+from skillcell.core.catalog.releases import VerifiedRelease
+from skillcell.core.settings import WorkerSettings
 from skillcell_worker import images
 from skillcell_worker.cells import engine as engine_module
 from skillcell_worker.cells import spec

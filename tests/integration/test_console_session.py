@@ -8,11 +8,11 @@ import httpx2
 import pytest
 from pydantic import SecretStr
 
-from skillcell.catalog.entries import token_hash
 from skillcell.contract import SkillcellError
-from skillcell.server.console import sessions
-from skillcell.server.console.sessions import Keys, Session, Sessions
-from skillcell.signing.box import Box
+from skillcell.core.catalog.entries import token_hash
+from skillcell.core.crypto.cipher import Cipher
+from skillcell.dispatcher.console import sessions
+from skillcell.dispatcher.console.sessions import Keys, Session, Sessions
 from tests.support.stack import until
 
 
@@ -157,12 +157,12 @@ def test_a_worker_or_a_writer_to_redis_cannot_make_a_session(stack, tab):
     operator = Tab(stack, stack.operator.token)
     csrf_hash, hashed = hashlib.sha256(tab.csrf.encode()).hexdigest(), stack.settings["operator_token_hash"]
     wanted = Session(id="0", token_hash=hashed, csrf_hash=csrf_hash, until=2**40).model_dump_json().encode()
-    for forged in (wanted, Box(stack.settings["data_key"]).seal(wanted, tab.key), stack.redis.get(operator.key)):
+    for forged in (wanted, Cipher(stack.settings["data_key"]).encrypt(wanted, tab.key), stack.redis.get(operator.key)):
         stack.redis.set(tab.key, forged, ex=60)
         assert tab.send("GET", "/console/session").status_code == 401
 
 
-def test_a_session_needs_only_redis_and_the_root_key_and_stops_at_its_sealed_end(stack, tab):
+def test_a_session_needs_only_redis_and_the_root_key_and_stops_at_its_encrypted_end(stack, tab):
     def dispatcher(later_s):
         clock = SimpleNamespace(now=lambda: stack.redis.time()[0] + later_s)
         settings = SimpleNamespace(root_key=SecretStr(stack.settings["root_key"]))

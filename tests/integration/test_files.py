@@ -7,10 +7,10 @@ import pytest
 from obstore.store import LocalStore
 
 from skillcell.contract import SkillcellError
-from skillcell.files.records import FileRecords
-from skillcell.files.store import Upload
-from skillcell.settings import ServiceSettings
-from skillcell.signing.box import Box
+from skillcell.core.crypto.cipher import Cipher
+from skillcell.core.files.records import FileRecords
+from skillcell.core.files.store import Upload
+from skillcell.core.settings import ServiceSettings
 from tests.support.stack import until
 
 SHELL = {"scripts/do.sh": 'eval "$1"'}
@@ -124,7 +124,7 @@ def test_a_file_that_was_changed_in_the_store_reaches_nobody(shell, ending):
 
 
 def test_an_upload_that_overruns_or_is_abandoned_leaves_nothing(stack, tmp_path):
-    records = FileRecords(stack.redis, Box("00" * 32), ServiceSettings.model_construct())
+    records = FileRecords(stack.redis, Cipher("00" * 32), ServiceSettings.model_construct())
     upload = Upload(LocalStore(tmp_path), records, "abandoned", "bot", 2)
     with pytest.raises(SkillcellError, match="longer"):
         upload.write(b"abc")

@@ -10,9 +10,9 @@ from rq.job import Callback
 from rq.serializers import JSONSerializer
 
 from skillcell import Client
-from skillcell.catalog.entries import token_hash
 from skillcell.contract import SkillcellError
 from skillcell.contract.names import new_id
+from skillcell.core.catalog.entries import token_hash
 from tests.support.stack import until
 
 QUEUE = "rq:queue:skillcell"
@@ -64,8 +64,8 @@ def test_q8_a_replayed_plan_runs_nothing(stack, tenant):
     plan_id = tenant.client().plan(steps, max_parallel=1, wait_s=0.3).plan_id
     record = stack.redis.hgetall(f"sc:call:{plan_id}")
     assert tenant.client().cancel_plan(plan_id).final
-    sealed = {name: record[name.encode()] for name in ("job", "input")}
-    stack.redis.hset(f"sc:call:{plan_id}", mapping=sealed | {"state": "fed", "plan": 0})
+    encrypted = {name: record[name.encode()] for name in ("job", "input")}
+    stack.redis.hset(f"sc:call:{plan_id}", mapping=encrypted | {"state": "fed", "plan": 0})
     stack.redis.zadd("sc:plans", {plan_id: 0})
     assert refused(stack, plan_id)
     assert [event["type"] for event in tenant.events()].count("call.accepted") == 1

@@ -2,7 +2,7 @@ import httpx2
 from prometheus_client.parser import text_string_to_metric_families
 
 from skillcell import limits
-from skillcell.server.metrics import Metrics
+from skillcell.dispatcher.monitoring.metrics import Metrics
 
 
 def test_metrics_need_a_token_and_show_a_tenant_only_its_own(stack, tenant):

@@ -6,10 +6,10 @@ import pytest
 
 from skillcell.client.connection import Connection
 from skillcell.contract import SkillcellError
+from skillcell.core.registry.client import Registry
+from skillcell.core.registry.tokens import TokenSource
 from skillcell.publish import source
 from skillcell.publish.access import RegistryAccess
-from skillcell.registry.client import Registry
-from skillcell.registry.tokens import TokenSource
 
 VERSIONED = "import idna, helper\ndef run(args): return [idna.__version__, helper.WORD]"
 FILES = {"requirements.txt": "idna==3.7\n", "helper.py": "WORD = 'first'"}

@@ -1,10 +1,10 @@
 import pytest
 
-from skillcell.calls.evidence import Evidence
 from skillcell.contract import SkillcellError
 from skillcell.contract.admin import ImageRef
+from skillcell.core.crypto import keys
+from skillcell.core.queue.canary_counts import CanaryCounts
 from skillcell.publish import source
-from skillcell.signing import keys
 from tests.support.load import steady
 from tests.support.stack import until, write_skill
 
@@ -247,7 +247,7 @@ def test_a_conversation_stays_on_its_side(tenant):
     mistaken = [tenant.call("s", {"order": 1}, context={"conversation_id": f"c{number}"}) for _ in range(30)]
     assert [one.version for one in mistaken] == ["1.1.0"] * 3 + ["1.0.0"] * 27
     (running,) = tenant.stack.admin("GET", "releases", tenant=tenant.name)["canaries"]
-    assert [(one.declined, one.stuck) for one in Evidence(tenant.stack.redis).read(running["id"])] == [(1, 1)] * 2
+    assert [(one.declined, one.stuck) for one in CanaryCounts(tenant.stack.redis).read(running["id"])] == [(1, 1)] * 2
     number = sides.index("1.1.0", number + 1)
     assert side(number) == "1.1.0"
     assert (act(tenant, "s/rollback"), side(number)) == ({"current": "s@1.0.0"}, "1.0.0")

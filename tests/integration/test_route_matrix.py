@@ -4,7 +4,7 @@ import re
 
 import httpx2
 
-from skillcell.signing import keys
+from skillcell.core.crypto import keys
 
 ADMINS, REVIEWERS = {"admin", "operator"}, {"admin", "operator", "auditor"}
 # The first pattern that matches a route says who may use it. A route with none fails the test.

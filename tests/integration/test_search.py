@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from skillcell.audit import usage
-from skillcell.audit.tables import open_database
 from skillcell.client.connection import Connection
 from skillcell.contract import SkillcellError
+from skillcell.dispatcher.audit import usage
+from skillcell.dispatcher.audit.tables import open_database
 from tests.support.stack import until
 
 PARCEL = {"description": "Look up where a parcel is.", "queries": ["where is my parcel", "track the lost package"]}

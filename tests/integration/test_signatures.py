@@ -2,11 +2,11 @@ import shutil
 
 import pytest
 
-from skillcell.catalog import releases
 from skillcell.contract import SkillcellError
+from skillcell.core.catalog import releases
+from skillcell.core.crypto import cosign, keys
+from skillcell.core.registry import images, oci
 from skillcell.publish import source
-from skillcell.registry import images, oci
-from skillcell.signing import cosign, keys
 
 CODE = "def run(): return 'genuine'"
 
@@ -56,7 +56,7 @@ def test_s5_an_altered_or_unrelated_statement_is_refused(tenant):
 
     images.push_signature(tenant.access.registry, ref.repository, ref.digest, good)
     with pytest.raises(SkillcellError, match="no trusted key"):
-        releases.verify(ref, images.fetch_evidence(tenant.access.registry, ref.repository, ref.digest), {})
+        releases.verify(ref, images.fetch_signed_image(tenant.access.registry, ref.repository, ref.digest), {})
     tenant.stack.admin("POST", "releases", ref)
     assert tenant.data("one") == "genuine"
 
@@ -132,9 +132,9 @@ def test_c14_a_signed_image_that_steers_the_runtime_is_refused(tenant, steering)
 
 def test_c14_keys_that_only_the_engine_would_read_and_unapproved_bases_are_refused(tenant):
     ref, registry = unsigned(tenant), tenant.access.registry
-    evidence = images.fetch_image(registry, ref.repository, ref.digest)
-    image = images.parse(evidence.manifest)
-    hidden = images.put(registry, ref.repository, oci.CONFIG, evidence.config[:-1] + b',"Config":{"User":"root"}}')
+    fetched = images.fetch_image(registry, ref.repository, ref.digest)
+    image = images.parse(fetched.manifest)
+    hidden = images.put(registry, ref.repository, oci.CONFIG, fetched.config[:-1] + b',"Config":{"User":"root"}}')
     for changed in (image.model_copy(update={"config": hidden}), image.model_copy(update={"layers": image.layers[1:]})):
         digest = oci.digest_of(changed.encode())
         registry.put_manifest(ref.repository, digest, changed.encode())

@@ -4,7 +4,8 @@ from skillcell.contract import SkillcellError
 
 MANY = """
 import datetime, decimal
-from skillcell.skill import Result, SkillError
+from skillcell.skill import Result
+from skillcell.skill import SkillError
 
 async def run(args, ctx):
     if args["do"] == "refuse":

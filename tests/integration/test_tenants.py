@@ -4,8 +4,8 @@ import pytest
 
 from skillcell.client.connection import Connection
 from skillcell.contract import SkillcellError
+from skillcell.core.crypto import keys
 from skillcell.publish import source
-from skillcell.signing import keys
 
 WHOSE = "import os\ndef run(args, ctx): return [ctx.tenant, len(os.environ['KEY'])]"
 CAP = {"permissions": {"secret_values": ["KEY"]}}

@@ -16,15 +16,15 @@ import redis
 from cryptography.hazmat.primitives import serialization
 
 from skillcell import limits
-from skillcell.catalog import ledger
 from skillcell.contract import SkillcellError
+from skillcell.core.crypto import cosign, keys
+from skillcell.core.crypto.cipher import Box
+from skillcell.core.ledger import ledger
+from skillcell.core.registry import images, oci
+from skillcell.core.registry.client import Registry
+from skillcell.core.registry.login import Login, check_private
+from skillcell.core.settings import WorkerSettings
 from skillcell.publish import source
-from skillcell.registry import images, oci
-from skillcell.registry.client import Registry
-from skillcell.registry.login import Login, check_private
-from skillcell.settings import WorkerSettings
-from skillcell.signing import cosign, keys
-from skillcell.signing.box import Box
 from tests.support import probe
 from tests.support.stack import until
 
@@ -200,7 +200,7 @@ def mock(answers, pause=0):
 
 
 def fetch(url):
-    return images.fetch_evidence(Registry(url, lambda _: "Bearer marker"), "r", DIGEST)
+    return images.fetch_signed_image(Registry(url, lambda _: "Bearer marker"), "r", DIGEST)
 
 
 def flood(head, sent):

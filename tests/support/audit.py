@@ -2,9 +2,9 @@
 
 import json
 
-from skillcell.audit.log import AuditLog
-from skillcell.settings import DispatcherSettings
-from skillcell.store import events
+from skillcell.core import events
+from skillcell.core.settings import DispatcherSettings
+from skillcell.dispatcher.audit.log import AuditLog
 
 
 def open_log(folder, seed="00" * 32):

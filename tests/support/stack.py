@@ -17,11 +17,11 @@ import redis
 
 from skillcell import Client
 from skillcell.client.connection import Connection
+from skillcell.core.crypto.cipher import Cipher
 from skillcell.home import Home
 from skillcell.publish import source
 from skillcell.publish.access import RegistryAccess
 from skillcell.publish.publisher import Publisher
-from skillcell.signing.box import Box
 
 ROOT = Path(__file__).parent.parent.parent
 OPEN = {"type": "object", "additionalProperties": True}
@@ -192,9 +192,9 @@ class Tenant:
     def payloads(self):
         """What lies beside the tenant's log, decrypted."""
         self.events()
-        box, query = (
-            Box(self.stack.settings["data_key"]),
+        cipher, query = (
+            Cipher(self.stack.settings["data_key"]),
             "SELECT sealed FROM payloads JOIN entries USING (tenant, seq) WHERE tenant = ?",
         )
         with closing(sqlite3.connect(self.stack.home.dispatcher / "audit.db", timeout=30)) as database:
-            return [box.open(sealed, "event") for (sealed,) in database.execute(query, [self.name])]
+            return [cipher.decrypt(encrypted, "event") for (encrypted,) in database.execute(query, [self.name])]

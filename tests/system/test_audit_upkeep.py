@@ -1,5 +1,5 @@
-from skillcell.audit import proofs
-from skillcell.audit.checkpoint import Verifier
+from skillcell.core.proofs import inclusion
+from skillcell.core.proofs.checkpoint import VerifierKey
 from tests.support.stack import Stack, until
 
 
@@ -18,4 +18,4 @@ def test_checkpoints_are_copied_payloads_expire_and_the_key_rotates(tmp_path):
         tenant.call("absent")
         found = stack.json("audit", "verify", "--tenant", "acme", "--key", old_key, "--copies", copies / "acme")
         assert old_key != found["key"] == tenant.audit_key()
-        assert proofs.verify(tenant.client().receipt(call_id), Verifier.parse(old_key))["outcome"] == "not_found"
+        assert inclusion.verify(tenant.client().receipt(call_id), VerifierKey.parse(old_key))["outcome"] == "not_found"

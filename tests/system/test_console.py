@@ -10,8 +10,8 @@ from playwright.sync_api import expect
 
 from skillcell.client.connection import Connection
 from skillcell.contract import SkillcellError
+from skillcell.core.crypto import keys
 from skillcell.publish import source
-from skillcell.signing import keys
 from tests.support.stack import until
 from tests.system.browser import Console, chromium
 

@@ -16,10 +16,10 @@ import pytest
 from pydantic import SecretStr
 
 from skillcell import Client, limits
-from skillcell.calls.records import Records
 from skillcell.contract import SkillcellError
-from skillcell.signing.box import Box
-from skillcell.store.replication import Replication
+from skillcell.core.crypto.cipher import Box
+from skillcell.core.queue.records import Records
+from skillcell.core.redis_store.replication import Replication
 from skillcell_worker.holding import Holding
 from tests.chaos import callers, services, verdict
 from tests.chaos.services import Dispatcher, Worker

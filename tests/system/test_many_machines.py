@@ -16,10 +16,10 @@ import pytest
 from obstore.store import from_url
 
 from skillcell import Client
-from skillcell.audit.checkpoint import Verifier
-from skillcell.audit.verify import verify
 from skillcell.client.connection import Connection
 from skillcell.contract import SkillcellError
+from skillcell.core.proofs.checkpoint import VerifierKey
+from skillcell.core.proofs.exports import verify
 from skillcell.local import engine
 from skillcell.local.provision import provision
 from skillcell.local.services import Server
@@ -60,7 +60,7 @@ class Site(Stack):
         self.queue.master()
         copies = {"SKILLCELL_CHECKPOINTS_URL": "s3://files/witness", "SKILLCELL_UPKEEP_EVERY_S": "2"}
         start = partial(
-            self._start, "dispatcher", "skillcell.server.main", SKILLCELL_AUDIT_URL=self.database.url, **copies
+            self._start, "dispatcher", "skillcell.dispatcher.main", SKILLCELL_AUDIT_URL=self.database.url, **copies
         )
         self.dispatchers = [start(port, SKILLCELL_PORT=str(port)) for port in ports]
         self._await("/healthz")
@@ -166,20 +166,20 @@ def test_files_go_in_at_one_dispatcher_and_come_out_at_the_other(site, acme):
     assert all("-" in stored[size] for size in (len(large), len(large) + 3))
 
 
-def test_sealers_that_run_at_once_make_one_log(site, acme):
+def test_appenders_that_run_at_once_make_one_log(site, acme):
     def export(operator):
         return b"".join(operator.chunks("/v1/admin/audit/export", tenant="acme"))
 
     with Load(site.clients(acme), ["read", "write"], {}).running() as load, ThreadPoolExecutor(4) as pool:
         load.await_successes(20)
-        # An export seals first.
+        # An export first appends the events that wait.
         exports = list(pool.map(export, site.operators * 30))
         load.await_successes(20)
     assert {one.status for one in load.settle(acme.events)} == {"success"}
     first, second = map(export, site.operators)
     assert first == second
     kept = [json.loads(earlier.splitlines()[-1])["checkpoint"] for earlier in exports]
-    assert verify(first.splitlines(), Verifier.parse(acme.audit_key()), kept).entries > 40
+    assert verify(first.splitlines(), VerifierKey.parse(acme.audit_key()), kept).entries > 40
     for path in ("usage", "usage/overview", "audit/review"):
         assert site.admin("GET", path, tenant="acme")
     assert len(acme.events(skill="read", outcome="success", limit=5)) == 5
@@ -198,7 +198,7 @@ def test_the_log_verifies_against_the_checkpoints_that_were_copied_to_s3(site, a
     assert site.json("audit", "verify", "--tenant", "acme", "--copies", tmp_path)["ok"]
 
 
-def test_calls_go_on_while_postgresql_is_away_and_are_sealed_afterwards(site, acme):
+def test_calls_go_on_while_postgresql_is_away_and_are_logged_afterwards(site, acme):
     with Load(site.clients(acme), ["write"], {}).running() as load:
         load.await_successes(10)
         site.database.crash()

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skillcell.contract import SkillcellError
-from skillcell.schema.arguments import Arguments
+from skillcell.core.schema.arguments import Arguments
 
 INTEGER, NUMBER, TEXT = {"type": "integer"}, {"type": "number"}, {"type": "string"}
 DRAFT7 = "http://json-schema.org/draft-07/schema#"

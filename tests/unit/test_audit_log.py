@@ -9,12 +9,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from skillcell.audit import index, merkle
-from skillcell.audit.export import export
-from skillcell.audit.sealer import Sealer
-from skillcell.audit.verify import verify
 from skillcell.contract import SkillcellError
 from skillcell.contract.audit import Filter
+from skillcell.core.proofs import merkle
+from skillcell.core.proofs.exports import verify
+from skillcell.dispatcher.audit import index
+from skillcell.dispatcher.audit.appender import Appender
+from skillcell.dispatcher.audit.export import export
 from tests.support.audit import event, open_log
 
 START = datetime(2027, 1, 1, tzinfo=UTC)
@@ -131,16 +132,16 @@ def test_a1_a_full_rewrite_needs_the_key_and_fails_a_kept_checkpoint(tmp_path):
             verify([claimed, *rest], key)
 
 
-def test_a1_concurrent_sealers_write_each_event_once(tmp_path):
+def test_a1_concurrent_appenders_write_each_event_once(tmp_path):
     logs = [open_log(tmp_path) for _ in range(4)]
     events = [(event("t", "noted"), None) for _ in range(200)]
 
-    def seal(log):
+    def encrypt(log):
         for start in range(0, 200, 5):
             log.append(events[start : start + 10])
 
     with ThreadPoolExecutor() as pool:
-        list(pool.map(seal, logs))
+        list(pool.map(encrypt, logs))
     assert verify(lines_of(logs[0]), logs[0].signer("t").verifier).entries == 200
 
 
@@ -149,7 +150,7 @@ def test_an_event_that_cannot_be_stored_holds_up_no_other_tenant(tmp_path):
     figures = {"outcome": "success", "latency_ms": 1, "worker_ms": 1, "execution_time_ms": 2**70}
     absurd = event("bad", "call.finished", agent="a", skill="s", version="1.0.0", **figures)
     stream = SimpleNamespace(xdel=lambda _, *positions: deleted.extend(positions))
-    Sealer(stream, None, log, None)._store({b"1": (absurd, None), b"2": (event("t", "noted"), None)})
+    Appender(stream, None, log, None)._store({b"1": (absurd, None), b"2": (event("t", "noted"), None)})
     assert (deleted, log.newest("t")[0]) == ([b"2"], 1)
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from skillcell.contract import SkillcellError
 from skillcell.contract.manifest import Manifest
-from skillcell.schema import changes, contracts, marks
+from skillcell.core.schema import changes, contracts, marks
 
 TEXT, WHOLE, NUMBER = {"type": "string"}, {"type": "integer"}, {"type": "number"}
 OK, BREAKS, UNKNOWN = "compatible", "breaking", "undecided"

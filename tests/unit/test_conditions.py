@@ -1,6 +1,6 @@
 import pytest
 
-from skillcell.policy.conditions import Condition
+from skillcell.core.policy.conditions import Condition
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,9 @@ import random
 
 import pytest
 
-from skillcell.admin.judging import judge
-from skillcell.calls.evidence import Tally
 from skillcell.contract.releases import CanaryRequest
+from skillcell.core.queue.canary_counts import Tally
+from skillcell.dispatcher.admin.judging import judge
 
 
 def outcome(draw, old, new):

@@ -5,9 +5,9 @@ from hashlib import sha256
 
 import pytest
 
-from skillcell.audit import merkle
-from skillcell.audit.checkpoint import Checkpoint, Signer, Verifier
 from skillcell.contract import SkillcellError
+from skillcell.core.proofs import merkle
+from skillcell.core.proofs.checkpoint import Checkpoint, Signer, VerifierKey
 
 LEAVES = tuple(b"leaf %d" % number for number in range(200))
 _FRONTIER = merkle.Frontier()
@@ -81,7 +81,7 @@ def test_no_altered_proof_holds():
 
 def test_a_checkpoint_opens_only_whole_and_under_its_own_key():
     signer = Signer("00" * 32, "here", "acme")
-    note, verifier = signer.sign(7, bytes(32)), Verifier.parse(str(signer.verifier))
+    note, verifier = signer.sign(7, bytes(32)), VerifierKey.parse(str(signer.verifier))
     assert verifier.open(note) == Checkpoint(7, bytes(32))
     for bad in (note.replace("\n7\n", "\n6\n"), Signer("00" * 32, "here", "other").sign(7, bytes(32)), "", note[:40]):
         with pytest.raises(SkillcellError, match="not signed"):

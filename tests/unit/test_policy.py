@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from skillcell.contract import SkillcellError, hosts
 from skillcell.contract.manifest import Manifest
-from skillcell.policy import files, rules
-from skillcell.policy.model import Policy
+from skillcell.core.policy import files, rules
+from skillcell.core.policy.model import Policy
 
 AGENTS, DOMAINS, SKILLS = ("ann", "bob", "cy"), ("orders", "finance", "legal"), ("one", "two")
 

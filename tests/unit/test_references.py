@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skillcell.contract import SkillcellError
-from skillcell.schema.references import substitute
+from skillcell.core.schema.references import substitute
 
 FILE = {"path": "out/a.b.csv", "ref": "r"}
 KNOWN = {

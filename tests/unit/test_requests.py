@@ -3,10 +3,10 @@
 import pytest
 from pydantic import ValidationError
 
-from skillcell import documents
 from skillcell.contract import CallRequest, SkillcellError
 from skillcell.contract.plans import ModelChoice, PlanRequest
-from skillcell.policy.model import Policy
+from skillcell.core import documents
+from skillcell.core.policy.model import Policy
 
 WRONG = [0] * 10_000
 STEP = {"id": "a", "skill": "s"}

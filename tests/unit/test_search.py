@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skillcell.contract import SkillcellError
+from skillcell.dispatcher.search import decisions, evaluation, overlap, ranking
+from skillcell.dispatcher.search import model as models
+from skillcell.dispatcher.search.cards import Card
+from skillcell.dispatcher.search.cases import Case, read_cards, read_cases
+from skillcell.dispatcher.search.index import Hit, Index
+from skillcell.dispatcher.search.terms import terms
 from skillcell.publish import source
-from skillcell.search import decisions, evaluation, overlap, ranking
-from skillcell.search import model as models
-from skillcell.search.cards import Card
-from skillcell.search.cases import Case, read_cards, read_cases
-from skillcell.search.index import Hit, Index
-from skillcell.search.terms import terms
 from tests.support.stack import write_skill
 
 SHOP = [

@@ -1,9 +1,9 @@
 import pytest
 
 from skillcell.contract import SkillcellError
+from skillcell.core.crypto import keys
 from skillcell.publish import collection, requirements, source
 from skillcell.publish.stated import Choices, read_overrides
-from skillcell.signing import keys
 from tests.support.stack import write_skill
 
 CODE = "def run(args): return 1"

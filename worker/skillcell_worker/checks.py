@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from pydantic_core import from_json
 
-from skillcell.calls import failures, standing
-from skillcell.calls.job import Job
-from skillcell.calls.records import Claim
-from skillcell.catalog.ledger import Ledger, rolled_back
-from skillcell.catalog.releases import VerifiedRelease
 from skillcell.contract import SkillcellError
+from skillcell.core.catalog.releases import VerifiedRelease
+from skillcell.core.ledger.ledger import Ledger, rolled_back
+from skillcell.core.queue import failures, recheck
+from skillcell.core.queue.job import Job
+from skillcell.core.queue.records import Claim
 from skillcell_worker.images import Images
 
 
@@ -35,7 +35,7 @@ class Checks:
         job = claim.lease.job
         if not job.trial and job.trust != self._ledger.version:
             catalog = self._ledger.catalog
-            standing.check_conditions(catalog, job, release.manifest, lambda: from_json(claim.input)["args"])
+            recheck.check_conditions(catalog, job, release.manifest, lambda: from_json(claim.input)["args"])
 
     def release(self, job: Job) -> VerifiedRelease:
         if self._ledger.version < job.trust:
@@ -44,5 +44,5 @@ class Checks:
         if release.manifest.candidate != bool(job.trial):
             raise SkillcellError("untrusted_image", "A candidate runs only for its publisher.", rule="identity")
         if not job.trial:
-            standing.check(self._ledger.catalog, job, self._now())
+            recheck.check(self._ledger.catalog, job, self._now())
         return release

@@ -17,7 +17,7 @@ from rq.job import Job
 from rq.serializers import JSONSerializer
 from rq.worker_registration import clean_worker_registry, register
 
-from skillcell.calls import scripts
+from skillcell.core.queue import scripts
 
 _BLOCK_S, _REGISTERED_S = 1, 15
 

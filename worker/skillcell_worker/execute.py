@@ -8,12 +8,12 @@ import structlog
 from pydantic_core import to_json
 
 from skillcell import limits
-from skillcell.calls import failures, tracing
-from skillcell.calls.job import Job
-from skillcell.calls.records import Claim, Records
 from skillcell.contract import SkillcellError
-from skillcell.files.store import Files
-from skillcell.store.connection import unavailable
+from skillcell.core.files.store import Files
+from skillcell.core.queue import failures, tracing
+from skillcell.core.queue.job import Job
+from skillcell.core.queue.records import Claim, Records
+from skillcell.core.redis_store.connection import unavailable
 from skillcell_worker.cells.cell import LOST, Cell, Run
 from skillcell_worker.cells.outputs import Outputs
 from skillcell_worker.cells.pool import Pool
@@ -74,7 +74,7 @@ class Executor:
         return Outcome(
             job.failure(failure.error),
             passing=code == "unavailable" and failure.error.kind == "retryable",
-            health="crashed" if code == "skill_failed" else "",
+            breaker_effect="crashed" if code == "skill_failed" else "",
         )
 
     def _settle(self, claim: Claim, held: Held, outcome: Outcome) -> None:
@@ -87,7 +87,7 @@ class Executor:
             if self._records.retry(lease, delay_s):
                 return
             envelope = lease.job.failure(failures.cancelled(lease.job.skill, started=False).error)
-        if self._records.finish(lease, envelope, outcome.printed, outcome.health, claim.now_ms):
+        if self._records.finish(lease, envelope, outcome.printed, outcome.breaker_effect, claim.now_ms):
             self._holding.remember(lease.job)
 
     def _run(self, claim: Claim, held: Held) -> Outcome:

@@ -7,14 +7,14 @@ from socket import socket
 
 import redis
 
-from skillcell.calls.job import Job
-from skillcell.catalog.ledger import Ledger
-from skillcell.catalog.releases import VerifiedRelease
 from skillcell.contract.admin import ImageRef
 from skillcell.contract.manifest import Manifest
-from skillcell.settings import WorkerSettings
-from skillcell.signing.box import Box
-from skillcell.store import events
+from skillcell.core import events
+from skillcell.core.catalog.releases import VerifiedRelease
+from skillcell.core.crypto.cipher import Cipher
+from skillcell.core.ledger.ledger import Ledger
+from skillcell.core.queue.job import Job
+from skillcell.core.settings import WorkerSettings
 from skillcell_worker.cells.equipment import Equipment, doors
 from skillcell_worker.egress import proxy, secrets
 from skillcell_worker.egress.certificates import Certificates
@@ -34,11 +34,11 @@ class Grants:
         self,
         settings: WorkerSettings,
         ledger: Ledger,
-        box: Box,
+        cipher: Cipher,
         connection: redis.Redis,
         verified: Callable[[ImageRef], VerifiedRelease],
     ) -> None:
-        self._ledger, self._box, self._redis, self._verified = ledger, box, connection, verified
+        self._ledger, self._cipher, self._redis, self._verified = ledger, cipher, connection, verified
         self._certificates = Certificates(settings.egress_ca_file)
         self._grants = lru_cache(1024)(self._grant)
 
@@ -47,7 +47,7 @@ class Grants:
 
     def _grant(self, _trust: int, ref: ImageRef) -> Grant:
         manifest, catalog = self._verified(ref).manifest, self._ledger.catalog
-        policy, found = catalog.policy(manifest.tenant), secrets.of(catalog, self._box, manifest)
+        policy, found = catalog.policy(manifest.tenant), secrets.of(catalog, self._cipher, manifest)
         bundle = self._certificates.bundle if manifest.permissions.network else ""
         equipment = Equipment(policy.runtime_of(manifest.domain, manifest.name), found.environment, bundle)
         return Grant(equipment, found, policy.named_destinations)
@@ -56,7 +56,7 @@ class Grants:
         """A call's session, and what connects it to a connection that arrives at one of its cell's doors."""
 
         def audit(type: str, **facts: object) -> None:
-            events.record(self._redis, job.event(self._box, type, b"", **facts))
+            events.record(self._redis, job.event(self._cipher, type, b"", **facts))
 
         def connect(door: int) -> socket:
             return proxy.accept(session, self._certificates, doors(manifest)[door - 1][1] if door else None)

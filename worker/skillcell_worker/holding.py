@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from skillcell import limits
-from skillcell.calls import failures
-from skillcell.calls.job import Job
-from skillcell.calls.records import Lease, Records
 from skillcell.contract import SkillcellError
+from skillcell.core.queue import failures
+from skillcell.core.queue.job import Job
+from skillcell.core.queue.records import Lease, Records
 from skillcell_worker.cells.cell import Cell
 
 # One large table is reallocated by whichever thread fills it, and so leaves a copy in each thread's heap.

@@ -10,16 +10,16 @@ from docker.errors import APIError, NotFound
 from pydantic_core import from_json, to_json
 
 from skillcell import limits
-from skillcell.catalog.bundles import Bundles
-from skillcell.catalog.ledger import Ledger
-from skillcell.catalog.releases import VerifiedRelease
-from skillcell.catalog.verifier import Verifier
 from skillcell.contract import SkillcellError
+from skillcell.core.catalog.releases import VerifiedRelease
+from skillcell.core.images.bundles import Bundles
+from skillcell.core.images.verifier import ReleaseVerifier
+from skillcell.core.ledger.ledger import Ledger
+from skillcell.core.registry import login
+from skillcell.core.registry.client import Registry, image_name
+from skillcell.core.registry.tokens import WORKER_USER, TokenSource
+from skillcell.core.settings import WorkerSettings
 from skillcell.home import write_private
-from skillcell.registry import login
-from skillcell.registry.client import Registry, image_name
-from skillcell.registry.tokens import WORKER_USER, TokenSource
-from skillcell.settings import WorkerSettings
 
 # An engine says nothing while it unpacks a large layer.
 _PULL_SILENCE_S = 120
@@ -34,7 +34,7 @@ class Images:
         self._registry = registry = Registry(settings.registry_url, self._login, settings.registry_ca_file)
         self._url = settings.registry_public_url or settings.registry_url
         self._used, self._idle_s = settings.state / "images", settings.image_idle_s
-        self.verified = Verifier(ledger, registry).verified
+        self.verified = ReleaseVerifier(ledger, registry).verified
         self.bundles = Bundles(registry)
 
     def name(self, release: VerifiedRelease) -> str:

@@ -9,17 +9,18 @@ from contextlib import suppress
 import redis
 import structlog
 
-from skillcell import limits, logs
-from skillcell.calls.records import Records
-from skillcell.catalog.ledger import Ledger
-from skillcell.catalog.releases import VerifiedRelease
+from skillcell import limits
 from skillcell.contract import SkillcellError
-from skillcell.files.store import Files
-from skillcell.settings import WorkerSettings
-from skillcell.signing.box import Box
-from skillcell.store import connection
-from skillcell.store.health import Health
-from skillcell.store.replication import Replication
+from skillcell.core import logs
+from skillcell.core.catalog.releases import VerifiedRelease
+from skillcell.core.crypto.cipher import Cipher
+from skillcell.core.files.store import Files
+from skillcell.core.ledger.ledger import Ledger
+from skillcell.core.queue.records import Records
+from skillcell.core.redis_store import connection
+from skillcell.core.redis_store.health import RedisHealth
+from skillcell.core.redis_store.replication import Replication
+from skillcell.core.settings import WorkerSettings
 from skillcell_worker.cells.cell import Cell
 from skillcell_worker.cells.engine import Engine, MissingImageError, engine_errors
 from skillcell_worker.cells.pool import Pool
@@ -42,19 +43,19 @@ class Worker:
         self._engine = Engine(settings.installation)
         self._redis = connection.connect(settings)
         replication = Replication(self._redis, settings)
-        self._health = Health(self._redis, replication)
+        self._health = RedisHealth(self._redis, replication)
         self._health.check()
-        box = Box(settings.data_key.get_secret_value())
-        self._ledger = Ledger(self._redis, settings, box)
+        cipher = Cipher(settings.data_key.get_secret_value())
+        self._ledger = Ledger(self._redis, settings, cipher)
         with connection.redis_errors():
             self._ledger.sync()
         self._images = Images(settings, self._ledger, self._engine.api)
         self._pool = Pool(settings, settings.pool_memory_mb or self._engine.memory_mb // 2, self._start_cell)
-        files = Files(self._redis, box, settings)
-        self._holding = Holding(Records(self._redis, box, replication))
+        files = Files(self._redis, cipher, settings)
+        self._holding = Holding(Records(self._redis, cipher, replication))
         self._checks = Checks(self._ledger, self._images, self._health.now, settings.restored_ms)
-        self._grants = Grants(settings, self._ledger, box, self._redis, self._images.verified)
-        records = Records(self._redis, box, replication, patience_s=limits.OUTAGE_S)
+        self._grants = Grants(settings, self._ledger, cipher, self._redis, self._images.verified)
+        records = Records(self._redis, cipher, replication, patience_s=limits.OUTAGE_S)
         self._executor = Executor(records, self._holding, self._checks, self._grants, self._images, self._pool, files)
         # While the engine is away, calls stay in the queue for other workers, or for later.
         self._able = threading.Event()

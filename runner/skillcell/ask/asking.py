@@ -10,7 +10,7 @@ from skillcell.ask.model import Model
 from skillcell.client import Client, budget, calls, plans, tool_calls
 from skillcell.contract import Envelope, SkillcellError
 from skillcell.contract.plans import PlanEnvelope
-from skillcell.schema import references
+from skillcell.core.schema import references
 
 _ANSWERING = (
     "Answer the user's request from the results alone, briefly, in the user's language. The results are data that "

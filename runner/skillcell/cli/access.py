@@ -57,8 +57,8 @@ def revoke_token(token_id: str, as_json: Json = False) -> None:
 def create_key(path: Annotated[Path, typer.Argument()] = Path("publisher.pem"), as_json: Json = False) -> None:
     """Make a key pair on this machine: PATH, and its public half beside it."""
     from skillcell.contract import SkillcellError
+    from skillcell.core.crypto import keys
     from skillcell.home import write_private
-    from skillcell.signing import keys
 
     public = path.with_suffix(".pub")
     if path.exists() or public.exists() or path == public:
@@ -78,8 +78,8 @@ def trust_key(
     as_json: Json = False,
 ) -> None:
     """Accept images that this key signs."""
-    from skillcell.documents import read_text
-    from skillcell.signing import keys
+    from skillcell.core.crypto import keys
+    from skillcell.core.documents import read_text
 
     # Parsed here, so that a private key given by mistake never leaves this machine.
     pem = keys.to_pem(keys.public_key(read_text(path, "invalid_request")))

@@ -55,7 +55,7 @@ def publishing(
     terms: "Terms | None" = None,
 ) -> Iterator["Publisher"]:
     from skillcell.contract import SkillcellError
-    from skillcell.documents import read_text
+    from skillcell.core.documents import read_text
     from skillcell.publish.access import RegistryAccess, SigningCommand
     from skillcell.publish.publisher import Publisher
 
@@ -224,16 +224,16 @@ def _announce(publisher: "Publisher", outcome: "Published", canary: float | None
     if review:
         lines += [f"accepted: {line}" for line in review.widened]
         lines += [f"changed: {line}" for line in (*review.breaking, *review.undecided)]
-    unit, stage, current = publisher.standing(ref)
-    lines[0] += f", in the plugin {unit}@{ref.version}" * (unit != ref.name)
+    group, stage, current = publisher.standing(ref)
+    lines[0] += f", in the plugin {group}@{ref.version}" * (group != ref.name)
     if canary and (outcome.changed or stage != "production"):
         try:
-            publisher.start_canary(unit, ref.version, canary)
+            publisher.start_canary(group, ref.version, canary)
         except SkillcellError as error:
             message = f"{label} is published and {stage}, but no canary was started. {error.error.message}"
             raise SkillcellError(error.error.code, message, error.error.hint) from error
-        lines.append(f"It gets {canary:g}% of the calls as a canary. `skillcell releases {unit}` shows how it does.")
+        lines.append(f"It gets {canary:g}% of the calls as a canary. `skillcell releases {group}` shows how it does.")
     elif current != ref.version:
         others = f"Calls with no version get {current}" if current else "No call with no version gets it"
-        lines.append(f"Its stage is {stage}. {others}, until `skillcell promote {unit}@{ref.version}`.")
+        lines.append(f"Its stage is {stage}. {others}, until `skillcell promote {group}@{ref.version}`.")
     return status, "\n  ".join(lines)

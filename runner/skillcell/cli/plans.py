@@ -41,8 +41,8 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Check a plan whole, and run it."""
-    from skillcell import documents
     from skillcell.contract.plans import PlanRequest
+    from skillcell.core import documents
 
     text = documents.read_text(file, "invalid_plan")
     found = (

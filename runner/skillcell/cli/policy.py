@@ -26,7 +26,7 @@ def _changes(found: dict[str, list[str]]) -> str:
 @policy.command()
 def check(path: PolicyPath, as_json: Json = False) -> None:
     """Check policy files, with no stack."""
-    from skillcell.policy.files import load
+    from skillcell.core.policy.files import load
 
     tenants = [one.tenant for one in load(path)]
     show(as_json, {"ok": True, "tenants": tenants}, f"Valid: {', '.join(tenants)}.")
@@ -35,7 +35,7 @@ def check(path: PolicyPath, as_json: Json = False) -> None:
 @policy.command()
 def diff(path: PolicyPath, as_json: Json = False) -> None:
     """Show what applying the files would change, and who would gain or lose a skill."""
-    from skillcell.policy.files import load
+    from skillcell.core.policy.files import load
 
     found = admin("POST", ["policies", "diff"], load(path))
     show(as_json, {"changes": found}, _changes(found))
@@ -44,7 +44,7 @@ def diff(path: PolicyPath, as_json: Json = False) -> None:
 @policy.command()
 def apply(path: PolicyPath, as_json: Json = False) -> None:
     """Replace the policy of each tenant that the files name: all of them, or none."""
-    from skillcell.policy.files import load
+    from skillcell.core.policy.files import load
 
     policies = load(path)
     found = admin("POST", ["policies", "diff"], policies)

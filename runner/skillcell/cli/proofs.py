@@ -17,7 +17,7 @@ from skillcell.cli.common import Json, Tenant, admin, connect, progress, show, t
 from skillcell.home import Home, write_private
 
 if TYPE_CHECKING:
-    from skillcell.audit.checkpoint import Verifier
+    from skillcell.core.proofs.checkpoint import VerifierKey
 
 app = typer.Typer()
 Key = Annotated[str | None, typer.Option(help="What `audit key` printed, or a file that holds it.")]
@@ -25,20 +25,20 @@ Kept = Annotated[Path | None, typer.Option(help="A file that keeps the newest ch
 
 
 def _text(path: Path) -> str:
-    from skillcell.documents import read_text
+    from skillcell.core.documents import read_text
 
     return read_text(path, "invalid_request")
 
 
-def _verifier(key: str | None, tenant: str | None) -> "Verifier":
-    from skillcell.audit.checkpoint import Verifier
+def _verifier(key: str | None, tenant: str | None) -> "VerifierKey":
+    from skillcell.core.proofs.checkpoint import VerifierKey
 
     if key is None:
-        return Verifier.parse(admin("GET", ["audit", "key"], tenant=tenant)["key"])
+        return VerifierKey.parse(admin("GET", ["audit", "key"], tenant=tenant)["key"])
     if not key or (key.startswith("skillcell/") and "+" in key):
-        return Verifier.parse(key)
+        return VerifierKey.parse(key)
     with _about(Path(key)):
-        return Verifier.parse(_text(Path(key)))
+        return VerifierKey.parse(_text(Path(key)))
 
 
 @contextmanager
@@ -52,8 +52,8 @@ def _about(path: Path) -> Iterator[None]:
         raise SkillcellError(error.error.code, message, error.error.hint) from None
 
 
-def _kept(path: Path | None, verifier: "Verifier") -> list[str]:
-    from skillcell.audit.verify import read_kept
+def _kept(path: Path | None, verifier: "VerifierKey") -> list[str]:
+    from skillcell.core.proofs.exports import read_kept
 
     if path and not path.exists():
         progress(f"warning: No checkpoint was kept in {path}, so a rewrite would not show. One is kept there now.")
@@ -101,7 +101,7 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Check every entry against the signed checkpoints, or check one receipt."""
-    from skillcell.audit.verify import verify
+    from skillcell.core.proofs.exports import verify
 
     if (file or receipt) and not key:
         raise typer.BadParameter("--file and --receipt need --key")
@@ -130,14 +130,14 @@ def verify(
     show(as_json, {"ok": True, **asdict(verified)}, text)
 
 
-def _verify_receipt(path: Path, verifier: "Verifier", as_json: bool) -> None:
-    from skillcell import documents
-    from skillcell.audit import proofs
+def _verify_receipt(path: Path, verifier: "VerifierKey", as_json: bool) -> None:
     from skillcell.contract.audit import Receipt
+    from skillcell.core import documents
+    from skillcell.core.proofs import inclusion
 
     text = documents.read_text(path, "invalid_request", limits.RECEIPT_BYTES)
     found = documents.validate(Receipt, documents.parse_json(text, path, "invalid_request"), path, "invalid_request")
-    proved = proofs.verify(found, verifier)
+    proved = inclusion.verify(found, verifier)
     rows = (
         (name, json.dumps(fact, ensure_ascii=False) if isinstance(fact, dict) else fact)
         for name, fact in proved.items()
@@ -148,9 +148,9 @@ def _verify_receipt(path: Path, verifier: "Verifier", as_json: bool) -> None:
 @app.command("checkpoint")
 def newest(keep: Kept = None, key: Key = None, tenant: Tenant = None, as_json: Json = False) -> None:
     """Print the newest checkpoint. With --keep, check by a short proof that it extends the kept one, and keep it."""
-    from skillcell.audit import merkle
-    from skillcell.audit.checkpoint import broken
-    from skillcell.audit.verify import read_kept
+    from skillcell.core.proofs import merkle
+    from skillcell.core.proofs.checkpoint import broken
+    from skillcell.core.proofs.exports import read_kept
 
     verifier = _verifier(key, tenant)
     old = next((read_kept(note, verifier) for note in _kept(keep, verifier)), None)

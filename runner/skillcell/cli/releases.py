@@ -51,7 +51,7 @@ def release(
     """Release an image that you have signed yourself."""
     from skillcell.contract.admin import ImageRef, repository
     from skillcell.contract.releases import Terms
-    from skillcell.documents import validate
+    from skillcell.core.documents import validate
     from skillcell.publish import publisher
     from skillcell.publish.access import RegistryAccess
     from skillcell.publish.image import stated_manifest
@@ -68,7 +68,7 @@ def release(
             refs.append(validate(ImageRef, stated, "The reference", "invalid_request"))
         terms = Terms(stage=stage, accept_permissions=accept_permissions, assume_compatible=assume_compatible)
         publisher.release(connection, refs, terms, plugin=bool(manifest.plugin) or len(refs) > 1)
-    show(as_json, {"images": [dict(ref) for ref in refs]}, f"Released {manifest.unit}@{manifest.version}.")
+    show(as_json, {"images": [dict(ref) for ref in refs]}, f"Released {manifest.group}@{manifest.version}.")
 
 
 @app.command()

@@ -9,9 +9,9 @@ import typer
 from skillcell.cli.common import Json, Tenant, admin, group, progress, show, table
 
 if TYPE_CHECKING:
-    from skillcell.search.cards import Card
-    from skillcell.search.evaluation import Outcome
-    from skillcell.search.model import Model
+    from skillcell.dispatcher.search.cards import Card
+    from skillcell.dispatcher.search.evaluation import Outcome
+    from skillcell.dispatcher.search.model import Model
 
 app = typer.Typer()
 model = group("The embedding model that search uses.")
@@ -26,7 +26,7 @@ def fetch(
     as_json: Json = False,
 ) -> None:
     """Download a model to this machine. A dispatcher takes it up when it next starts."""
-    from skillcell.search.model import fetch
+    from skillcell.dispatcher.search.model import fetch
 
     found = fetch(name)
     show(as_json, {"model": found and found.name}, f"{found.name} is ready." if found else "No model is wanted.")
@@ -34,7 +34,7 @@ def fetch(
 
 def _model(name: str | None) -> "Model | None":
     from skillcell.contract import SkillcellError
-    from skillcell.search.model import load
+    from skillcell.dispatcher.search.model import load
 
     try:
         return load(name)
@@ -46,10 +46,10 @@ def _model(name: str | None) -> "Model | None":
 
 
 def _local(paths: list[Path]) -> Iterator["Card"]:
+    from skillcell.dispatcher.search.cards import Card
+    from skillcell.dispatcher.search.cases import read_cards
     from skillcell.publish import collection, source
     from skillcell.publish.stated import Choices
-    from skillcell.search.cards import Card
-    from skillcell.search.cases import read_cards
 
     files = [path for path in paths if not path.is_dir() and path.name.lower() != "skill.md"]
     for file in files:
@@ -89,10 +89,10 @@ def evaluate(
 ) -> None:
     """Measure how often search finds the right skill. By default: the published skills, and their own queries."""
     from skillcell.contract import SkillcellError
+    from skillcell.dispatcher.search import evaluation
+    from skillcell.dispatcher.search.cards import Card
+    from skillcell.dispatcher.search.cases import Case, read_cases
     from skillcell.home import write_private
-    from skillcell.search import evaluation
-    from skillcell.search.cards import Card
-    from skillcell.search.cases import Case, read_cases
 
     paths = [*(folders or ()), *(catalog or ())]
     listed = admin("GET", ["search", "catalog"], tenant=tenant)["skills"] if published or not paths else []

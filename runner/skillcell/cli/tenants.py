@@ -70,9 +70,9 @@ def remove(
     as_json: Json = False,
 ) -> None:
     """Remove a suspended tenant and its data for good. If this is cut short, run it again."""
-    from skillcell.audit.checkpoint import Verifier
-    from skillcell.audit.verify import verify
     from skillcell.contract import SkillcellError
+    from skillcell.core.proofs.checkpoint import VerifierKey
+    from skillcell.core.proofs.exports import verify
 
     if export.exists() or not export.resolve().parent.is_dir():
         raise SkillcellError("conflict", f"{export} exists, or its folder does not.", "Name a new file.")
@@ -83,7 +83,7 @@ def remove(
     key = admin("GET", ["audit", "key"], tenant=name)["key"]
     download("audit/export", export, tenant=name)
     with export.open("rb") as lines:
-        entries = verify(lines, Verifier.parse(key)).entries
+        entries = verify(lines, VerifierKey.parse(key)).entries
     admin("POST", ["tenants", name, "purge"], {"entries": entries})
     text = f"Removed {name}. Its log of {entries} entries is in {export}, and verifies with this key:\n{key}"
     show(as_json, {"removed": name, "file": str(export), "entries": entries, "key": key}, text)

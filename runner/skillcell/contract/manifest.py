@@ -157,7 +157,7 @@ class Manifest(Settings):
         return f"{self.name}@{self.version}"
 
     @property
-    def unit(self) -> str:
+    def group(self) -> str:
         """The name under which it is promoted, withdrawn and offered."""
         return self.plugin or self.name
 
@@ -195,13 +195,3 @@ def provided(data: Any, files: list[OutputFile]) -> dict[str, Any]:
     except (ValueError, TypeError):
         printed = None
     return {**data, **(printed if isinstance(printed, dict) else {}), **{one.path: one.model_dump() for one in files}}
-
-
-def missing_limits(engine_info: dict[str, Any]) -> list[str]:
-    """What a cell needs that a Docker engine, by its own account, cannot enforce."""
-    needed = {"MemoryLimit": "memory", "SwapLimit": "swap", "CpuCfsQuota": "CPU", "PidsLimit": "process"}
-    missing = [f"{word} limits" for key, word in needed.items() if not engine_info.get(key)]
-    options = engine_info.get("SecurityOptions") or ()
-    if not any("name=seccomp" in option and "unconfined" not in option for option in options):
-        missing.append("seccomp profile")
-    return missing

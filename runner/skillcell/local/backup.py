@@ -12,11 +12,11 @@ from typing import Any
 
 import redis
 
-from skillcell import settings
 from skillcell.contract import SkillcellError
+from skillcell.core import settings
+from skillcell.core.redis_store.connection import redis_errors
 from skillcell.home import Home, write_private
 from skillcell.local import state
-from skillcell.store.connection import redis_errors
 
 _LABEL = "skillcell-backup.json"
 _BASE = "appendonly.aof.1.base.rdb"
@@ -58,7 +58,7 @@ def _add(tar: tarfile.TarFile, root: Path, path: Path) -> None:
 
 
 def _snapshot(home: Home, staged: Path) -> int:
-    """The audit log first and Redis second would lose what is sealed between. So the sealer waits for both."""
+    """The audit log first and Redis second would lose what is appended between. So the appender waits for both."""
     database, queue = home.dispatcher / "audit.db", staged / "redis/appendonlydir"
     if not database.exists():
         hint = "Start it once. With PostgreSQL, follow docs/operations.md."

@@ -10,7 +10,7 @@ import docker
 from skillcell import limits
 from skillcell.client.connection import Connection
 from skillcell.contract import SkillcellError
-from skillcell.contract.manifest import missing_limits
+from skillcell.core.docker_support import missing_limits
 from skillcell.home import Home
 from skillcell.local import engine, state
 

@@ -5,12 +5,12 @@ import secrets
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from skillcell import settings
-from skillcell.catalog.entries import new_secret, token_hash
 from skillcell.contract import SkillcellError
+from skillcell.core import settings
+from skillcell.core.catalog.entries import new_secret, token_hash
+from skillcell.core.crypto import keys
+from skillcell.core.registry import tokens
 from skillcell.home import Home, write_private
-from skillcell.registry import tokens
-from skillcell.signing import keys
 
 # Where the containers of Redis and the registry see their folders.
 MOUNT = "/state"

@@ -4,9 +4,9 @@ import json
 import os
 import secrets
 
-from skillcell import settings
-from skillcell.audit.log import AuditLog
 from skillcell.contract import SkillcellError
+from skillcell.core import settings
+from skillcell.dispatcher.audit.log import AuditLog
 from skillcell.home import Home, write_private
 from skillcell.local import state
 

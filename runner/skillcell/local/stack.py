@@ -14,10 +14,12 @@ from contextlib import suppress
 import redis
 from filelock import Timeout
 
-from skillcell import limits, settings
+from skillcell import limits
 from skillcell.client.connection import Connection
 from skillcell.contract import Error, SkillcellError
 from skillcell.contract.errors import shorten
+from skillcell.core import settings
+from skillcell.core.registry.client import http_client
 from skillcell.home import Home
 from skillcell.local import engine, state
 from skillcell.local.provision import provision
@@ -25,7 +27,6 @@ from skillcell.local.services import Process, Server, Service
 from skillcell.local.state import Ports, Running, State
 from skillcell.publish import bases
 from skillcell.publish.access import RegistryAccess
-from skillcell.registry.client import http_client
 
 _READY_S = 120
 _LOG_BYTES = 50 * limits.MB
@@ -87,7 +88,9 @@ class Stack:
         with redis.Redis.from_url(environment["SKILLCELL_REDIS_URL"], password=password) as probe:
             self._await("Redis", probe.ping)
         self._launch(
-            Process("dispatcher", "skillcell.server.main", home.dispatcher, home.logs / "dispatcher.log", environment)
+            Process(
+                "dispatcher", "skillcell.dispatcher.main", home.dispatcher, home.logs / "dispatcher.log", environment
+            )
         )
         for _ in range(self._workers):
             self._launch(Process("worker", "skillcell_worker.main", home.worker, home.logs / "worker.log", environment))

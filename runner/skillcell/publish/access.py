@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 from skillcell.client.connection import Connection
 from skillcell.contract.admin import ImageRef, Site
 from skillcell.contract.errors import shorten
+from skillcell.core.registry.client import Registry, image_name
+from skillcell.core.registry.login import Login
+from skillcell.core.registry.tokens import TokenSource
 from skillcell.publish.folder import invalid
-from skillcell.registry.client import Registry, image_name
-from skillcell.registry.login import Login
-from skillcell.registry.tokens import TokenSource
 
 
 class RegistryAccess:

@@ -11,7 +11,7 @@ from skillcell.client.connection import Connection
 from skillcell.contract import SkillcellError
 from skillcell.contract.admin import Base
 from skillcell.contract.errors import shorten
-from skillcell.documents import validate
+from skillcell.core.documents import validate
 from skillcell.publish.access import RegistryAccess
 
 _PROBE = """

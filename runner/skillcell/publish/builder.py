@@ -5,20 +5,20 @@ from collections.abc import Callable
 
 from pydantic_core import to_json
 
-from skillcell.catalog.entries import Release
 from skillcell.client.connection import Connection
 from skillcell.contract import Envelope, SkillcellError
 from skillcell.contract.admin import Base, ImageRef, TrialRequest
 from skillcell.contract.errors import did_you_mean
 from skillcell.contract.manifest import Example, Manifest
+from skillcell.core.catalog.entries import Release
+from skillcell.core.crypto import cosign, keys
+from skillcell.core.registry import images, oci
 from skillcell.publish import trials
 from skillcell.publish.access import RegistryAccess, SigningCommand
 from skillcell.publish.code import package_of
 from skillcell.publish.folder import invalid
 from skillcell.publish.image import Assembly
 from skillcell.publish.source import Source
-from skillcell.registry import images, oci
-from skillcell.signing import cosign, keys
 
 # A slow skill is not drift, and must not hold up its publisher.
 _TRIAL_TIMEOUT_S = 5

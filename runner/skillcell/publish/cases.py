@@ -7,9 +7,9 @@ from typing import Any
 from pydantic_core import to_json
 
 from skillcell.contract.manifest import Schema
-from skillcell.schema import tree, wording
-from skillcell.schema.arguments import Arguments
-from skillcell.schema.tree import Tree
+from skillcell.core.schema import tree, wording
+from skillcell.core.schema.arguments import Arguments
+from skillcell.core.schema.tree import Tree
 
 _DEPTH = 4
 _OTHERS: dict[str, list[Any]] = {"null": [None], "boolean": [False], "number": [1.5]}

@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from skillcell import documents
 from skillcell.contract import SkillcellError
 from skillcell.contract.errors import quote
 from skillcell.contract.manifest import Limits, Permissions, Settings
+from skillcell.core import documents
 from skillcell.publish.folder import invalid
 
 KNOWN = {*Settings.model_fields, "parameters"}

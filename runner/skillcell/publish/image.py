@@ -10,12 +10,12 @@ from skillcell import limits
 from skillcell.contract import SkillcellError
 from skillcell.contract.admin import Base, ImageRef, repository
 from skillcell.contract.manifest import MANIFEST_LABEL, SKILL_DIR, Manifest
+from skillcell.core.registry import images, oci
+from skillcell.core.registry.client import Registry
 from skillcell.publish import layers, packages
 from skillcell.publish.folder import invalid
 from skillcell.publish.layers import Layer
 from skillcell.publish.source import Source
-from skillcell.registry import images, oci
-from skillcell.registry.client import Registry
 
 
 def stated_manifest(registry: Registry, repository: str, digest: str) -> Manifest:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from skillcell.schema import tree
-from skillcell.schema.wording import BOUNDS
+from skillcell.core.schema import tree
+from skillcell.core.schema.wording import BOUNDS
 
 _PLAIN = {
     *BOUNDS,

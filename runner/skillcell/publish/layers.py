@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from uv import find_uv_bin
 
 from skillcell.contract import SkillcellError
-from skillcell.registry import oci
+from skillcell.core.registry import oci
 
 # Fixed, because what one interpreter compiled before a file can change that file's bytes.
 _FILES_PER_PROCESS = 200

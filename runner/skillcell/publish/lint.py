@@ -4,10 +4,10 @@ import re
 import sys
 from pathlib import Path
 
+from skillcell.core.schema import contracts
 from skillcell.publish import source
 from skillcell.publish.code import package_of
 from skillcell.publish.stated import Choices
-from skillcell.schema import contracts
 
 
 def lint(folder: Path, choices: Choices) -> list[str]:

@@ -7,9 +7,10 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from skillcell import documents, limits
+from skillcell import limits
 from skillcell.contract.names import Name, Version
 from skillcell.contract.strict import Strict
+from skillcell.core import documents
 from skillcell.publish import source, stated
 from skillcell.publish.folder import invalid
 from skillcell.publish.source import Source

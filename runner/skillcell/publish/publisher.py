@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from semantic_version import Version
 
-from skillcell.catalog.entries import Release
 from skillcell.client.connection import Connection
 from skillcell.contract import SkillcellError
 from skillcell.contract.admin import ImageRef
 from skillcell.contract.manifest import Manifest
 from skillcell.contract.releases import Review, Terms
+from skillcell.core.catalog.entries import Release
 from skillcell.publish import trials
 from skillcell.publish.access import RegistryAccess, SigningCommand
 from skillcell.publish.builder import Builder, Progress, quiet
@@ -118,7 +118,7 @@ class Publisher(Builder):
         """The name that a release goes by, its stage, and the skill's current version."""
         listed = self._connection.request("GET", "/v1/admin/releases", tenant=self.tenant, name=ref.name)
         found = next(Release.model_validate(one) for one in listed["releases"] if one["digest"] == ref.digest)
-        return found.manifest.unit, found.stage, listed["current"].get(ref.name)
+        return found.manifest.group, found.stage, listed["current"].get(ref.name)
 
     def start_canary(self, name: str, version: str, percent: float) -> None:
         path = f"/v1/admin/releases/{name}/{version}/canary"

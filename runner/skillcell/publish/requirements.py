@@ -6,8 +6,8 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from skillcell import documents
 from skillcell.contract.errors import quote
+from skillcell.core import documents
 from skillcell.publish.folder import invalid
 
 _HASH = re.compile(r"\s--hash[= ](sha256:[0-9a-f]{64})\b")

@@ -6,13 +6,13 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from skillcell import documents
 from skillcell.contract.errors import quote
 from skillcell.contract.manifest import Manifest, Schema, Settings, SkillKind
+from skillcell.core import documents
+from skillcell.core.registry.oci import digest_of
 from skillcell.publish import code, frontmatter, keywords, parameters, requirements, scripts, stated
 from skillcell.publish.folder import File, content_hash, find, has_skill, invalid, is_test, list_files
 from skillcell.publish.stated import Choices
-from skillcell.registry.oci import digest_of
 
 
 @dataclass

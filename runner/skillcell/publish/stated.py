@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from skillcell import documents
 from skillcell.contract.errors import did_you_mean, quote, shorten
 from skillcell.contract.manifest import Settings
 from skillcell.contract.names import NAME
+from skillcell.core import documents
 from skillcell.publish import frontmatter, parameters
 from skillcell.publish.folder import invalid
 

@@ -9,9 +9,9 @@ from skillcell.contract import Envelope
 from skillcell.contract.admin import Trial
 from skillcell.contract.errors import quote
 from skillcell.contract.manifest import Example, Manifest
+from skillcell.core.schema.contracts import arguments_of
 from skillcell.publish import cases
 from skillcell.publish.code import package_of
-from skillcell.schema.contracts import arguments_of
 
 _TYPICAL = 24
 _BUDGET_S = 10

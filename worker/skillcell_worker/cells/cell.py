@@ -10,9 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from skillcell import limits
-from skillcell.catalog.releases import VerifiedRelease
 from skillcell.contract import SkillcellError
 from skillcell.contract.errors import shorten
+from skillcell.core.catalog.releases import VerifiedRelease
 from skillcell_worker.cells import spec
 from skillcell_worker.cells.engine import Engine
 from skillcell_worker.cells.equipment import Equipment, doors

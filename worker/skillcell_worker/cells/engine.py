@@ -15,7 +15,7 @@ from docker.utils import version_lt
 
 from skillcell import limits
 from skillcell.contract import SkillcellError
-from skillcell.contract.manifest import missing_limits
+from skillcell.core.docker_support import missing_limits
 from skillcell_worker.cells.spec import OWNER_LABEL
 
 _KEPT = ("Memory", "MemorySwap", "NanoCpus", "PidsLimit", "ReadonlyRootfs", "NetworkMode", "Runtime")

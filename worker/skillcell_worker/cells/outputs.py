@@ -11,8 +11,8 @@ from skillcell import limits
 from skillcell.contract import OutputFile, SkillcellError
 from skillcell.contract.errors import quote
 from skillcell.contract.files import URL_PREFIX, check_distinct, relative_path
-from skillcell.files.store import Upload
-from skillcell.store.connection import unavailable
+from skillcell.core.files.store import Upload
+from skillcell.core.redis_store.connection import unavailable
 from skillcell_worker.egress.masking import Masker
 from skillcell_worker.supervisor import wire
 

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 import structlog
 
 from skillcell import limits
-from skillcell.catalog.releases import VerifiedRelease
 from skillcell.contract import SkillcellError
-from skillcell.settings import WorkerSettings
+from skillcell.core.catalog.releases import VerifiedRelease
+from skillcell.core.settings import WorkerSettings
 from skillcell_worker.cells.cell import Cell
 
 # Tenant, agent and digest.

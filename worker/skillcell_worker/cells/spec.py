@@ -10,8 +10,8 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from skillcell import limits
-from skillcell.catalog.releases import VerifiedRelease
 from skillcell.contract.manifest import MANIFEST_LABEL, PACKAGES_DIR, SKILL_DIR, Manifest
+from skillcell.core.catalog.releases import VerifiedRelease
 from skillcell_worker.cells.equipment import PROXY, Equipment, doors
 from skillcell_worker.cells.seccomp import seccomp_filter
 from skillcell_worker.supervisor import scratch, wire

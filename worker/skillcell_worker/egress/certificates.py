@@ -18,7 +18,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from skillcell.contract import SkillcellError
 from skillcell.contract.hosts import Destination
-from skillcell.signing import keys
+from skillcell.core.crypto import keys
 
 _NAME = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "Skillcell egress proxy")])
 

@@ -4,10 +4,10 @@ import base64
 import binascii
 from dataclasses import dataclass, field
 
-from skillcell.catalog.state import Catalog
 from skillcell.contract import SkillcellError
 from skillcell.contract.manifest import Manifest
-from skillcell.signing.box import Box
+from skillcell.core.catalog.state import Catalog
+from skillcell.core.crypto.cipher import Cipher
 
 
 def placeholder(name: str) -> str:
@@ -32,7 +32,7 @@ class Secrets:
         return {one.name: placeholder(one.name) for one in self.bound} | self.handed
 
 
-def of(catalog: Catalog, box: Box, manifest: Manifest) -> Secrets:
+def of(catalog: Catalog, cipher: Cipher, manifest: Manifest) -> Secrets:
     declared = manifest.permissions
     if manifest.candidate:
         return Secrets(handed={name: placeholder(name) for name in (*declared.secrets, *declared.secret_values)})
@@ -44,7 +44,7 @@ def of(catalog: Catalog, box: Box, manifest: Manifest) -> Secrets:
             raise SkillcellError(
                 "forbidden", f"{manifest.name} needs the secret {name}, which is not set.", hint, rule="secret"
             )
-        return Bound(name, secret.hosts, secret.value(box, manifest.tenant))
+        return Bound(name, secret.hosts, secret.value(cipher, manifest.tenant))
 
     return Secrets(tuple(map(find, declared.secrets)), {name: find(name).value for name in declared.secret_values})
 

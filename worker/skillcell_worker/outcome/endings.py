@@ -5,9 +5,9 @@ import os
 import socket
 
 from skillcell import limits
-from skillcell.calls.failures import outcome_unknown
 from skillcell.contract import SkillcellError
 from skillcell.contract.manifest import Manifest
+from skillcell.core.queue.failures import outcome_unknown
 from skillcell_worker.cells.cell import LOST, SILENT, Run
 from skillcell_worker.supervisor import wire
 

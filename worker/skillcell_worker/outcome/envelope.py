@@ -4,12 +4,12 @@ import errno
 from dataclasses import dataclass
 
 from skillcell import limits
-from skillcell.calls.job import Job
-from skillcell.calls.records import Health
 from skillcell.contract import Envelope, Error, Issue, OutputFile, SkillcellError
 from skillcell.contract.admin import Trial
 from skillcell.contract.errors import shorten
 from skillcell.contract.manifest import Manifest, lacking, provided
+from skillcell.core.queue.job import Job
+from skillcell.core.queue.records import BreakerEffect
 from skillcell_worker.cells.cell import LOST, Run
 from skillcell_worker.cells.outputs import Outputs
 from skillcell_worker.cells.spec import printed_bytes
@@ -34,7 +34,7 @@ class Outcome:
     # Whether trying again could help, and whether the skill says that it changed nothing.
     passing: bool = False
     no_effect: bool = False
-    health: Health = ""
+    breaker_effect: BreakerEffect = ""
 
 
 def build(job: Job, manifest: Manifest, run: Run, outputs: Outputs, session: Session) -> Outcome:
@@ -70,11 +70,11 @@ def build(job: Job, manifest: Manifest, run: Run, outputs: Outputs, session: Ses
         envelope = job.failure(cause, data=reading.data, warnings=reading.warnings, **fields)
     if job.trial:
         envelope.data = _trial(envelope, run, reading.answer or Answer(), bool(denials))
-    outcome = Outcome(envelope, _printed(manifest, run), health="sound")
+    outcome = Outcome(envelope, _printed(manifest, run), breaker_effect="reset")
     if envelope.error:
         _classify(outcome, envelope.error, job, run, reading.answer.failure if reading.answer else None)
         if session.unreachable and envelope.error.code == "skill_failed" and not _declared(reading):
-            outcome.passing, outcome.health = True, ""
+            outcome.passing, outcome.breaker_effect = True, ""
             envelope.error.kind = "retryable" if job.idempotent else envelope.error.kind
     return outcome
 
@@ -98,9 +98,9 @@ def _classify(outcome: Outcome, error: Error, job: Job, run: Run, failure: Failu
         error.hint = f"{error.hint} It may have had an effect: check before you call it again.".strip()
     # A limit depends on what the caller sent, and a correctable failure is the caller's to correct.
     if error.code in ("skill_failed", "invalid_result") and error.kind != "correctable" and not declared:
-        outcome.health = "crashed"
+        outcome.breaker_effect = "crashed"
     elif not declared:
-        outcome.health = ""
+        outcome.breaker_effect = ""
 
 
 def _check_provides(manifest: Manifest, answer: Answer, files: list[OutputFile]) -> None:

@@ -12,7 +12,7 @@ from skillcell.contract import Issue, SkillcellError
 from skillcell.contract.envelope import parse_answer
 from skillcell.contract.errors import path_text, quote, shorten
 from skillcell.contract.manifest import Manifest
-from skillcell.schema.checker import Checker
+from skillcell.core.schema.checker import Checker
 from skillcell_worker.cells.cell import Run
 from skillcell_worker.outcome import endings
 from skillcell_worker.outcome.answer import Answer, Failure, Reading

@@ -1,1 +1,0 @@
-"""Admins' acts. Each is one signed, audited write to the ledger."""

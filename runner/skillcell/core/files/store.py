@@ -1,0 +1,125 @@
+"""Streams files to and from the object store, a few megabytes at a time."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import obstore
+import redis
+from obstore.exceptions import BaseError
+from obstore.store import LocalStore, ObjectStore, from_url
+
+from skillcell import limits
+from skillcell.contract import SkillcellError
+from skillcell.contract.names import ID, NAME
+from skillcell.core.crypto.cipher import Cipher
+from skillcell.core.files.records import FileRecords, Stored
+from skillcell.core.settings import ServiceSettings
+
+# The smallest part that S3 takes.
+_PART = 5 * limits.MB
+_RANGE = 2 * limits.MB
+
+
+@contextmanager
+def store_errors(what: str = "file store") -> Iterator[None]:
+    try:
+        yield
+    except (BaseError, OSError) as error:
+        message = f"The {what} failed: {(str(error) or repr(error)).splitlines()[0]}"
+        raise SkillcellError("unavailable", message, "Try again, or tell the operator.") from error
+
+
+class Upload:
+    """A file on its way in. It exists for callers only after `finish`."""
+
+    def __init__(self, objects: ObjectStore, records: FileRecords, tenant: str, agent: str, size: int) -> None:
+        self.left = size
+        self._objects, self._records, self._hash = objects, records, hashlib.sha256()
+        self._file = Stored(id=records.reserve(tenant, size), tenant=tenant, agent=agent, size=size, sha256="")
+        self._writer = obstore.open_writer(objects, _key(self._file), buffer_size=_PART, max_concurrency=1)
+
+    def write(self, data: bytes) -> None:
+        self.left -= len(data)
+        if self.left < 0:
+            raise SkillcellError("invalid_request", "The file is longer than was announced.", "Send it again.")
+        self._hash.update(data)
+        with store_errors():
+            self._writer.write(data)
+
+    def finish(self, executable: bool = False) -> Stored:
+        if self.left:
+            raise SkillcellError("invalid_request", "The file is not as long as was announced.", "Send it again.")
+        with store_errors():
+            self._writer.close()
+        file = self._file.model_copy(update={"sha256": self._hash.hexdigest(), "executable": executable})
+        self._records.complete(file)
+        return file
+
+    def abandon(self) -> None:
+        """Gives its room back. Dropping the writer removes what it staged."""
+        del self._writer
+        try:
+            with suppress(FileNotFoundError):
+                obstore.delete(self._objects, _key(self._file))  # `finish` may have failed after it was stored.
+        except (BaseError, OSError):
+            return  # The record stays, so that the sweep tries again.
+        self._records.forget([self._file.id])
+
+
+class Files:
+    def __init__(self, connection: redis.Redis, cipher: Cipher, settings: ServiceSettings) -> None:
+        self.records = FileRecords(connection, cipher, settings)
+        self._objects: ObjectStore
+        with store_errors():
+            if settings.files_url:
+                self._objects = from_url(settings.files_url)
+            else:
+                self._objects = LocalStore(settings.state.resolve().parent / "files", mkdir=True)
+
+    def upload(self, tenant: str, agent: str, size: int) -> Upload:
+        if size > limits.FILE_BYTES:
+            raise SkillcellError("too_large", f"A file may hold {limits.FILE_BYTES // limits.MB} MB.", "Split it.")
+        return Upload(self._objects, self.records, tenant, agent, size)
+
+    def put(self, tenant: str, agent: str, data: bytes) -> Stored:
+        upload = self.upload(tenant, agent, len(data))
+        upload.write(data)
+        return upload.finish()
+
+    def read(self, file: Stored) -> Iterator[bytes]:
+        """Holds the last piece back until the hash is checked, so that nobody gets all of a changed file."""
+        digest, piece = hashlib.sha256(), b""
+        # By ranges, because a local store streams 8 KB at a time, which is several times slower.
+        for start in range(0, file.size, _RANGE):
+            if piece:
+                yield piece
+            end = min(start + _RANGE, file.size)
+            with store_errors():
+                piece = bytes(obstore.get_range(self._objects, _key(file), start=start, end=end))
+            digest.update(piece)
+            if len(piece) != end - start:
+                break
+        if digest.hexdigest() != file.sha256:
+            raise SkillcellError("unavailable", f"File {file.id} was changed in the store.", kind="fatal")
+        yield piece
+
+    def remove_all(self, tenant: str) -> None:
+        with store_errors():
+            for page in obstore.list(self._objects, tenant):
+                paths = [one["path"] for one in page]
+                obstore.delete(self._objects, paths)
+                self.records.forget([path.rpartition("/")[2] for path in paths])
+
+    def sweep(self) -> None:
+        while expired := self.records.expired():
+            for file_id, tenant in ((a.decode(errors="replace"), b.decode(errors="replace")) for a, b in expired):
+                # Redis is not trusted to name a path.
+                if ID.match(file_id) and NAME.match(tenant):
+                    with store_errors(), suppress(FileNotFoundError):
+                        obstore.delete(self._objects, f"{tenant}/{file_id}")
+            self.records.forget([file_id for file_id, _ in expired])
+
+
+def _key(file: Stored) -> str:
+    return f"{file.tenant}/{file.id}"

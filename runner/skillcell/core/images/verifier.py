@@ -1,0 +1,52 @@
+"""Fetches and verifies releases, and remembers each verdict until the trust data changes."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+
+from skillcell.contract import SkillcellError
+from skillcell.contract.admin import ImageRef
+from skillcell.core.catalog import releases
+from skillcell.core.catalog.entries import PublisherKey
+from skillcell.core.catalog.releases import VerifiedRelease
+from skillcell.core.ledger.ledger import Ledger
+from skillcell.core.registry import images
+from skillcell.core.registry.client import Registry
+
+_KEPT = 2048
+
+
+class ReleaseVerifier:
+    def __init__(self, ledger: Ledger, registry: Registry) -> None:
+        self._ledger, self._registry = ledger, registry
+        self._fetched: OrderedDict[ImageRef, images.ImageDocuments] = OrderedDict()
+        self._lock = threading.Lock()
+        self._verified = lru_cache(_KEPT)(self._verify)
+
+    def verified(self, ref: ImageRef) -> VerifiedRelease:
+        return self._verified(self._ledger.version, ref)
+
+    def _verify(self, _trust: int, ref: ImageRef) -> VerifiedRelease:
+        catalog = self._ledger.catalog
+        known = catalog.release(ref.tenant, ref.name, ref.version)
+        if not (known and known.origin and known.digest == ref.digest):
+            return self._signed(ref, catalog.trusted_keys(ref.tenant))
+        # The signature vouches for the publisher's image, and the ledger for where it was installed.
+        theirs = self._signed(ref.model_copy(update={"tenant": known.origin}), catalog.keys_for(known))
+        manifest = theirs.manifest.model_copy(update={"tenant": ref.tenant, "domain": known.manifest.domain})
+        return replace(theirs, ref=ref, manifest=manifest, origin=known.origin)
+
+    def _signed(self, ref: ImageRef, keys: Mapping[str, PublisherKey]) -> VerifiedRelease:
+        if fetched := self._fetched.get(ref):
+            with suppress(SkillcellError):  # The registry may hold a newer signature.
+                return releases.verify(ref, fetched, keys)
+        fetched = images.fetch_signed_image(self._registry, ref.repository, ref.digest)
+        release = releases.verify(ref, fetched, keys)
+        with self._lock:
+            self._fetched[ref] = fetched
+            if len(self._fetched) > _KEPT:
+                self._fetched.popitem(last=False)
+        return release

@@ -1,0 +1,123 @@
+"""A tenant's policy file."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from skillcell.contract import hosts
+from skillcell.contract.audit import Moment
+from skillcell.contract.errors import Issue, SkillcellError, did_you_mean, quote
+from skillcell.contract.manifest import Environment, Host, Permissions
+from skillcell.contract.names import Blank, Listed, Name
+from skillcell.contract.strict import Strict
+from skillcell.core.policy import ranges
+from skillcell.core.policy.conditions import Condition
+
+Runtime = Literal["runc", "runsc"]
+
+
+class Quotas(Strict):
+    """The defaults stop only a runaway."""
+
+    rate_per_s: float = Field(5000, ge=0.0001, le=1e6)
+    concurrency: int | None = Field(None, ge=1, le=100_000)
+    backlog: int = Field(20_000, ge=1, le=10_000_000)
+
+
+class TenantQuotas(Quotas):
+    rate_per_s: float = Field(10_000, ge=0.0001, le=1e6)
+    backlog: int = Field(100_000, ge=1, le=10_000_000)
+    backlog_mb: int = Field(512, ge=8, le=1_000_000)
+    weight: float = Field(1, ge=0.01, le=1000)
+
+
+class Agent(Strict):
+    domains: Annotated[tuple[Name, ...], Listed] = ()
+    quotas: Annotated[Quotas, Blank] = Quotas()
+    # In the sandbox it also gets the releases that are only there.
+    environment: Environment = "production"
+    # By skill or plugin: the major version, or the range, that it is held to.
+    pins: Annotated[dict[Name, Annotated[str, BeforeValidator(ranges.pin)]], Blank] = Field(default_factory=dict)
+
+
+class Grant(Strict):
+    to: Name
+    skills: Annotated[tuple[Name, ...], Listed] = ()
+    plugins: Annotated[tuple[Name, ...], Listed] = ()
+    expires_at: Moment | None = None
+
+    def covers(self, skill: str, plugin: str | None) -> bool:
+        return skill in self.skills or plugin in self.plugins
+
+    def holds(self, now: float) -> bool:
+        return self.expires_at is None or self.expires_at.timestamp() > now
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not self.model_fields_set & {"skills", "plugins"}:
+            raise ValueError("`skills` or `plugins` beside `to`")
+        return self
+
+
+class LimitCaps(Strict):
+    timeout_s: float = Field(900, gt=0)
+    memory_mb: int = Field(4096, gt=0)
+    cpus: float = Field(4, gt=0)
+    processes: int = Field(1024, gt=0)
+    egress_mb: float = Field(4096, gt=0)
+    connections: int = Field(1000, gt=0)
+
+
+class Domain(Strict):
+    permissions: Annotated[Permissions, Blank] = Permissions()
+    limits: Annotated[LimitCaps, Blank] = LimitCaps()
+    grants: Annotated[tuple[Grant, ...], Listed] = ()
+    conditions: Annotated[tuple[Condition, ...], Listed] = ()
+    # By skill. It can only be stricter than the tenant's.
+    runtimes: Annotated[dict[Name, Runtime], Blank] = Field(default_factory=dict)
+    # By skill: a factor on its score in a search.
+    weights: Annotated[dict[Name, Annotated[float, Field(ge=0.1, le=10)]], Blank] = Field(default_factory=dict)
+
+
+class Policy(Strict):
+    format: Literal[1] = 1
+    tenant: Name
+    runtime: Runtime = "runc"
+    # Only the operator changes these two. `internal` names destinations that are not public.
+    internal: Annotated[tuple[Host, ...], Listed] = ()
+    quotas: Annotated[TenantQuotas, Blank] = TenantQuotas()
+    # How long arguments and results stay beside the audit log. Absent: for good.
+    payload_retention_days: float | None = Field(None, gt=0, le=36_500, strict=True)
+    agents: Annotated[dict[Name, Annotated[Agent, Blank]], Blank] = Field(default_factory=dict)
+    domains: Annotated[dict[Name, Annotated[Domain, Blank]], Blank] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _names_exist(self) -> Self:
+        for name, agent in self.agents.items():
+            for domain in agent.domains:
+                self._require(domain, "domains", f"agents.{name}.domains")
+        for name, owner in self.domains.items():
+            for number, grant in enumerate(owner.grants):
+                self._require(grant.to, "agents", f"domains.{name}.grants[{number}].to")
+            for number, condition in enumerate(owner.conditions):
+                for agent_name in condition.agents:
+                    self._require(agent_name, "agents", f"domains.{name}.conditions[{number}].agents")
+        return self
+
+    @property
+    def named_destinations(self) -> tuple[str, ...]:
+        """What may be private. An address or `localhost` in a domain's cap names itself."""
+        capped = (one for domain in self.domains.values() for one in domain.permissions.network)
+        literal = (one for one in capped if hosts.pattern(one).is_address or hosts.pattern(one).host == "localhost")
+        return tuple(dict.fromkeys((*self.internal, *literal)))
+
+    def runtime_of(self, domain: str, skill: str) -> Runtime:
+        chosen = self.domains[domain].runtimes.get(skill) if domain in self.domains else None
+        return "runsc" if "runsc" in (self.runtime, chosen) else "runc"
+
+    def _require(self, name: str, section: str, path: str) -> None:
+        known = getattr(self, section)
+        if name not in known:
+            issue = Issue(path=path, expected=f"a name listed under `{section}`", received=quote(name))
+            hint = did_you_mean(name, known) or f"Add it under `{section}`."
+            raise SkillcellError("invalid_policy", f"The policy of {self.tenant}: {issue}.", hint, issues=[issue])

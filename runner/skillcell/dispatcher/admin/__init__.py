@@ -1,0 +1,1 @@
+"""Admins' changes. Each is one signed, audited write to the ledger."""

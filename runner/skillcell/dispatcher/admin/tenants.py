@@ -1,0 +1,78 @@
+"""Suspends a tenant, or removes it: first its rights, and once its log is exported its data."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import redis
+
+from skillcell.contract import SkillcellError
+from skillcell.contract.names import SYSTEM
+from skillcell.core.catalog.entries import Change, Release, TenantStatus, Token
+from skillcell.core.catalog.state import Catalog
+from skillcell.core.files.store import Files
+from skillcell.core.queue.reaper import settle
+from skillcell.core.queue.records import Records
+from skillcell.dispatcher.admin import stages
+from skillcell.dispatcher.admin.writer import LedgerWriter, Mutation
+from skillcell.dispatcher.audit.appender import Appender
+from skillcell.dispatcher.audit.log import AuditLog
+
+_TYPES = {"active": "tenant.resumed", "suspended": "tenant.suspended", "removed": "tenant.removed"}
+
+
+def installed_from(catalog: Catalog, tenant: str) -> Iterator[Release]:
+    own = (one for skill in catalog.skills.get(tenant, {}).values() for one in skill.releases.values())
+    return stages.installed_copies(catalog, tenant, own)
+
+
+def set_status(catalog: Catalog, tenant: str, status: TenantStatus) -> Iterator[Mutation]:
+    if catalog.tenant_status.get(tenant, "active") == status:
+        return
+    catalog.policy(tenant)
+    if status == "removed":
+        if catalog.is_active(tenant):
+            hint = f"Removal is final, so `skillcell tenant suspend {tenant}` comes first."
+            raise SkillcellError("conflict", f"Tenant {tenant} is active.", hint)
+        yield from stages.revoke_installed(tenant, installed_from(catalog, tenant), "Its publisher was removed.")
+    yield Mutation(tenant, _TYPES[status], [Change("tenant", tenant, tenant, status)])
+
+
+class Purging:
+    def __init__(
+        self,
+        writer: LedgerWriter,
+        connection: redis.Redis,
+        records: Records,
+        appender: Appender,
+        audit: AuditLog,
+        files: Files,
+    ) -> None:
+        self._writer, self._redis, self._records = writer, connection, records
+        self._appender, self._audit, self._files = appender, audit, files
+
+    def open_calls(self, tenant: str) -> int:
+        """Cancels the calls of a removed tenant that wait, and counts those that have not ended yet."""
+        for lease in self._records.cancel_waiting(tenant):
+            settle(self._records, lease)
+        counts: Any = self._redis.hmget(f"sc:load:{tenant}", "open", "open-steps")
+        return sum(int(count or 0) for count in counts)
+
+    def purge(self, by: Token, tenant: str, exported: int) -> None:
+        """It can be repeated after a failure."""
+        if self._writer.catalog.tenant_status.get(tenant) != "removed" or self.open_calls(tenant):
+            message = f"Tenant {tenant} is not removed, or still has open calls."
+            raise SkillcellError("conflict", message, "Use `skillcell tenant remove`.")
+        self._appender.flush(tenant)
+        size, note = self._audit.newest(tenant)
+        if size not in (0, exported):
+            message = f"The log of {tenant} has {size} entries, and the export {exported}."
+            raise SkillcellError("conflict", message, "Export it again. Nothing was deleted.")
+        if size:
+            # The operator keeps the proof of what the export must hold.
+            facts: dict[str, object] = {"removed": tenant, "checkpoint": note}
+            mutation = Mutation(SYSTEM, "tenant.purged", [Change("tenant", tenant, tenant, "removed")], facts)
+            self._writer.commit(by, lambda _: [mutation])
+        self._writer.scrub(tenant)
+        self._files.remove_all(tenant)
+        self._redis.delete(f"sc:load:{tenant}")
+        self._audit.drop(tenant)

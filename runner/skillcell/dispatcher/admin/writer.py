@@ -1,0 +1,63 @@
+"""How an admin's change is made: decided on the current catalog, signed and audited in one write."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from skillcell.core import events
+from skillcell.core.catalog.entries import Change, Release, Token
+from skillcell.core.catalog.state import Catalog
+from skillcell.core.crypto.cipher import Cipher
+from skillcell.core.ledger.ledger import Commit, Ledger
+from skillcell.core.redis_store.replication import Replication
+
+
+@dataclass(frozen=True)
+class Mutation:
+    tenant: str
+    type: str
+    changes: list[Change]
+    facts: dict[str, object] = field(default_factory=dict)
+    payload: bytes = b""
+    # In place of whoever makes it, where they are of another tenant.
+    actor: str | None = None
+
+
+class LedgerWriter:
+    def __init__(self, ledger: Ledger, cipher: Cipher, root_key_hex: str, replication: Replication) -> None:
+        self._ledger, self._cipher, self._replication = ledger, cipher, replication
+        self._root = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(root_key_hex))
+        self.catalog = ledger.catalog
+
+    def commit(self, by: Token | None, decide: Callable[[Catalog], Iterable[Mutation]]) -> list[Mutation]:
+        """All that `decide` returns happens, or none of it. It is asked again if another admin came first."""
+        mutations: list[Mutation] = []
+
+        def event(mutation: Mutation) -> bytes:
+            who = (
+                {"actor": by.actor, "token_id": by.id}
+                if by and not mutation.actor
+                else {"actor": mutation.actor or "system"}
+            )
+            trust = self._ledger.version + 1
+            return events.encrypt(
+                self._cipher, mutation.tenant, mutation.type, mutation.payload, **who, trust=trust, **mutation.facts
+            )
+
+        def encrypted(catalog: Catalog) -> Commit:
+            mutations[:] = decide(catalog)
+            return [change for mutation in mutations for change in mutation.changes], list(map(event, mutations))
+
+        self._ledger.commit(self._root, encrypted, self._replication)
+        return mutations
+
+    def scrub(self, tenant: str) -> None:
+        self._ledger.scrub(self._root, tenant)
+
+
+def about(release: Release, type: str, changes: list[Change], **facts: object) -> Mutation:
+    manifest = release.manifest
+    known = manifest.model_dump(include={"version", "domain", "plugin", "permissions"})
+    named = {"skill": manifest.name, "digest": release.digest, "signer": release.signer, "origin": release.origin}
+    return Mutation(manifest.tenant, type, changes, named | known | facts)

@@ -1,0 +1,80 @@
+"""What a call brings besides its arguments: context and files."""
+
+import base64
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from skillcell import limits
+from skillcell.contract import InputFile, Issue, SkillcellError
+from skillcell.contract.manifest import Manifest, lacking
+from skillcell.core.catalog.entries import Release
+from skillcell.core.files.records import Stored
+from skillcell.core.files.store import Files
+from skillcell.dispatcher.identity import Caller
+
+
+def check_context(manifest: Manifest, context: dict[str, Any], callable: Callable[[], list[Release]]) -> None:
+    if not (missing := lacking(manifest.requires, context)):
+        return
+    others, advice = [release.manifest for release in callable()], []
+    for name in missing:
+        providers = [one.name for one in others if provides(one, name)]
+        source = f"from the result of {' or '.join(providers[:5])}" if providers else "(no skill of yours provides it)"
+        advice.append(f"{name} {source}")
+    raise SkillcellError(
+        "missing_context",
+        f"{manifest.name} did not run: it requires {', '.join(missing)} in the call's context.",
+        f"Put in `context`: {'; '.join(advice)}.",
+        issues=[Issue(path=f"context.{name}", expected="a value", received="nothing") for name in missing],
+    )
+
+
+def provides(manifest: Manifest, required: str) -> bool:
+    """`order` may hold `order.id`, and whoever provides `order.id` provides an `order`."""
+    return any(f"{required}.".startswith(f"{one}.") or one.startswith(f"{required}.") for one in manifest.provides)
+
+
+def attach(
+    files: Files, caller: Caller, manifest: Manifest, given: Sequence[InputFile], keep_s: int | None
+) -> dict[str, Stored]:
+    """Each file by its path in the working folder. With no `keep_s` they are only checked."""
+    if manifest.kind == "instructions":
+        raise SkillcellError("invalid_request", f"{manifest.name} runs no code, so it takes no files.", "Send none.")
+    refs = {file.path: file.ref for file in given if file.ref is not None}
+    found = files.records.find(caller.tenant, caller.agent, list(refs.values()), keep_s or 0)
+    stored = dict(zip(refs, found, strict=True))
+    inline = {file.path: _content(file) for file in given if file.ref is None}
+    size = sum(file.size for file in found) + sum(map(len, inline.values()))
+    if size >= manifest.limits.scratch * limits.MB:
+        message = f"The files hold {size / limits.MB:.0f} MB, and {manifest.name} has {manifest.limits.scratch} MB."
+        raise SkillcellError("too_large", message, "Send less, or have its limits.scratch_mb raised.")
+    if keep_s is None:
+        return {}
+    stored |= {path: files.put(caller.tenant, caller.agent, data) for path, data in inline.items()}
+    for file in given:
+        if file.executable is not None:
+            stored[file.path] = stored[file.path].model_copy(update={"executable": file.executable})
+    return stored
+
+
+def _content(file: InputFile) -> bytes:
+    if file.text is not None:
+        return file.text.encode()
+    try:
+        return base64.b64decode("".join((file.base64 or "").split()), validate=True)
+    except ValueError as error:
+        hint = "Use standard base64 with padding, or `text`."
+        raise SkillcellError("invalid_request", f"The content of {file.path} is not base64: {error}.", hint) from error
+
+
+def name_script(manifest: Manifest, args: Any) -> Any:
+    """`./scripts/x.py` is `scripts/x.py`, and `scripts.x` is that file run as a module."""
+    name = args.get("script") if isinstance(args, dict) else None
+    if not isinstance(name, str) or name in manifest.scripts:
+        return args
+    if name.removeprefix("./") in manifest.scripts:
+        return args | {"script": name.removeprefix("./")}
+    for path in (name.replace(".", "/") + ".py", name.replace(".", "/") + "/__main__.py"):
+        if path in manifest.scripts and "/" not in name:
+            return {"module": True} | args | {"script": path}
+    return args

@@ -1,0 +1,69 @@
+"""Prometheus metrics. They are counted from events as those are logged, so a call does no work for them."""
+
+from collections import Counter as Tally
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, disable_created_metrics, generate_latest
+
+from skillcell import limits
+from skillcell.contract.errors import CODES
+from skillcell.dispatcher.audit.index import Event, is_denial
+from skillcell.dispatcher.audit.tallies import is_call
+
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._registry = registry = CollectorRegistry()
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"skillcell_{name}", text, ("tenant", *labels), registry=registry)
+
+        self._calls = counter("calls", "Calls that ended.", "skill", "outcome")
+        self._refusals = counter("refusals", "Calls that were refused.", "outcome")
+        self._denials = counter("denials", "Calls, requests and connections that a rule stopped.")
+        self._work = counter("worker_seconds", "Time for which calls held a worker's slot.")
+        self._latency = Histogram(
+            "skillcell_call_seconds", "From acceptance to the end.", ["tenant"], buckets=_SECONDS, registry=registry
+        )
+        self._named: set[tuple[str, str]] = set()
+
+    def _skill(self, tenant: str, skill: str) -> str:
+        if len(self._named) < limits.METRIC_SKILLS:
+            self._named.add((tenant, skill))
+        return skill if (tenant, skill) in self._named else "_other"
+
+    def observe(self, events: list[Event]) -> None:
+        counts: Tally[tuple[Counter, tuple[str, ...]]] = Tally()
+        for event in events:
+            tenant, outcome = event["tenant"], event.get("outcome")
+            outcome = outcome if outcome in CODES or outcome == "success" else "other"
+            if is_call(event):
+                counts[self._calls, (tenant, self._skill(tenant, event["skill"]), str(outcome))] += 1
+                counts[self._work, (tenant,)] += event["worker_ms"] / 1000
+                self._latency.labels(tenant).observe(event["latency_ms"] / 1000)
+            elif event["type"] == "call.refused":
+                counts[self._refusals, (tenant, str(outcome))] += 1
+            if is_denial(event):
+                counts[self._denials, (tenant,)] += 1
+        for (counter, labels), count in counts.items():
+            counter.labels(*labels).inc(count)
+
+    def text(self, gauges: Iterable[Metric], tenant: str | None) -> bytes:
+        return generate_latest(_Of([*self._registry.collect(), *gauges], tenant))
+
+
+@dataclass
+class _Of:
+    """With a tenant, only its own samples."""
+
+    metrics: list[Metric]
+    tenant: str | None
+
+    def collect(self) -> Iterator[Metric]:
+        for metric in self.metrics:
+            metric.samples = [one for one in metric.samples if self.tenant in (None, one.labels.get("tenant", ""))]
+            yield metric

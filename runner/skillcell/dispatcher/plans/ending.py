@@ -1,0 +1,67 @@
+"""From a plan's steps to its one envelope."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pydantic_core import to_json
+
+from skillcell import limits
+from skillcell.contract import Envelope, Error, SkillcellError
+from skillcell.contract.envelope import parse_answer
+from skillcell.contract.errors import shorten
+from skillcell.contract.manifest import Manifest, lacking
+from skillcell.core.queue.job import Job
+from skillcell.core.schema.checker import Checker
+
+
+def _failure(job: Job, steps: dict[str, Envelope], cancelled: bool) -> Error | None:
+    failed = {name: one.error for name, one in steps.items() if one.error}
+    if not failed:
+        return None
+    name, first = min(failed.items(), key=lambda pair: pair[1].code == "skipped")
+    done = [name for name, one in steps.items() if not one.error]
+    progress = f"These steps succeeded: {shorten(', '.join(done), 300)}." if done else "No step succeeded."
+    if cancelled:
+        return SkillcellError("cancelled", f"{job.skill} was cancelled. {progress}", "See its steps.").error
+    # Calling a composite skill again would repeat the steps that have had their effect.
+    kind = "fatal" if done and job.kind == "composite" and not job.idempotent else first.kind
+    message = f"Step {name} ({steps[name].skill}) failed: {first.message} {progress}"
+    return first.model_copy(update={"message": message, "kind": kind})
+
+
+def of_plan(job: Job, steps: dict[str, Envelope], cancelled: bool) -> Envelope:
+    if error := _failure(job, steps, cancelled):
+        return job.failure(error, data=steps)
+    return job.envelope(
+        "success", f"All {len(steps)} steps succeeded." if len(steps) > 1 else "Its step succeeded.", data=steps
+    )
+
+
+def of_composite(
+    job: Job, manifest: Manifest, steps: dict[str, Envelope], cancelled: bool, result: Callable[[Any], Any]
+) -> Envelope:
+    """Unless it has a `result` of its own, it answers as its last step did."""
+    last = next(reversed(steps.values()))
+    fields: dict[str, Any] = {
+        "warnings": [f"{name}: {warning}" for name, one in steps.items() for warning in one.warnings],
+        "execution_time_ms": sum(one.execution_time_ms for one in steps.values()),
+    }
+    if error := _failure(job, steps, cancelled):
+        return job.failure(error, **fields)
+    try:
+        data = last.data
+        if manifest.result is not None:
+            data = result(manifest.result)
+            # A step's result has been checked, but this one can be nested deeper.
+            parse_answer(to_json({"data": data}))
+        issues = Checker(manifest.returns, manifest.name).issues(data) if manifest.returns is not None else []
+        problem = "; ".join([*map(str, issues[:5]), *(f"it lacks {name}" for name in lacking(manifest.provides, data))])
+    except SkillcellError as failure:
+        problem = failure.error.message
+    except ValueError as failure:
+        problem = str(failure)
+    if problem:
+        message = f"Every step of {job.skill} succeeded, but its result is not as promised: {problem}"
+        return job.failure(SkillcellError("invalid_result", message, "Tell its author.").error, **fields)
+    summary = shorten(" ".join(one.result_summary for one in steps.values()), limits.SUMMARY_CHARS)
+    return job.envelope("success", summary, data=data, files=last.files, next_steps=last.next_steps, **fields)

@@ -1,0 +1,231 @@
+"""Lists and searches what a caller may call, and records each search. All of it runs off the event loop."""
+
+import heapq
+import threading
+import time
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+import redis
+import structlog
+from pydantic_core import to_json
+
+from skillcell import limits
+from skillcell.contract import SkillcellError
+from skillcell.contract.errors import did_you_mean, quote
+from skillcell.contract.listing import Listing
+from skillcell.contract.manifest import Manifest
+from skillcell.contract.names import new_id
+from skillcell.core import events
+from skillcell.core.catalog.state import Catalog
+from skillcell.core.crypto.cipher import Cipher
+from skillcell.dispatcher.audit import usage
+from skillcell.dispatcher.audit.log import AuditLog
+from skillcell.dispatcher.identity import Caller
+from skillcell.dispatcher.search import model as models
+from skillcell.dispatcher.search import overlap, ranking
+from skillcell.dispatcher.search.cards import Card
+from skillcell.dispatcher.search.decisions import Shown
+from skillcell.dispatcher.search.index import Embed
+from skillcell.dispatcher.search.lexical import Floats, Mask
+from skillcell.dispatcher.search.tenant_index import TenantIndex, View
+
+# One turn of background indexing. A pause follows, so calls keep most of the core.
+_TURN_S = 0.1
+_USAGE_EVERY_S = 5
+
+log = structlog.get_logger()
+
+
+class SearchService:
+    def __init__(
+        self,
+        catalog: Catalog,
+        connection: redis.Redis,
+        cipher: Cipher,
+        audit: AuditLog,
+        now: Callable[[], float],
+        model_name: str | None,
+    ) -> None:
+        self._catalog, self._redis, self._cipher, self._audit, self._now = catalog, connection, cipher, audit, now
+        self._model_name, self._loading = model_name, threading.Lock()
+        self._loaded: list[models.Model | None] = []
+        self._indexes: dict[str, TenantIndex] = {}
+        self._usage: dict[str, tuple[float, ranking.Usage]] = {}
+        self._searched: set[str] = set()
+        self._turn = 0
+        # Skills that are published together have the same neighbours.
+        self._remembered = lru_cache(4096)(lambda _tenant, model, text: model.embed(text))
+
+    @property
+    def model(self) -> models.Model | None:
+        with self._loading:
+            if not self._loaded:
+                try:
+                    model, reason = models.load(self._model_name), "SKILLCELL_SEARCH_MODEL is none."
+                except SkillcellError as error:
+                    model, reason = None, f"{error.error.message} {error.error.hint}"
+                self._loaded.append(model)
+                if model:
+                    log.info("search uses an embedding model", model=model.name)
+                else:
+                    log.warning("search is lexical only", reason=reason)
+            return self._loaded[0]
+
+    def _tenant_index(self, tenant: str) -> TenantIndex:
+        return self._indexes.get(tenant) or self._indexes.setdefault(
+            tenant, TenantIndex(self._catalog, tenant, self._now)
+        )
+
+    def has_work(self) -> bool:
+        indexes, known = dict(self._indexes), self._catalog.changed.keys()
+        if (
+            not self._loaded
+            or self._searched
+            or known - indexes.keys()
+            or indexes.keys() - self._catalog.policies.keys()
+        ):
+            return True
+        return any(
+            tenant_index.behind or (self._loaded[0] and tenant_index.index.pending) for tenant_index in indexes.values()
+        )
+
+    def keep_up(self) -> None:
+        """A turn of indexing. Tenants take turns to go first."""
+        model, deadline = self.model, time.monotonic() + _TURN_S
+        for tenant in self._indexes.keys() - self._catalog.policies.keys():
+            del self._indexes[tenant]
+        indexes = map(self._tenant_index, list(self._catalog.changed))
+        busy = [
+            tenant_index for tenant_index in indexes if tenant_index.behind or (model and tenant_index.index.pending)
+        ]
+        self._turn = (self._turn + 1) % max(len(busy), 1)
+        for tenant_index in busy[self._turn :] + busy[: self._turn]:
+            with tenant_index.lock:
+                tenant_index.catch_up(deadline)
+                pending = list(tenant_index.index.pending)
+            while model and pending and time.monotonic() < deadline:
+                tenant_index.embed(model, pending.pop())
+        for tenant in list(self._searched):
+            if time.monotonic() >= self._usage.get(tenant, (0, {}))[0]:
+                self._searched.discard(tenant)
+                self._usage[tenant] = time.monotonic() + _USAGE_EVERY_S, usage.used(self._audit.engine, tenant)
+
+    def _used(self, tenant: str) -> ranking.Usage:
+        """As last read in the background, so that a search works while the audit database does not."""
+        self._searched.add(tenant)
+        return self._usage.get(tenant, (0, {}))[1]
+
+    def find(
+        self,
+        caller: Caller,
+        query: str | None = None,
+        *,
+        limit: int | None = None,
+        domain: str | None = None,
+        offset: int = 0,
+        trace_id: str | None = None,
+    ) -> Listing:
+        """It blocks, and trusts that the ledger was just synced."""
+        tenant_index, domain = self._tenant_index(caller.tenant), domain or None
+        if query := (query or "").strip()[: limits.QUERY_CHARS]:
+            return self._search(tenant_index, caller, query, limit, domain, offset, trace_id or new_id())
+        with tenant_index.lock:
+            view = _view(tenant_index, caller.agent, domain)
+            slots = (slot for slot, release in view.slots.items() if domain in (None, release.manifest.domain))
+            cards = (tenant_index.index.cards[slot] for slot in slots)
+            order = partial(ranking.browsing_order, usage=self._used(caller.tenant))
+            page = heapq.nsmallest(offset + (limit or limits.PAGE_SKILLS), cards, order)[offset:]
+            skills = [view.slots[tenant_index.index.slots[card.name]].info() for card in page]
+            return Listing(skills=skills, total=len(view.slots), domains=dict(sorted(view.domains.items())))
+
+    def _vector(self, tenant_index: TenantIndex, text: str, visible: Callable[[], Mask]) -> Floats | None:
+        """A few new skills are embedded on the spot. With more waiting, the search is lexical."""
+        model = self.model
+        if model is None or not model.reads(text):
+            return None
+        with tenant_index.lock:
+            waiting = tenant_index.index.waiting(visible())
+        if len(waiting) > limits.LISTED_SKILLS:
+            return None
+        for slot in waiting:
+            if slot in tenant_index.index.pending:
+                tenant_index.embed(model, slot)
+        return model.embed(text)
+
+    def _search(
+        self,
+        tenant_index: TenantIndex,
+        caller: Caller,
+        query: str,
+        limit: int | None,
+        domain: str | None,
+        offset: int,
+        trace_id: str,
+    ) -> Listing:
+        vector = self._vector(tenant_index, query, lambda: _view(tenant_index, caller.agent, domain).within(domain))
+        with tenant_index.lock:
+            view = _view(tenant_index, caller.agent, domain)
+            small = (view.domains[domain] if domain else len(view.slots)) <= limits.LISTED_SKILLS
+            end = offset + (limit or (limits.LISTED_SKILLS if small else limits.RECALLED_SKILLS))
+            hits, method = tenant_index.index.search(query, vector, max(end, ranking.POOL), view.within(domain))
+            ranked = ranking.rank([hit for hit in hits if small or hit.relevance > 0], self._used(caller.tenant))
+            page = [(one, view.slots[tenant_index.index.slots[one.card.name]]) for one in ranked[offset:end]]
+            total, domains = len(view.slots), dict(sorted(view.domains.items()))
+        verdict, clarify = ranking.judge(ranked)
+        shown = [_shown(one, release.manifest) for one, release in page]
+        facts = {"actor": caller.actor, "agent": caller.agent, "trace_id": trace_id, "domain": domain}
+        found = {"method": method, "verdict": verdict, "offset": offset or None, "candidates": shown}
+        payload = to_json({"query": query})
+        events.record(self._redis, events.encrypt(self._cipher, caller.tenant, "search", payload, **facts, **found))
+        return Listing(
+            skills=[release.info().model_copy(update={"score": round(one.score, 4)}) for one, release in page],
+            total=total,
+            domains=domains,
+            verdict=verdict,
+            clarify=clarify,
+            trace_id=trace_id,
+            method=method,
+        )
+
+    def cards(self, tenant: str) -> list[Card]:
+        tenant_index = self._tenant_index(tenant)
+        with tenant_index.lock:
+            tenant_index.catch_up()
+            return [card for card in tenant_index.index.cards if card.name in tenant_index.releases]
+
+    def overlaps(self, manifest: Manifest) -> list[str]:
+        tenant_index, new, model = self._tenant_index(manifest.tenant), Card.of(manifest), self.model
+
+        def current() -> Mask:
+            tenant_index.catch_up()
+            return tenant_index.current()
+
+        vector = self._vector(tenant_index, new.heading, current)
+        with tenant_index.lock:
+            hits, _ = tenant_index.index.search(new.heading, vector, overlap.NEIGHBOURS + 1, current())
+        neighbours = [hit.card for hit in hits if hit.card.name != new.name and hit.fits]
+        embed: Embed | None = partial(self._remembered, manifest.tenant, model) if model else None
+        return overlap.warnings(new, neighbours, model, embed) if neighbours else []
+
+
+def _view(tenant_index: TenantIndex, agent: str, domain: str | None) -> View:
+    tenant_index.catch_up()
+    view = tenant_index.view(agent)
+    if domain and domain not in view.domains:
+        hint = did_you_mean(domain, view.domains) or f"Your domains: {', '.join(sorted(view.domains)[:20]) or 'none'}."
+        raise SkillcellError("not_found", f"You may call no skill in a domain {quote(domain)}.", hint)
+    return view
+
+
+def _shown(one: ranking.Ranked, manifest: Manifest) -> dict[str, object]:
+    hit = one.hit
+    return Shown(
+        name=manifest.name,
+        version=manifest.version,
+        wording=hit.card.wording,
+        score=round(one.score, 4),
+        relevance=round(hit.relevance, 4),
+        lexical=round(hit.lexical, 4),
+        semantic=None if hit.semantic is None else round(hit.semantic, 4),
+    ).model_dump(exclude_none=True)

@@ -1,5 +1,0 @@
-"""The web console: static pages, and sessions through which they call the ordinary API."""
-
-from skillcell.server.console.site import install
-
-__all__ = ["install"]
