@@ -79,7 +79,7 @@ def test_an_approval_expires_and_a_denial_needs_nobody(shop):
     assert shop.client().wait(held.call_id).error.code == "approval_expired"
 
 
-def test_q8_an_approval_cannot_be_skipped_or_moved_to_another_call(stack, shop):
+def test_an_approval_cannot_be_skipped_or_moved_to_another_call(stack, shop):
     blocker = shop.call("refund", {"amount": -20}, wait_s=0).call_id
     approved, copied, skipped = (shop.call("refund", {"amount": 600}).call_id for _ in range(3))
     decide(shop.approver, approved)

@@ -44,7 +44,7 @@ def test_every_admin_act_is_in_the_tenants_log(stack, tenant):
     assert acts == [(kind, "operator:operator") for kind in kinds]
 
 
-def test_a1_a_reviewer_finds_tampering_on_a_running_server(stack, tenant, tmp_path):
+def test_a_reviewer_finds_tampering_on_a_running_server(stack, tenant, tmp_path):
     for _ in range(5):
         tenant.call("absent")
     keep = ("audit", "checkpoint", "--tenant", tenant.name, "--keep", tmp_path / "kept")

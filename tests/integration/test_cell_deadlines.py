@@ -96,20 +96,20 @@ def hanging_engine(monkeypatch):
 
 
 @pytest.mark.parametrize("request_path", ["containers/create", "c/json", "c/attach", "c/start"])
-def test_c4_an_engine_that_hangs_at_the_start_of_a_cell(published, hanging_engine, request_path):
+def test_starting_a_cell_times_out_when_the_engine_hangs(published, hanging_engine, request_path):
     hanging_engine.hangs = request_path
     with pytest.raises(SkillcellError, match="timed out"):
         Cell(hanging_engine.engine, *published)
     assert hanging_engine.removed == (request_path != "containers/create")
 
 
-def test_c4_an_engine_that_hangs_at_removal(hanging_engine):
+def test_removing_a_cell_returns_when_the_engine_hangs(hanging_engine):
     hanging_engine.hangs = "containers/c"
     hanging_engine.engine.remove("c")
     assert hanging_engine.removed
 
 
-def test_c4_a_pull_that_hangs(stack, published, hanging_engine, monkeypatch):
+def test_a_pull_that_hangs_times_out(stack, published, hanging_engine, monkeypatch):
     hanging_engine.hangs = "images/create"
     monkeypatch.setattr(images, "_PULL_SILENCE_S", 0.2)
     monkeypatch.setenv("SKILLCELL_REDIS_URL", "unused")
@@ -120,7 +120,7 @@ def test_c4_a_pull_that_hangs(stack, published, hanging_engine, monkeypatch):
         puller.pull(published[0])
 
 
-def test_c4_a_preload_that_never_ends(engine, published, monkeypatch):
+def test_a_preload_that_never_ends_fails_the_start_and_leaves_no_container(engine, published, monkeypatch):
     monkeypatch.setattr(limits, "START_S", 1)
     add_to_library(monkeypatch, "import os\nwhile True: os.write(2, bytes(4096))")
     with pytest.raises(SkillcellError, match="did not start"):
@@ -128,7 +128,7 @@ def test_c4_a_preload_that_never_ends(engine, published, monkeypatch):
     until(lambda: not containers(engine))
 
 
-def test_c1_a_preload_that_never_ends_does_not_outlive_its_stream(engine, published, monkeypatch):
+def test_a_preload_that_never_ends_does_not_outlive_its_stream(engine, published, monkeypatch):
     release, image = published
     add_to_library(monkeypatch, "import time\ntime.sleep(600)")
     _, stream, _attached = engine.start(spec.container_spec(release, image, engine.owner, 1))
@@ -139,7 +139,7 @@ def test_c1_a_preload_that_never_ends_does_not_outlive_its_stream(engine, publis
     until(lambda: not containers(engine), 20)
 
 
-def test_c4_an_import_that_never_ends(engine, published, monkeypatch):
+def test_an_import_that_never_ends_times_out_as_unstarted(engine, published, monkeypatch):
     monkeypatch.setattr(limits, "IMPORT_S", 0.3)
     add_to_library(monkeypatch, "import os, time\nos.chdir = lambda _: time.sleep(600)")  # A fork's first step.
     run = Cell(engine, *published).call(REQUEST)
@@ -147,7 +147,7 @@ def test_c4_an_import_that_never_ends(engine, published, monkeypatch):
     assert run.flags & wire.UNSTARTED
 
 
-def test_c4_a_paused_cell_is_given_up_and_removed(engine, published, monkeypatch):
+def test_a_paused_cell_is_given_up_and_removed(engine, published, monkeypatch):
     release, image = published
     manifest = release.manifest.model_copy(update={"limits": Limits(timeout_s=0.2)})
     cell = Cell(engine, replace(release, manifest=manifest), image)
@@ -166,7 +166,7 @@ def test_a_new_cell_that_died_waiting_is_known_not_to_have_run(engine, published
     assert (run.ending, run.flags) == (LOST, wire.UNSTARTED)
 
 
-def test_c1_the_sweep_finds_only_its_own_abandoned_containers(engine, published, monkeypatch):
+def test_the_sweep_finds_only_its_own_abandoned_containers(engine, published, monkeypatch):
     def create(owner):
         return engine.api.create_container_from_config(spec.container_spec(*published, owner, 1))["Id"]
 

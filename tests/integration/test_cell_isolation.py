@@ -73,7 +73,7 @@ def in_one_cell(tenant, *codes, skill="probe"):
     return results
 
 
-def test_c14_the_container_as_the_engine_and_the_kernel_see_it(tenant):
+def test_the_engine_and_the_kernel_both_report_a_confined_container(tenant):
     status = data(tenant, "out = dict(line.split(':', 1) for line in open('/proc/self/status'))")
     assert set(status["Uid"].split() + status["Gid"].split()) == {"65534"}
     assert {int(status[name], 16) for name in ("CapEff", "CapPrm", "CapBnd")} == {0}
@@ -101,7 +101,7 @@ def test_a_cell_has_no_network_to_leave_on_an_engine_that_can_deadlock_over_that
     assert (cell["Id"] in engine.api.inspect_network("none")["Containers"]) != affected
 
 
-def test_c9_ordinary_code_works(tenant):
+def test_ordinary_code_works_in_a_confined_cell(tenant):
     code = """
         import getpass, multiprocessing, tempfile
         from concurrent.futures import ThreadPoolExecutor
@@ -119,7 +119,7 @@ def test_c9_ordinary_code_works(tenant):
     ("code", "hint"),
     [("open('/var/tmp/x', 'w')", "are writable"), ("os.setpriority(os.PRIO_PROCESS, 1, 5)", "sandbox denies")],
 )
-def test_c9_a_denial_explains_itself(tenant, code, hint):
+def test_a_denial_by_the_sandbox_explains_itself(tenant, code, hint):
     assert hint in tenant.call("probe", {"code": code}).error.hint
 
 
@@ -187,23 +187,23 @@ LEFT = {
 
 
 @pytest.mark.parametrize("way", LEFT)
-def test_c11_nothing_survives_through(tenant, way):
+def test_nothing_that_a_call_leaves_behind_reaches_the_next(tenant, way):
     assert not in_one_cell(tenant, *LEFT[way])[1]
 
 
-def test_c11_a_cell_that_cannot_be_wiped_is_replaced(tenant):
+def test_a_cell_that_cannot_be_wiped_is_replaced(tenant):
     data(tenant, "for _ in range(3000): os.mkdir('d'); os.chdir('d')")
     assert data(tenant, "out = os.listdir()") == []
 
 
-def test_c11_random_numbers_differ(tenant):
+def test_calls_in_one_cell_draw_different_random_numbers(tenant):
     first, second = in_one_cell(tenant, *["out = random.random()"] * 2)
     assert first != second
     first, second = in_one_cell(tenant, *["import numpy; out = numpy.random.random()"] * 2, skill="frames")
     assert first != second
 
 
-def test_c11_memory_holds_nothing_of_an_earlier_call(tenant):
+def test_memory_holds_nothing_of_an_earlier_call(tenant):
     # The pattern matches the marker without containing it.
     search = """
         import re
@@ -220,14 +220,14 @@ def test_c11_memory_holds_nothing_of_an_earlier_call(tenant):
     assert (own, later) == (True, False)
 
 
-def test_c11_c12_neither_import_nor_call_can_change_pid_1_or_the_system(tenant):
+def test_neither_import_nor_call_can_change_pid_1_or_the_system(tenant):
     tenant.publish("early", RIGHTS + "at_import = rights()\ndef run(args): return [at_import, rights()]")
     at_import, in_call = tenant.data("early")
     special = {"write": errno.EROFS, "memory": errno.EACCES, "stream": errno.EACCES}
     assert at_import == in_call == dict.fromkeys(in_call, errno.EPERM) | special
 
 
-def test_c12_no_descriptor_carries_a_forged_notice(tenant):
+def test_no_descriptor_carries_a_forged_notice(tenant):
     forge = """
         import struct
         for fd in {*range(64)} - {4, 5}:
@@ -245,7 +245,7 @@ def test_named_packages_are_preloaded(tenant):
     assert data(tenant, code, "frames") == [True, False]
 
 
-def test_c12_the_skills_code_and_pth_files_never_run_in_pid_1(tenant):
+def test_the_skills_code_and_pth_files_never_run_in_pid_1(tenant):
     # The .pth file of setuptools imports _distutils_hack.
     code = """
 import colorsys, helper, sys

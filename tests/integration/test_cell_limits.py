@@ -32,16 +32,16 @@ def call(tenant, code, skill="probe", **args):
 
 
 LIMITS = [
-    pytest.param("brief", "time.sleep(600)", "timeout", id="c6-timeout"),
-    pytest.param("probe", "held = [b'x' * 2**20 for _ in range(500)]", "out_of_memory", id="c6-memory"),
-    pytest.param("probe", "os._exit(137)", "skill_failed", id="c6-exit-137"),
-    pytest.param("probe", "os.kill(os.getpid(), 9)", "skill_failed", id="c6-sigkill"),
+    pytest.param("brief", "time.sleep(600)", "timeout", id="timeout"),
+    pytest.param("probe", "held = [b'x' * 2**20 for _ in range(500)]", "out_of_memory", id="memory"),
+    pytest.param("probe", "os._exit(137)", "skill_failed", id="exit-137"),
+    pytest.param("probe", "os.kill(os.getpid(), 9)", "skill_failed", id="sigkill"),
     pytest.param("frugal", "while True: pass", "cpu_limit", id="cpu"),
-    pytest.param("probe", "for _ in range(40): os.fork() or time.sleep(600)", "process_limit", id="c3-forks"),
-    pytest.param("probe", "open('big', 'wb').write(bytes(9 * 2**20))", "scratch_full", id="c5-bytes"),
-    pytest.param("probe", "open('/dev/shm/big', 'wb').write(bytes(9 * 2**20))", "scratch_full", id="c5-shm"),
-    pytest.param("probe", "for n in range(21_000): os.mknod(str(n))", "scratch_full", id="c5-inodes"),
-    pytest.param("probe", "out = 'x' * 2**21", "output_too_large", id="c5-output"),
+    pytest.param("probe", "for _ in range(40): os.fork() or time.sleep(600)", "process_limit", id="forks"),
+    pytest.param("probe", "open('big', 'wb').write(bytes(9 * 2**20))", "scratch_full", id="bytes"),
+    pytest.param("probe", "open('/dev/shm/big', 'wb').write(bytes(9 * 2**20))", "scratch_full", id="shm"),
+    pytest.param("probe", "for n in range(21_000): os.mknod(str(n))", "scratch_full", id="inodes"),
+    pytest.param("probe", "out = 'x' * 2**21", "output_too_large", id="output"),
 ]
 
 
@@ -57,7 +57,7 @@ def test_waiting_is_not_cpu_time(tenant):
     assert call(tenant, "time.sleep(0.5); out = 1", "frugal").data == 1
 
 
-def test_c6_an_exit_code_is_reported_as_such(tenant):
+def test_an_exit_code_is_reported_as_such(tenant):
     assert "exited with code 137" in call(tenant, "os._exit(137)").error.message
 
 
@@ -69,13 +69,13 @@ def test_c6_an_exit_code_is_reported_as_such(tenant):
     ],
     ids=["forks", "memory"],
 )
-def test_c6_a_limit_that_one_call_survived_is_not_blamed_on_the_next(tenant, survived):
+def test_a_limit_that_one_call_survived_is_not_blamed_on_the_next(tenant, survived):
     assert call(tenant, survived).data is True
     assert call(tenant, "1 / 0").error.code == "skill_failed"
 
 
 @pytest.mark.parametrize("ending", ["time.sleep(600)", "pass"], ids=["timeout", "return"])
-def test_c2_a_detached_grandchild_that_ignores_signals_is_gone(tenant, ending):
+def test_a_detached_grandchild_that_ignores_signals_is_gone(tenant, ending):
     code = f"""
         import signal
         ready, tell = os.pipe()
@@ -97,12 +97,12 @@ def test_c2_a_detached_grandchild_that_ignores_signals_is_gone(tenant, ending):
     until(lambda: len(tenant.stack.cells(f"{tenant.name}/brief@1.0.0")) == 1)
 
 
-def test_c3_zombies_are_collected(tenant):
+def test_zombies_are_collected(tenant):
     assert call(tenant, "for _ in range(10): os.fork() or os._exit(0)").status == "success"
     assert call(tenant, PROCESSES).data == 2
 
 
-def test_c5_c10_printing_is_cut_inside_a_character_and_flagged(tenant):
+def test_printing_is_cut_inside_a_character_and_flagged(tenant):
     assert limits.PRINTED_BYTES % len("€".encode())
     envelope = call(tenant, "print('€' * 2**20); print('€' * 2**20, file=sys.stderr); out = 'whole'")
     assert envelope.data == "whole"
@@ -126,7 +126,7 @@ def test_input_and_output_larger_than_a_pipe_cross_whole(tenant):
     assert call(tenant, "out = args['text']", text=text).data == text
 
 
-def test_c10_awkward_values_give_a_valid_envelope(tenant):
+def test_awkward_values_give_a_valid_envelope(tenant):
     assert call(tenant, r"out = 'a\0b'").data == "a\0b"
     mended = call(tenant, r"out = ['a\ud800b', float('nan'), float('-inf'), 1]")
     assert mended.data[0].replace("\ufffd", "") == "ab"

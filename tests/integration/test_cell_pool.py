@@ -100,7 +100,7 @@ def test_a_cell_in_use_is_recycled_by_age(tenant):
     until(lambda: tenant.data("one") != first)
 
 
-def test_c5_idle_cells_and_unused_images_expire(tenant):
+def test_idle_cells_and_unused_images_expire(tenant):
     stack = tenant.stack
     tenant.data("one")
     image = until(stack.cells)[0]["ImageID"]
@@ -109,7 +109,7 @@ def test_c5_idle_cells_and_unused_images_expire(tenant):
     tenant.data("one")
 
 
-def test_c1_a_killed_worker_leaves_no_cell(tenant):
+def test_a_killed_worker_leaves_no_cell(tenant):
     stack = tenant.stack
     tenant.call("one", {"sleep": 600}, wait_s=0)
 

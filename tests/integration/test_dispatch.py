@@ -93,7 +93,7 @@ def test_only_a_grant_crosses_domains_and_it_holds_from_the_next_call(tenant):
     assert clerk.call("add", ARGS).error.rule == "domain-ownership"
 
 
-def test_e1_the_cap_is_checked_at_publish_and_on_every_call(tenant):
+def test_the_cap_is_checked_at_publish_and_on_every_call(tenant):
     declared = {"permissions": {"network": ["api.shop.example"]}}
     with pytest.raises(SkillcellError, match="domain-cap"):
         tenant.publish("add", ADD, **SHAPE, **declared)

@@ -115,7 +115,7 @@ def test_no_search_of_the_cell_finds_the_secret(shop):
     assert shop.do(SEARCH, head=PASSWORD[:10], tail=PASSWORD[10:]).data
 
 
-def test_e4_each_hop_of_a_redirect_is_checked_and_carries_no_secret_on(shop):
+def test_each_hop_of_a_redirect_is_checked_and_carries_no_secret_on(shop):
     follow = "import requests; out = requests.get(url + '/redirect', {'to': to}, headers={'X-Key': KEY}).status_code"
     assert shop.do(follow, to=shop.other.url).data == 200
     assert "placeholder" in shop.other.seen[-1]["X-Key"]
@@ -142,7 +142,7 @@ def test_a_host_with_a_bad_certificate_gets_no_secret(shop):
         assert (envelope.error.rule, server.seen) == ("certificate", [])
 
 
-def test_e5_there_is_no_egress_during_import_or_after_the_call(shop):
+def test_there_is_no_egress_during_import_or_after_the_call(shop):
     count = len(shop.other.seen)
     assert shop.do("out = AT_IMPORT").data in ("URLError", "ConnectionResetError", "RemoteDisconnected")
     assert len(shop.other.seen) == count
@@ -224,7 +224,7 @@ def test_only_the_operator_opens_a_private_destination(stack, tenant):
             admin.request("POST", "/v1/admin/policies", [{"tenant": tenant.name, **more}])
 
 
-def test_e7_a_secret_is_found_nowhere(shop):
+def test_a_secret_is_found_nowhere(shop):
     leak = "p = os.environ['PASSWORD']; print(p); open('out', 'w').write(p); open(p, 'w'); "
     leak += "out = [p, get(url + '/echo', {'X-Key': KEY})]"
     envelopes = [shop.do(leak), shop.do("raise ValueError(os.environ['PASSWORD'])")]

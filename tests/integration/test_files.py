@@ -74,7 +74,7 @@ def test_a_file_is_its_agents_alone(shell, tenant):
             client.download(made)
 
 
-def test_c13_only_regular_files_cross(shell):
+def test_only_regular_files_leave_a_cell(shell):
     envelope = shell.do(
         "ln -s /etc/passwd link; ln -s / root; mkfifo pipe; echo x > $'new\\nline'; echo x > $'\\xff'; "
         "mkdir locked; echo kept > locked/a; chmod 0 locked/a locked; (while :; do ln -sf /etc/passwd swap; done) &"
@@ -89,7 +89,7 @@ def test_c13_only_regular_files_cross(shell):
     "command",
     ["truncate -s 1T sparse", "head -c 9M /dev/zero > a; for n in 1 2 3 4; do ln a $n; done", "touch $(seq 1001)"],
 )
-def test_c13_holes_links_and_many_files_are_capped(shell, command):
+def test_holes_links_and_many_files_are_capped(shell, command):
     envelope = shell.do(command)
     assert (envelope.error.code, envelope.data["exit_code"]) == ("output_too_large", 0)
     assert shell.do("true").status == "success"
@@ -104,7 +104,7 @@ def test_c13_holes_links_and_many_files_are_capped(shell, command):
         [{"path": "a", "base64": "not base64!"}],
     ],
 )
-def test_c13_a_bad_input_file_is_refused(shell, files):
+def test_a_bad_input_file_is_refused(shell, files):
     assert shell.do("true", *files).error.code == "invalid_request"
 
 
@@ -148,7 +148,7 @@ def test_the_command_line_takes_local_files_and_saves_the_results(shell, tmp_pat
     assert ((saved / "doc/note.txt").read_text(), (tmp_path / "note.txt").read_text()) == ("onetwo\n", "one")
 
 
-def test_c5_a_tenants_files_have_a_quota_and_expire(tight):
+def test_a_tenants_files_have_a_quota_and_expire(tight):
     tenant, other = tight.tenant("quota"), tight.tenant("neighbour")
     tenant.publish("shell", None, SHELL, limits={"memory_mb": 64})
     tenant.data("shell", {"script": "scripts/do.sh", "argv": ["true"]})

@@ -1,4 +1,4 @@
-"""Q8: what someone who can write to Redis, but holds no key, can and cannot do."""
+"""What someone who can write to Redis, but holds no key, can and cannot do."""
 
 import json
 import os
@@ -27,7 +27,7 @@ def refused(stack, call_id):
 
 
 @pytest.mark.parametrize("serializer", [None, JSONSerializer])
-def test_q8_a_job_with_a_function_callback_and_webhook_runs_none_of_them(stack, tmp_path, serializer):
+def test_a_job_with_a_function_callback_and_webhook_runs_none_of_them(stack, tmp_path, serializer):
     with socket.create_server(("127.0.0.1", 0)) as hook:
         queue = Queue("skillcell", connection=stack.redis, serializer=serializer)
         job = queue.create_job("os.mkdir", [str(tmp_path / "ran")], on_failure=Callback("os.abort"))
@@ -46,7 +46,7 @@ def test_q8_a_job_with_a_function_callback_and_webhook_runs_none_of_them(stack, 
     assert stack.pids("worker") == workers
 
 
-def test_q8_a_copied_or_replayed_job_does_not_run(stack, tenant):
+def test_a_copied_or_replayed_job_does_not_run(stack, tenant):
     tenant.publish("slow", "import time\ndef run(): time.sleep(0.5)")
     call_id = tenant.call("slow", wait_s=0).call_id
     record = stack.redis.hgetall(f"sc:call:{call_id}")
@@ -58,7 +58,7 @@ def test_q8_a_copied_or_replayed_job_does_not_run(stack, tenant):
     assert [event["type"] for event in tenant.events()].count("call.finished") == 1
 
 
-def test_q8_a_replayed_plan_runs_nothing(stack, tenant):
+def test_a_replayed_plan_runs_nothing(stack, tenant):
     tenant.publish("slow", "import time\ndef run(): time.sleep(20)")
     steps = [{"id": "a", "skill": "slow"}, {"id": "b", "skill": "slow"}]
     plan_id = tenant.client().plan(steps, max_parallel=1, wait_s=0.3).plan_id
@@ -71,7 +71,7 @@ def test_q8_a_replayed_plan_runs_nothing(stack, tenant):
     assert [event["type"] for event in tenant.events()].count("call.accepted") == 1
 
 
-def test_q8_one_calls_result_cannot_be_passed_off_as_anothers(stack, tenant):
+def test_one_calls_result_cannot_be_passed_off_as_anothers(stack, tenant):
     tenant.publish("echo", "def run(args): return args")
     first, second = (tenant.call("echo", {"n": n}).call_id for n in (1, 2))
     stack.redis.hset(f"sc:call:{second}", "envelope", stack.redis.hget(f"sc:call:{first}", "envelope"))
@@ -82,7 +82,7 @@ def test_q8_one_calls_result_cannot_be_passed_off_as_anothers(stack, tenant):
     assert data in (None, {"n": 2})
 
 
-def test_q8_a_forged_token_or_grant_gives_nothing(stack, tenant):
+def test_a_forged_token_or_grant_gives_nothing(stack, tenant):
     tenant.publish("mine", "def run(): return 1")
     token = {"id": "x", "tenant": tenant.name, "role": "agent", "name": "bot", "expires_at": None}
     policy = {"tenant": tenant.name, "agents": {"clerk": {"domains": ["orders"]}}, "domains": {"orders": {}}}
@@ -101,7 +101,7 @@ def test_q8_a_forged_token_or_grant_gives_nothing(stack, tenant):
     assert tenant.data("mine") == 1
 
 
-def test_q8_a_revocation_cannot_be_undone_by_replay_or_removal(stack, tenant):
+def test_a_revocation_cannot_be_undone_by_replay_or_removal(stack, tenant):
     token = tenant.token()
     created = stack.redis.lindex("sc:ledger", -1)
     stack.admin("POST", f"tokens/{token['id']}/revoke")
@@ -113,7 +113,7 @@ def test_q8_a_revocation_cannot_be_undone_by_replay_or_removal(stack, tenant):
     assert "revoked" in client.call("any").error.message
 
 
-def test_q8_a_forged_audit_event_is_recorded_only_as_a_forgery(stack, tenant):
+def test_a_forged_audit_event_is_recorded_only_as_a_forgery(stack, tenant):
     before = len(forgeries(stack, "event"))
     stack.redis.xadd("sc:audit", {"e": json.dumps({"id": new_id(), "tenant": tenant.name, "type": "made.up"})})
     stack.redis.xadd("sc:audit", {"other": os.urandom(9)})

@@ -115,7 +115,7 @@ def test_instructions_and_references_come_through_the_skills_extension(shop):
     assert session(shop, count, agent="clerk", extensions=[SkillsClientExtension()]) == 31
 
 
-def test_e6_only_an_agent_that_is_no_web_page_gets_in(shop):
+def test_only_an_agent_that_is_no_web_page_gets_in(shop):
     def status(token=None, **headers):
         headers |= {
             "Authorization": f"Bearer {token or shop.client().token}",

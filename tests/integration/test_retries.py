@@ -20,7 +20,7 @@ def shop(stack):
     return tenant
 
 
-def test_q4_only_what_is_safe_and_could_help_is_tried_again(shop):
+def test_only_what_is_safe_and_could_help_is_tried_again(shop):
     cases = [
         ("look", {"error": PASSING}, 4, "retryable"),
         ("look", {"raise": "ConnectionResetError(104, 'reset')"}, 4, "retryable"),

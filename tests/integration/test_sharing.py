@@ -99,7 +99,7 @@ def test_only_the_operator_sets_a_tenants_quotas(stack, tenant):
     assert stack.admin("GET", "policy", tenant=tenant.name)["quotas"]["weight"] == 0.5
 
 
-def test_c6_cancelling_stops_a_running_call_and_destroys_its_cell(shop):
+def test_cancelling_stops_a_running_call_and_destroys_its_cell(shop):
     shop.data("single")
     call_id = running(shop, "single")
     with pytest.raises(SkillcellError, match="no such call"):

@@ -31,7 +31,7 @@ def storage(tenant):
     return tenant.stack.home.registry / "data/docker/registry/v2"
 
 
-def test_s5_no_signature_or_an_unknown_key_is_refused_and_audited(tenant):
+def test_no_signature_or_an_unknown_key_is_refused_and_audited(tenant):
     ref = unsigned(tenant)
     assert refusal(tenant, ref) == "signature"
     assert refusal(tenant, tenant.publisher(keys.generate()).sign(ref)) == "signature"
@@ -40,7 +40,7 @@ def test_s5_no_signature_or_an_unknown_key_is_refused_and_audited(tenant):
     ] * 2
 
 
-def test_s5_an_altered_or_unrelated_statement_is_refused(tenant):
+def test_an_altered_or_unrelated_statement_is_refused(tenant):
     ref, key = unsigned(tenant), tenant.stack.home.key.read_text()
     good, other = cosign.sign(key, "x", ref.digest), cosign.sign(key, "x", "sha256:" + "0" * 64)
     attestation = good.payload.replace(b"cosign container image signature", b"attestation")
@@ -61,7 +61,7 @@ def test_s5_an_altered_or_unrelated_statement_is_refused(tenant):
     assert tenant.data("one") == "genuine"
 
 
-def test_s5_the_worker_checks_the_signature_for_itself(tenant):
+def test_the_worker_checks_the_signature_for_itself(tenant):
     ref = unsigned(tenant)
     tenant.stack.admin("POST", "releases", tenant.publisher().sign(ref))
     shutil.rmtree(storage(tenant) / "repositories" / ref.repository / "_manifests/tags" / cosign.tag(ref.digest))
@@ -70,11 +70,11 @@ def test_s5_the_worker_checks_the_signature_for_itself(tenant):
 
 
 @pytest.mark.parametrize("claim", [{"name": "two"}, {"version": "2.0.0"}, {"tenant": "other"}])
-def test_s2_a_signature_for_another_identity_is_refused(tenant, claim):
+def test_a_signature_for_another_identity_is_refused(tenant, claim):
     assert refusal(tenant, tenant.publisher().sign(unsigned(tenant, **claim))) == "identity"
 
 
-def test_s2_a_key_holds_only_in_its_tenant_and_domains_until_it_is_revoked(stack, tenant):
+def test_a_key_holds_only_in_its_tenant_and_domains_until_it_is_revoked(stack, tenant):
     key = keys.generate()
     ref, public = tenant.publisher(key).sign(unsigned(tenant)), keys.public_half(key)
     stack.admin("POST", "keys", {"tenant": stack.tenant(tenant.name + "-x").name, "public_key": public})
@@ -90,7 +90,7 @@ def test_s2_a_key_holds_only_in_its_tenant_and_domains_until_it_is_revoked(stack
     assert tenant.data("one") == "genuine"
 
 
-def test_s1_what_runs_is_the_digest_that_was_verified(tenant):
+def test_what_runs_is_the_digest_that_was_verified(tenant):
     ref, other = tenant.publish("one", CODE), tenant.publish("one", "def run(): return 'other'", version="2.0.0")
     registry = tenant.access.registry
     for tag in ("1.0.0", "latest"):
@@ -100,7 +100,7 @@ def test_s1_what_runs_is_the_digest_that_was_verified(tenant):
     assert all(cell["Image"].endswith(ref.digest) for cell in tenant.stack.cells(f"{tenant.name}/one@1.0.0"))
 
 
-def test_s1_a_registry_that_serves_other_bytes_is_refused(tenant):
+def test_a_registry_that_serves_other_bytes_is_refused(tenant):
     ref, other = unsigned(tenant), unsigned(tenant, description="Another image.")
     tenant.stack.admin("POST", "releases", tenant.publisher().sign(ref))
     blob = storage(tenant) / "blobs/sha256" / ref.digest[7:9] / ref.digest[7:] / "data"
@@ -121,7 +121,7 @@ def test_s1_a_registry_that_serves_other_bytes_is_refused(tenant):
     ],
     ids=lambda steering: next(iter(steering)),
 )
-def test_c14_a_signed_image_that_steers_the_runtime_is_refused(tenant, steering):
+def test_a_signed_image_that_steers_the_runtime_is_refused(tenant, steering):
     ref, registry = unsigned(tenant), tenant.access.registry
     image = images.fetch_image(registry, ref.repository, ref.digest)
     config = oci.Config.model_validate_json(image.config)
@@ -130,7 +130,7 @@ def test_c14_a_signed_image_that_steers_the_runtime_is_refused(tenant, steering)
     assert refusal(tenant, tenant.publisher().sign(ref.model_copy(update={"digest": digest}))) == "image-config"
 
 
-def test_c14_keys_that_only_the_engine_would_read_and_unapproved_bases_are_refused(tenant):
+def test_keys_that_only_the_engine_would_read_and_unapproved_bases_are_refused(tenant):
     ref, registry = unsigned(tenant), tenant.access.registry
     fetched = images.fetch_image(registry, ref.repository, ref.digest)
     image = images.parse(fetched.manifest)

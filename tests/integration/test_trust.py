@@ -41,7 +41,7 @@ def publish(tenant, key, **settings):
     tenant.stack.admin("POST", "releases", publisher.sign(assembly.push(manifest)))
 
 
-def test_s3_a_worker_never_goes_back_to_older_trust_data_even_after_a_restart(stack, tenant, tmp_path):
+def test_a_worker_never_goes_back_to_older_trust_data_even_after_a_restart(stack, tenant, tmp_path):
     stack.admin("POST", f"keys/{trusted(tenant)[1]}/revoke", tenant=tenant.name)
     # A copy in another database, which can be rolled back without harm to the stack.
     url = f"redis://127.0.0.1:{stack.ports['redis']}/9"
@@ -70,7 +70,7 @@ def test_s3_a_worker_never_goes_back_to_older_trust_data_even_after_a_restart(st
 
 
 @pytest.mark.parametrize("what", ["release", "key"])
-def test_s4_a_revocation_stops_running_queued_and_new_calls(stack, tenant, what):
+def test_a_revocation_stops_running_queued_and_new_calls(stack, tenant, what):
     key, key_id = trusted(tenant)
     publish(tenant, key, max_concurrency=1, limits={"timeout_s": 30})
     tenant.data("one")
@@ -86,7 +86,7 @@ def test_s4_a_revocation_stops_running_queued_and_new_calls(stack, tenant, what)
         assert (envelope.status, envelope.error and envelope.error.code) == ("error", "untrusted_image")
 
 
-def test_s4_a_warm_cell_serves_nothing_after_its_key_is_revoked(stack, tenant):
+def test_a_warm_cell_serves_nothing_after_its_key_is_revoked(stack, tenant):
     key, key_id = trusted(tenant)
     publish(tenant, key)
     tenant.data("one")
@@ -217,20 +217,20 @@ def flood(head, sent):
 
 
 @pytest.mark.parametrize("path", [*IMAGE, SIGNATURES, REFERRERS], ids=["manifest", "config", "signatures", "referrers"])
-def test_s6_an_endless_body_is_cut_off(path):
+def test_an_endless_body_is_cut_off(path):
     sent = []
     with mock(IMAGE | {path: flood(OK, sent)}) as (url, _), pytest.raises(SkillcellError, match="larger than"):
         fetch(url)
     assert "all" not in sent
 
 
-def test_s6_a_compressed_body_is_never_inflated():
+def test_a_compressed_body_is_never_inflated():
     packed = OK + b"Content-Encoding: gzip\r\n\r\n" + gzip.compress(MANIFEST.encode() + b" " * limits.MB)
     with mock(IMAGE | {SIGNATURES: lambda: [packed]}) as (url, _), pytest.raises(SkillcellError, match="compressed"):
         fetch(url)
 
 
-def test_s6_a_redirect_is_not_read_and_carries_no_credentials_elsewhere():
+def test_a_redirect_is_not_read_and_carries_no_credentials_elsewhere():
     sent = []
     with mock(IMAGE) as (elsewhere, seen):
         head = f"HTTP/1.1 307 Moved\r\nLocation: {elsewhere}/v2/r/manifests/{DIGEST}\r\n".encode()
@@ -241,14 +241,14 @@ def test_s6_a_redirect_is_not_read_and_carries_no_credentials_elsewhere():
     assert all("marker" in head for head in own)
 
 
-def test_s6_redirects_are_counted():
+def test_redirects_are_counted():
     again = f"HTTP/1.1 307 Moved\r\nLocation: /v2/r/{SIGNATURES}\r\n\r\n".encode()
     with mock(IMAGE | {SIGNATURES: lambda: [again]}) as (url, _), pytest.raises(SkillcellError, match="too often"):
         fetch(url)
 
 
 @pytest.mark.parametrize("path", [SIGNATURES, REFERRERS], ids=["signatures", "referrers"])
-def test_s6_signatures_are_counted_before_any_is_fetched(path):
+def test_signatures_are_counted_before_any_is_fetched(path):
     kind = cosign.PAYLOAD_TYPE if path == SIGNATURES else oci.MANIFEST
     many = [oci.Descriptor(mediaType=kind, digest=oci.digest_of(b"%d" % n), size=1) for n in range(200)]
     listing = MANIFEST.model_copy(update={"layers": many}) if path == SIGNATURES else oci.Index(manifests=many)
@@ -262,7 +262,7 @@ def test_s6_signatures_are_counted_before_any_is_fetched(path):
     [(OK + b"\r\n", b" "), (OK + b"X-Slow: ", b"x"), (b"", b"HTTP/1.1 102 Processing\r\n\r\n")],
     ids=["body", "headers", "interim"],
 )
-def test_s6_a_dripping_answer_is_cut_off(monkeypatch, start, drop):
+def test_a_dripping_answer_is_cut_off(monkeypatch, start, drop):
     monkeypatch.setattr(limits, "REGISTRY_READ_S", 0.3)
     ended = []
 
@@ -277,7 +277,7 @@ def test_s6_a_dripping_answer_is_cut_off(monkeypatch, start, drop):
     assert not ended
 
 
-def test_s6_many_slow_answers_share_one_deadline(monkeypatch):
+def test_many_slow_answers_share_one_deadline(monkeypatch):
     monkeypatch.setattr(limits, "REGISTRY_READ_S", 0.5)
     with mock(IMAGE, pause=0.15) as (url, _), pytest.raises(SkillcellError, match="too slowly"):
         fetch(url)
@@ -304,7 +304,7 @@ def test_a_bearer_challenge_sends_the_password_only_to_its_realm():
             assert len(asked) == 1
 
 
-def test_s6_a_token_answer_is_capped():
+def test_a_token_answer_is_capped():
     with mock({"/token": flood(OK, [])}) as (realm, _), mock(challenge(f"{realm}/token")) as (url, _):
         login = Login(url, "ada", "secret")
         with pytest.raises(SkillcellError, match="larger than"):

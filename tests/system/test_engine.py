@@ -19,7 +19,7 @@ def stack(tmp_path_factory):
     ("controller", "limit", "named"),
     [("pids", {"pids_limit": 64}, "process limits"), ("memory", {"mem_limit": "64m"}, "memory limits")],
 )
-def test_c8_a_worker_refuses_an_engine_that_drops_a_limit(stack, controller, limit, named, tmp_path):
+def test_a_worker_refuses_an_engine_that_drops_a_limit(stack, controller, limit, named, tmp_path):
     with PrivateEngine(without=[controller]) as engine:
         api = engine.client.api
         api.import_image_from_data(bytes(1024), "empty")

@@ -110,7 +110,7 @@ def configured(stack, name, value):
         stack.redis.config_set(name, before)
 
 
-def test_q1_a_call_popped_by_a_worker_that_died_before_its_claim_still_runs(stack, shop, witness):
+def test_a_call_popped_by_a_worker_that_died_before_its_claim_still_runs(stack, shop, witness):
     call_id = send(shop, "pay", "popped")
     pop(stack, call_id)
     with Worker(stack, DOCKER_HOST=witness.host):
@@ -118,7 +118,7 @@ def test_q1_a_call_popped_by_a_worker_that_died_before_its_claim_still_runs(stac
     assert witness.ran == ["popped"]
 
 
-def test_q2_a_killed_workers_calls_are_settled_with_no_worker_left(stack, shop, witness):
+def test_a_killed_workers_calls_are_settled_with_no_worker_left(stack, shop, witness):
     # Room for two cells, so the third call is claimed and gets no input.
     with Worker(stack, DOCKER_HOST=witness.host, SKILLCELL_POOL_MEMORY_MB="128") as worker:
         started, harmless = begin(shop, witness, "pay", "started"), begin(shop, witness, "look", "harmless")
@@ -136,7 +136,7 @@ def test_q2_a_killed_workers_calls_are_settled_with_no_worker_left(stack, shop, 
     assert sorted(witness.ran) == ["harmless", "harmless", "started", "waiting"]
 
 
-def test_q3_a_worker_paused_past_its_lease_cannot_change_the_answer(stack, shop, witness):
+def test_a_worker_paused_past_its_lease_cannot_change_the_answer(stack, shop, witness):
     worker = Worker(stack, DOCKER_HOST=witness.host)
 
     class Tripwire(list):
@@ -157,7 +157,7 @@ def test_q3_a_worker_paused_past_its_lease_cannot_change_the_answer(stack, shop,
     assert witness.ran == ["paused", "after"]
 
 
-def test_q3_a_worker_that_stalls_after_its_claim_does_not_start_an_answered_call(stack, shop, records):
+def test_a_worker_that_stalls_after_its_claim_does_not_start_an_answered_call(stack, shop, records):
     call_id = send(shop, "pay", "stalled")
     pop(stack, call_id)
     holding = Holding(records)
@@ -168,7 +168,7 @@ def test_q3_a_worker_that_stalls_after_its_claim_does_not_start_an_answered_call
         assert not held.received
 
 
-def test_q4_a_mark_that_arrives_late_does_not_make_a_started_call_look_unstarted(stack, shop, records):
+def test_a_mark_that_arrives_late_does_not_make_a_started_call_look_unstarted(stack, shop, records):
     call_id = send(shop, "pay", "marked")
     pop(stack, call_id)
     lease = records.claim(call_id).lease
@@ -180,7 +180,7 @@ def test_q4_a_mark_that_arrives_late_does_not_make_a_started_call_look_unstarted
     assert end(shop, call_id) == ("outcome_unknown", 1)
 
 
-def test_q4_eight_calls_that_outlast_a_lease_and_are_delivered_twice_run_eight_times(stack, shop, witness, worker):
+def test_eight_calls_that_outlast_a_lease_and_are_delivered_twice_run_eight_times(stack, shop, witness, worker):
     tags = [f"long{number}" for number in range(8)]
     with Worker(stack, DOCKER_HOST=witness.host):
         ids = [send(shop, "pay", tag, limits.LEASE_S + 2) for tag in tags]
@@ -194,7 +194,7 @@ def test_q4_eight_calls_that_outlast_a_lease_and_are_delivered_twice_run_eight_t
 @pytest.mark.parametrize(
     ("name", "value"), [("maxmemory-policy", "allkeys-lru"), ("appendfsync", "everysec"), ("appendonly", "no")]
 )
-def test_q5_a_redis_that_could_forget_is_refused(stack, shop, name, value):
+def test_a_redis_that_could_forget_is_refused(stack, shop, name, value):
     def refusal():
         envelope = shop.call("look", {"tag": "early"}, wait_s=0)
         if not envelope.error:
@@ -209,7 +209,7 @@ def test_q5_a_redis_that_could_forget_is_refused(stack, shop, name, value):
     assert refusal() is None
 
 
-def test_q5_a_full_redis_refuses_new_calls_and_accepted_ones_finish(stack, shop, witness):
+def test_a_full_redis_refuses_new_calls_and_accepted_ones_finish(stack, shop, witness):
     tags = [f"full{number:02}" for number in range(20)]
     ids = [send(shop, "pay", tag) for tag in tags]
     with configured(stack, "maxmemory", 1):
@@ -220,7 +220,7 @@ def test_q5_a_full_redis_refuses_new_calls_and_accepted_ones_finish(stack, shop,
     assert sorted(witness.ran) == tags
 
 
-def test_q6_results_and_cancellation_arrive_after_redis_was_killed(stack, shop, witness, worker):
+def test_results_and_cancellation_arrive_after_redis_was_killed(stack, shop, witness, worker):
     doomed, running = begin(shop, witness, "pay", "doomed"), begin(shop, witness, "pay", "running", sleep=2)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(shop.client().wait, doomed, 90)
@@ -237,7 +237,7 @@ def test_q6_results_and_cancellation_arrive_after_redis_was_killed(stack, shop, 
     assert witness.ran == ["doomed", "running", "after"]
 
 
-def test_q6_results_and_cancellation_arrive_with_no_subscriber(stack, shop, witness, worker):
+def test_results_and_cancellation_arrive_with_no_subscriber(stack, shop, witness, worker):
     stack.redis.execute_command("ACL SETUSER default -subscribe")
     try:
         stack.redis.client_kill_filter(_type="pubsub")
@@ -251,7 +251,7 @@ def test_q6_results_and_cancellation_arrive_with_no_subscriber(stack, shop, witn
     until(stack.redis.pubsub_channels)
 
 
-def test_q6_a_redis_that_stalls_for_longer_than_a_lease_costs_no_call(stack, shop, witness, worker):
+def test_a_redis_that_stalls_for_longer_than_a_lease_costs_no_call(stack, shop, witness, worker):
     call_id, container = begin(shop, witness, "pay", "patient"), services.redis_container(stack)
     # The reaper is certain to be heard before the worker.
     worker.signal(signal.SIGSTOP)
@@ -264,7 +264,7 @@ def test_q6_a_redis_that_stalls_for_longer_than_a_lease_costs_no_call(stack, sho
     assert shop.client().cancel(call_id).error.code == "cancelled"
 
 
-def test_q7_mass_disconnects_never_cross_results(stack, shop, witness, worker):
+def test_mass_disconnects_never_cross_results(stack, shop, witness, worker):
     agents = callers.Callers([stack.url], {shop.name: shop.client().token})
     calls, address = callers.plan(7, 400, [shop.name]), urlsplit(stack.url)
 
@@ -300,7 +300,7 @@ def skewed(hours):
 
 
 @pytest.mark.parametrize("hours", [5, -5])
-def test_q9_clocks_that_are_hours_off_cause_no_false_timeouts(stack, shop, witness, hours):
+def test_clocks_that_are_hours_off_cause_no_false_timeouts(stack, shop, witness, hours):
     told = subprocess.check_output([sys.executable, "-c", "import time; print(time.time())"], env=skewed(hours))
     assert round((float(told) - time.time()) / 3600) == hours
     retention = {"SKILLCELL_RESULT_RETENTION_S": "600", "SKILLCELL_RESULT_HOT_S": "1"}
@@ -320,7 +320,7 @@ def test_q9_clocks_that_are_hours_off_cause_no_false_timeouts(stack, shop, witne
     assert round((datetime.fromisoformat(event["time"]).timestamp() - time.time()) / 3600) == hours
 
 
-def test_c7_the_next_call_succeeds_after_the_engine_was_killed(stack, shop):
+def test_the_next_call_succeeds_after_the_engine_was_killed(stack, shop):
     with PrivateEngine() as engine, Witness(engine.host) as witness:
         engine.forward(stack.ports["registry"])
         with Worker(stack, DOCKER_HOST=witness.host):

@@ -1,4 +1,4 @@
-"""Q10, on two slots. Shares are sums of the skills' own sleeps, so they do not depend on the machine's speed."""
+"""How tenants share two slots. A share is a sum of the skills' own sleeps, so the machine's speed does not matter."""
 
 import pytest
 
@@ -26,7 +26,7 @@ def finish(tenant, ids):
 
 
 @pytest.mark.parametrize("weight", [1, 3])
-def test_q10_tenants_share_worker_seconds_by_weight_not_by_count(pair, weight):
+def test_tenants_share_worker_seconds_by_weight_not_by_count(pair, weight):
     slow, quick = pair
     quick.apply(quotas={"weight": weight})
     backlog = submit(slow, 0.4, 100)

@@ -58,20 +58,20 @@ def tenant(stack):
 
 shell, shop = files.shell, egress.shop
 
-test_c2_detached = limits.test_c2_a_detached_grandchild_that_ignores_signals_is_gone
-test_c6_exit_code = limits.test_c6_an_exit_code_is_reported_as_such
+test_a_detached_grandchild_is_gone = limits.test_a_detached_grandchild_that_ignores_signals_is_gone
+test_an_exit_code_is_reported = limits.test_an_exit_code_is_reported_as_such
 test_waiting_is_not_cpu_time = limits.test_waiting_is_not_cpu_time
 test_large_input_and_output = limits.test_input_and_output_larger_than_a_pipe_cross_whole
-test_c9_denials = isolation.test_c9_a_denial_explains_itself
-test_c12_forged_notices = isolation.test_c12_no_descriptor_carries_a_forged_notice
+test_a_denial_by_the_sandbox_explains_itself = isolation.test_a_denial_by_the_sandbox_explains_itself
+test_no_descriptor_carries_a_forged_notice = isolation.test_no_descriptor_carries_a_forged_notice
 test_a_script_with_files = files.test_text_binary_and_trees_go_in_and_only_what_changed_comes_out
-test_c13_only_regular_files_cross = files.test_c13_only_regular_files_cross
+test_only_regular_files_leave_a_cell = files.test_only_regular_files_leave_a_cell
 test_https_with_a_secret = egress.test_an_echoed_secret_is_masked_in_headers_bodies_and_basic_credentials
-test_a_door = egress.test_a_declared_tcp_destination_is_reached_by_its_own_name_and_port
-test_e5_no_egress_outside_a_call = egress.test_e5_there_is_no_egress_during_import_or_after_the_call
+test_a_declared_tcp_destination_is_reached = egress.test_a_declared_tcp_destination_is_reached_by_its_own_name_and_port
+test_no_egress_outside_a_call = egress.test_there_is_no_egress_during_import_or_after_the_call
 
 
-@pytest.mark.parametrize(("skill", "code", "error"), [one for one in limits.LIMITS if one.id != "c5-inodes"])
+@pytest.mark.parametrize(("skill", "code", "error"), [one for one in limits.LIMITS if one.id != "inodes"])
 def test_a_limit_has_its_own_code(tenant, skill, code, error):
     """gVisor has no limit on inodes but memory."""
     limits.test_a_limit_has_its_own_code_and_the_next_call_works(tenant, skill, code, error)
@@ -97,7 +97,7 @@ def test_the_cell_is_gvisor_and_confined(tenant):
     assert isolation.data(tenant, code) == {"gvisor": True, "namespace_and_ipc": [-1], **expected}
 
 
-def test_c12_rights_are_those_under_runc_but_for_pid_1s_descriptors(tenant):
+def test_rights_are_those_under_runc_but_for_pid_1s_descriptors(tenant):
     tenant.publish("early", isolation.RIGHTS + "at_import = rights()\ndef run(args): return [at_import, rights()]")
     at_import, in_call = tenant.data("early")
     special = {"write": errno.EROFS, "memory": errno.EACCES, "stream": 0}
@@ -105,13 +105,13 @@ def test_c12_rights_are_those_under_runc_but_for_pid_1s_descriptors(tenant):
 
 
 @pytest.mark.parametrize("way", ["globals", "files", "processes"])
-def test_c11_nothing_survives_through(tenant, way):
+def test_nothing_that_a_call_leaves_behind_reaches_the_next(tenant, way):
     leave, look = isolation.LEFT[way]
     isolation.data(tenant, leave)
     assert not isolation.data(tenant, look)
 
 
-def test_c11_no_cell_serves_a_second_call(tenant):
+def test_no_cell_serves_a_second_call(tenant):
     code = "out = [os.getpid(), hash('the seed is drawn when PID 1 starts')]"
     first, second = (isolation.data(tenant, code) for _ in range(2))
     assert first[0] == second[0]
@@ -123,7 +123,7 @@ def test_a_call_that_kills_pid_1_costs_only_itself(tenant):
     assert limits.call(tenant, limits.PROCESSES).data == 2
 
 
-def test_c3_the_process_limit_is_exact_counts_threads_and_cannot_be_raised(tenant):
+def test_the_process_limit_is_exact_counts_threads_and_cannot_be_raised(tenant):
     code = """
         import resource, threading
         try: resource.setrlimit(resource.RLIMIT_NPROC, (99, 99))
@@ -135,7 +135,7 @@ def test_c3_the_process_limit_is_exact_counts_threads_and_cannot_be_raised(tenan
     assert isolation.data(tenant, code) == 16
 
 
-def test_c9_ordinary_code_works(tenant):
+def test_ordinary_code_works_in_a_confined_cell(tenant):
     code = """
         import getpass, multiprocessing, select
         select.select([], [], [], 0)

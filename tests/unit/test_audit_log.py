@@ -96,7 +96,7 @@ NAMED = {
 
 
 @pytest.mark.parametrize("how", SQL)
-def test_a1_tampering_in_the_database_is_detected_and_located(tmp_path, how):
+def test_tampering_in_the_database_is_detected_and_located(tmp_path, how):
     log = filled(tmp_path)
     kept = verify(lines_of(log), log.signer("t").verifier).checkpoint
     with log.engine.begin() as connection:
@@ -107,7 +107,7 @@ def test_a1_tampering_in_the_database_is_detected_and_located(tmp_path, how):
 
 
 @pytest.mark.parametrize("how", IN_FILE)
-def test_a1_tampering_in_an_export_is_detected_and_located(tmp_path, how):
+def test_tampering_in_an_export_is_detected_and_located(tmp_path, how):
     log = filled(tmp_path)
     lines = lines_of(log)
     kept = verify(lines, log.signer("t").verifier).checkpoint
@@ -116,7 +116,7 @@ def test_a1_tampering_in_an_export_is_detected_and_located(tmp_path, how):
         verify(lines, log.signer("t").verifier, [kept])
 
 
-def test_a1_a_full_rewrite_needs_the_key_and_fails_a_kept_checkpoint(tmp_path):
+def test_a_full_rewrite_needs_the_key_and_fails_a_kept_checkpoint(tmp_path):
     log = filled(tmp_path)
     key, kept = log.signer("t").verifier, log.newest("t")[1]
     log.drop("t")
@@ -132,7 +132,7 @@ def test_a1_a_full_rewrite_needs_the_key_and_fails_a_kept_checkpoint(tmp_path):
             verify([claimed, *rest], key)
 
 
-def test_a1_concurrent_appenders_write_each_event_once(tmp_path):
+def test_concurrent_appenders_write_each_event_once(tmp_path):
     logs = [open_log(tmp_path) for _ in range(4)]
     events = [(event("t", "noted"), None) for _ in range(200)]
 

@@ -64,13 +64,13 @@ class World:
         *("a..wild.example:443", "0x7f.1:443", "2130706433:443", "127.1:443", "api.example:65979"),
     ],
 )
-def test_e2_only_a_declared_host_and_port_is_even_looked_up(target):
+def test_only_a_declared_host_and_port_is_even_looked_up(target):
     world = World(["api.example", "*.wild.example"])
     assert world.connect(target).startswith(b"HTTP/1.1 403")
     assert (world.asked, world.dialled, world.events) == ([], [], [("egress.denied", "egress")])
 
 
-def test_e2_plain_http_goes_by_its_url_not_its_host_header():
+def test_plain_http_goes_by_its_url_not_its_host_header():
     world = World(["api.example"])
     assert world.send(b"GET http://evil.example/ HTTP/1.1\r\nHost: api.example\r\n\r\n").startswith(b"HTTP/1.1 403")
     assert world.asked == []
@@ -93,13 +93,13 @@ def test_e2_plain_http_goes_by_its_url_not_its_host_header():
         *("::ffff:10.0.0.1", "64:ff9b::a00:1", "64:ff9b:1::1", "2002:a00:1::", "2001::1", "::10.0.0.1"),
     ],
 )
-def test_e3_one_address_that_is_not_public_denies_the_name(address):
+def test_one_address_that_is_not_public_denies_the_name(address):
     world = World(["api.example"], [PUBLIC, address])
     world.connect("api.example:443")
     assert (world.dialled, world.events) == ([], [("egress.denied", "private-address")])
 
 
-def test_e3_the_address_that_was_checked_is_the_one_dialled():
+def test_the_address_that_was_checked_is_the_one_dialled():
     world = World(["*.wild.example"], [PUBLIC, "64:ff9b::5db8:d70e"], ["127.0.0.1"])
     assert world.connect("A.B.wild.example:443").startswith(b"HTTP/1.1 502")
     assert (world.asked, world.dialled) == (["a.b.wild.example"], [(PUBLIC, 443), ("64:ff9b::5db8:d70e", 443)])
@@ -117,13 +117,13 @@ def test_e3_the_address_that_was_checked_is_the_one_dialled():
         ("169.254.169.254", "169.254.169.254", True),
     ],
 )
-def test_e3_a_private_destination_opens_only_as_the_policy_names_it(internal, address, dialled):
+def test_a_private_destination_opens_only_as_the_policy_names_it(internal, address, dialled):
     world = World(["api.example"], [address], internal=(internal,))
     world.connect("api.example:443")
     assert bool(world.dialled) is dialled
 
 
-def test_e5_nothing_is_dialled_once_the_call_has_ended():
+def test_nothing_is_dialled_once_the_call_has_ended():
     world = World(["api.example"], [PUBLIC])
     world.session.close()
     with pytest.raises((RefusedError, ConnectionAbortedError)):
@@ -136,7 +136,7 @@ PIECES = [*".:[]@*-_%/#\\ \t\r\n\0aA09fé\u212a\u3002", "api", "example", "0x", 
 
 @settings(max_examples=1500)
 @given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join))
-def test_e2_whatever_the_host_parser_accepts_has_one_meaning(text):
+def test_whatever_the_host_parser_accepts_has_one_meaning(text):
     try:
         parsed = hosts.parse(text)
     except ValueError:

@@ -48,7 +48,7 @@ def test_only_membership_or_a_grant_allows(members, grants, asked):
     "domain", ["", "{}", "{permissions: }", "{permissions: {}}", "{permissions: {network: , secrets: []}}"]
 )
 @pytest.mark.parametrize("declared", [{"network": ["api.example"]}, {"secrets": ["KEY"]}])
-def test_e1_absent_null_and_empty_all_deny(tmp_path, domain, declared):
+def test_an_absent_null_or_empty_cap_denies(tmp_path, domain, declared):
     policy = load(tmp_path, f"tenant: t\ndomains:\n  orders: {domain}\n")
     rules.check_cap(policy, skill())
     with pytest.raises(SkillcellError, match="domain-cap"):
@@ -97,7 +97,7 @@ def test_a_cap_matches_whole_labels_and_the_port(pattern, host, covered):
     ],
     ids=range(14),
 )
-def test_e1_a_broken_policy_names_its_cause(tmp_path, text, said):
+def test_a_broken_policy_names_its_cause(tmp_path, text, said):
     with pytest.raises(SkillcellError, match=said):
         load(tmp_path, text)
 
