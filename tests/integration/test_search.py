@@ -8,7 +8,7 @@ import pytest
 from skillcell.client.connection import Connection
 from skillcell.contract import SkillcellError
 from skillcell.dispatcher.audit import usage
-from skillcell.dispatcher.audit.tables import open_database
+from skillcell.dispatcher.audit.database import open_database
 from tests.support.stack import until
 
 PARCEL = {"description": "Look up where a parcel is.", "queries": ["where is my parcel", "track the lost package"]}

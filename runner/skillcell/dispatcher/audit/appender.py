@@ -14,9 +14,9 @@ from skillcell.core import events
 from skillcell.core.crypto.cipher import Cipher, ForgedError
 from skillcell.core.proofs.checkpoint import broken
 from skillcell.core.redis_store.replication import Replication
+from skillcell.dispatcher.audit.database import unavailable
 from skillcell.dispatcher.audit.index import Event
 from skillcell.dispatcher.audit.log import AuditLog, Pending
-from skillcell.dispatcher.audit.tables import unavailable
 
 _READ, _BATCH, _BATCH_BYTES = 100, 1000, 16 * limits.MB
 

@@ -16,8 +16,9 @@ from skillcell.core.proofs import merkle
 from skillcell.core.proofs.checkpoint import Signer, broken
 from skillcell.core.settings import DispatcherSettings
 from skillcell.dispatcher.audit import index, tallies
+from skillcell.dispatcher.audit.database import open_database
 from skillcell.dispatcher.audit.index import Event
-from skillcell.dispatcher.audit.tables import checkpoints, entries, handovers, meta, metadata, open_database, payloads
+from skillcell.dispatcher.audit.tables import checkpoints, entries, handovers, meta, metadata, payloads
 
 # An event, and its encrypted payload if it has one.
 Pending = tuple[Event, bytes | None]

@@ -1,15 +1,12 @@
-"""The audit log's tables."""
+"""The audit log's tables as they are today. A change here needs a revision in `migrations/`, which makes them."""
 
-import sqlite3
-from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sql
 
-from skillcell.contract import SkillcellError
-
+# The release before migrations checks only `meta.format`. If a revision would break that release, it must raise the
+# format, here and in the row, so that the release refuses the database.
 FORMAT = 1
-_LOCK = 0x536B436C
 
 _NAME = sql.String(64)
 metadata = sql.MetaData()
@@ -89,46 +86,3 @@ usage = _tally(
 minutes = _tally("minutes", {"minute": sql.BigInteger()}, *_OF_CALLS, "refused", "max_queued")
 # Denials, and uses of hosts and secrets. `about` is a JSON list.
 accesses = _tally("accesses", {"day": _NAME, "about": sql.Text()}, "count")
-
-
-def unavailable(error: Exception) -> SkillcellError:
-    reason = str(getattr(error, "orig", error)).partition("\n")[0]
-    hint = "Check SKILLCELL_AUDIT_URL, and that the server runs."
-    return SkillcellError("unavailable", f"The audit database is not available: {reason}", hint)
-
-
-def open_database(url: str | None, state: Path) -> sql.Engine:
-    if url is None:
-        (state / "audit.db").touch(0o600)
-    try:
-        target = sql.make_url(url or sql.URL.create("sqlite", database=str(state / "audit.db")))
-        sqlite = target.get_backend_name() == "sqlite"
-        # Each length of an IN list is a new statement. Cached, they take megabytes on every connection.
-        options = {"cached_statements": 0} if sqlite else {}
-        engine = sql.create_engine(target, connect_args=options, hide_parameters=True, pool_pre_ping=bool(url))
-        if sqlite:
-            sql.event.listen(engine, "connect", _durable)
-        found = _prepare(engine)
-    except (sql.exc.SQLAlchemyError, ImportError) as error:
-        raise unavailable(error) from error
-    if found != FORMAT:
-        raise SkillcellError("unavailable", "A newer Skillcell wrote the audit log.", "Upgrade this dispatcher.")
-    return engine
-
-
-def _prepare(engine: sql.Engine) -> int:
-    with engine.begin() as connection:
-        if engine.dialect.name == "postgresql":
-            # Dispatchers may start together.
-            connection.execute(sql.select(sql.func.pg_advisory_xact_lock(_LOCK)))
-        metadata.create_all(connection)
-        found: int | None = connection.scalar(sql.select(meta.c.format))
-        if found is None:
-            connection.execute(meta.insert().values(id=1, format=FORMAT))
-        return found or FORMAT
-
-
-def _durable(connection: sqlite3.Connection, _: object) -> None:
-    connection.executescript("PRAGMA busy_timeout=30000; PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL;")
-    # What is erased must not linger in free pages.
-    connection.execute("PRAGMA secure_delete=ON")

@@ -1,0 +1,1 @@
+"""The revisions of the audit database, one to a file."""
