@@ -11,9 +11,9 @@ import structlog
 
 from skillcell import limits
 from skillcell.contract import SkillcellError
-from skillcell.core import logs
 from skillcell.core.catalog.releases import VerifiedRelease
 from skillcell.core.crypto.cipher import Cipher
+from skillcell.core.entrypoint import run_service
 from skillcell.core.files.store import Files
 from skillcell.core.ledger.ledger import Ledger
 from skillcell.core.queue.records import Records
@@ -139,7 +139,7 @@ def _repeat(work: Callable[[], None], seconds: float, done: threading.Event) -> 
 
 
 def main() -> None:
-    logs.run_service(lambda state: Worker(WorkerSettings.load(state)).run())
+    run_service(lambda state: Worker(WorkerSettings.load(state)).run())
 
 
 if __name__ == "__main__":

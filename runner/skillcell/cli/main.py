@@ -1,4 +1,4 @@
-"""The command's entry, where every failure becomes a message."""
+"""The entry point of `skillcell`: it gathers the commands, and turns every expected failure into a message."""
 
 import atexit
 import gc
@@ -6,7 +6,7 @@ import io
 import json
 import os
 import sys
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -27,8 +27,10 @@ from skillcell.cli import (
     tenants,
 )
 from skillcell.cli.common import progress, say
+from skillcell.cli.sections import SectionedGroup
 
 app = typer.Typer(
+    cls=SectionedGroup,
     help="Run AI agents' skills: signed, sandboxed and audited.",
     no_args_is_help=True,
     add_completion=False,
@@ -53,11 +55,28 @@ for name, commands in (
     app.add_typer(commands, name=name)
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"skillcell {version('skillcell')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Declares the options that come before a command's name."""
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Users' text may be in any script, whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8")
-    # Collecting every imported object at exit would take a sixth of a short command's time.
+    # Skip the garbage collection at exit, which would take a sixth of a short command's time.
     atexit.register(gc.freeze)
     try:
         app(prog_name="skillcell")
@@ -65,16 +84,21 @@ def main() -> None:
         _fail(error)
 
 
+def _extra_needed() -> str:
+    """The optional dependencies of the package that the command being run needs."""
+    if sys.argv[1:2] in (["mcp"], ["ask"], ["audit"]) and "rotate-key" not in sys.argv:
+        return sys.argv[1]
+    return "server"
+
+
 def _fail(error: Exception) -> NoReturn:
     from skillcell.contract import SkillcellError
 
     if isinstance(error, ModuleNotFoundError):
-        extra = (
-            sys.argv[1] if sys.argv[1:2] in (["mcp"], ["ask"], ["audit"]) and "rotate-key" not in sys.argv else "server"
-        )
-        hint = f"Install them with `pip install 'skillcell[{extra}]'`."
+        hint = f"Install them with `pip install 'skillcell[{_extra_needed()}]'`."
         error = SkillcellError("unavailable", f"This command needs more packages ({error.name}).", hint)
     elif isinstance(error, BrokenPipeError):
+        # The reader has gone, as `head` does. A normal exit would try to flush to it, and fail again.
         os._exit(1)
     elif isinstance(error, OSError):
         error = SkillcellError("invalid_request", f"{error.filename or 'A file'}: {error.strerror}.", "Check the path.")

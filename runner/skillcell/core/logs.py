@@ -1,15 +1,10 @@
 """Operational logs: one JSON object a line, from our code and from libraries alike."""
 
 import logging
-import os
 import sys
-from collections.abc import Callable
-from pathlib import Path
 
 import structlog
 from pydantic_core import to_json
-
-from skillcell.contract import SkillcellError
 
 
 def configure() -> None:
@@ -30,16 +25,3 @@ def configure() -> None:
         structlog.stdlib.ProcessorFormatter(processor=structlog.processors.JSONRenderer(), foreign_pre_chain=common)
     )
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
-
-
-def run_service(serve: Callable[[Path], None]) -> None:
-    """The entry of a service whose one argument is its state folder."""
-    if len(sys.argv) != 2:
-        sys.exit(f"usage: {Path(sys.argv[0]).name} STATE_FOLDER")
-    configure()
-    os.umask(0o077)
-    try:
-        serve(Path(sys.argv[1]))
-    except SkillcellError as error:
-        structlog.get_logger().error("refusing to serve", reason=error.error.message, hint=error.error.hint)
-        sys.exit(1)

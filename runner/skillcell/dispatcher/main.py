@@ -7,7 +7,7 @@ from pathlib import Path
 
 import uvicorn
 
-from skillcell.core import logs
+from skillcell.core.entrypoint import run_service
 from skillcell.core.settings import DispatcherSettings
 from skillcell.dispatcher.http.app import create_app
 from skillcell.dispatcher.services import Services
@@ -42,7 +42,7 @@ def serve(state: Path) -> None:
 
 
 def main() -> None:
-    logs.run_service(serve)
+    run_service(serve)
 
 
 if __name__ == "__main__":
