@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from benchmarks.calls import ARGS, LIGHT, SHAPE, right
 from benchmarks.measure import http_caller, latency, once, print_table
 from skillcell.core.catalog.entries import Change, Release
-from skillcell.core.crypto.cipher import Box
+from skillcell.core.crypto.cipher import Cipher
 from skillcell.core.ledger.ledger import Ledger
 from skillcell.core.redis_store.replication import Replication
 from skillcell.core.settings import DispatcherSettings
@@ -23,7 +23,7 @@ def fill(tenant, variations):
     given = {"state": tenant.folder, "redis_url": f"redis://127.0.0.1:{stack.ports['redis']}"}
     settings = DispatcherSettings(**stack.settings | given | {"registry_url": "unused"})
     root = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(stack.settings["root_key"]))
-    ledger = Ledger(stack.redis, settings, Box(stack.settings["data_key"]))
+    ledger = Ledger(stack.redis, settings, Cipher(stack.settings["data_key"]))
     ledger.commit(root, lambda _: (changes, []), Replication(stack.redis, settings))
 
 

@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives import serialization
 from skillcell import limits
 from skillcell.contract import SkillcellError
 from skillcell.core.crypto import cosign, keys
-from skillcell.core.crypto.cipher import Box
+from skillcell.core.crypto.cipher import Cipher
 from skillcell.core.ledger import ledger
 from skillcell.core.registry import images, oci
 from skillcell.core.registry.client import Registry
@@ -50,7 +50,7 @@ def test_a_worker_never_goes_back_to_older_trust_data_even_after_a_restart(stack
     stored = json.loads((stack.home.worker / "settings.json").read_text())
     stored |= {"installation": "rolled-back", "redis_url": url, "registry_url": "", "registry_token_url": ""}
     (tmp_path / "settings.json").write_text(json.dumps(stored))
-    running = ledger.Ledger(copy, WorkerSettings.load(tmp_path), Box(stored["data_key"]))
+    running = ledger.Ledger(copy, WorkerSettings.load(tmp_path), Cipher(stored["data_key"]))
     running.sync()
 
     revocation = copy.rpop(ledger.KEY)

@@ -2,7 +2,8 @@
 
 import json
 
-from skillcell.core import events
+from skillcell.core.events import stream
+from skillcell.core.events.types import Details
 from skillcell.core.settings import DispatcherSettings
 from skillcell.dispatcher.audit.log import AuditLog
 
@@ -13,5 +14,6 @@ def open_log(folder, seed="00" * 32):
     return AuditLog(DispatcherSettings(**unused | {"state": folder, "installation": "here", "audit_key": seed}))
 
 
-def event(tenant, type, **facts):
-    return json.loads(events.describe(tenant, type, **facts))
+def event(tenant, type, **fields):
+    """An event with any fields, as the appender gives one to the log."""
+    return json.loads(stream.serialise(tenant, Details(type=type), **fields))

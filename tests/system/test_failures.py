@@ -17,7 +17,8 @@ from pydantic import SecretStr
 
 from skillcell import Client, limits
 from skillcell.contract import SkillcellError
-from skillcell.core.crypto.cipher import Box
+from skillcell.core.crypto.cipher import Cipher
+from skillcell.core.queue.job import SkillJob
 from skillcell.core.queue.records import Records
 from skillcell.core.redis_store.replication import Replication
 from skillcell_worker.holding import Holding
@@ -73,7 +74,7 @@ def worker(stack, shop, witness):
 def records(stack):
     """For a test that plays a worker, to stop it between two steps."""
     settings = SimpleNamespace(redis_replicas=0, redis_url=SecretStr("redis://"))
-    return Records(stack.redis, Box(stack.settings["data_key"]), Replication(stack.redis, settings))
+    return Records(stack.redis, Cipher(stack.settings["data_key"]), Replication(stack.redis, settings))
 
 
 def send(shop, skill, tag, sleep=0):
@@ -161,7 +162,7 @@ def test_a_worker_that_stalls_after_its_claim_does_not_start_an_answered_call(st
     call_id = send(shop, "pay", "stalled")
     pop(stack, call_id)
     holding = Holding(records)
-    with holding.hold(records.claim(call_id).lease) as held:
+    with holding.hold(records.claim(call_id, SkillJob).lease) as held:
         assert end(shop, call_id) == ("outcome_unknown", 1)
         with pytest.raises(SkillcellError), holding.running(held, cell=None):
             pass
@@ -171,10 +172,10 @@ def test_a_worker_that_stalls_after_its_claim_does_not_start_an_answered_call(st
 def test_a_mark_that_arrives_late_does_not_make_a_started_call_look_unstarted(stack, shop, records):
     call_id = send(shop, "pay", "marked")
     pop(stack, call_id)
-    lease = records.claim(call_id).lease
+    lease = records.claim(call_id, SkillJob).lease
     assert records.mark(lease, started=False)
     assert records.mark(lease, started=True)
-    lease.marks = 0
+    lease.marks_sent = 0
     records.mark(lease, started=False)
     stack.redis.zadd("sc:leases", {call_id: 1})
     assert end(shop, call_id) == ("outcome_unknown", 1)

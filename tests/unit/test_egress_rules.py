@@ -26,8 +26,8 @@ class World:
         manifest = Manifest(**facts, parameters={}, source_hash="sha256:" + "0" * 64, permissions={"network": declared})
         self.session = Session(manifest, internal, Secrets(), self.audit, Network(self.resolve, self.dial))
 
-    def audit(self, kind, **facts):
-        self.events.append((kind, facts.get("rule")))
+    def audit(self, details):
+        self.events.append((details.type, getattr(details, "rule", None)))
 
     def resolve(self, destination):
         self.asked.append(destination.host)

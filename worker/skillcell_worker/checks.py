@@ -8,7 +8,7 @@ from skillcell.contract import SkillcellError
 from skillcell.core.catalog.releases import VerifiedRelease
 from skillcell.core.ledger.ledger import Ledger, rolled_back
 from skillcell.core.queue import failures, recheck
-from skillcell.core.queue.job import Job
+from skillcell.core.queue.job import SkillJob
 from skillcell.core.queue.records import Claim
 from skillcell_worker.images import Images
 
@@ -19,7 +19,7 @@ class Checks:
         self._ledger, self._images, self._restored_ms = ledger, images, restored_ms
         self.sync = ledger.sync
 
-    def fresh(self, claim: Claim) -> None:
+    def fresh(self, claim: Claim[SkillJob]) -> None:
         job = claim.lease.job
         if job.accepted_ms <= self._restored_ms and not job.idempotent:
             message = f"It is not known whether {job.skill} took effect: it was still open when the backup was made."
@@ -28,16 +28,16 @@ class Checks:
             )
         if claim.now_ms > job.deadline_ms:
             raise failures.queue_timeout(job.skill)
-        if claim.ledger_length != self._ledger.cursor:
+        if claim.ledger_position != self._ledger.cursor:
             self._ledger.sync()
 
-    def conditions(self, claim: Claim, release: VerifiedRelease) -> None:
+    def conditions(self, claim: Claim[SkillJob], release: VerifiedRelease) -> None:
         job = claim.lease.job
         if not job.trial and job.trust != self._ledger.version:
             catalog = self._ledger.catalog
             recheck.check_conditions(catalog, job, release.manifest, lambda: from_json(claim.input)["args"])
 
-    def release(self, job: Job) -> VerifiedRelease:
+    def release(self, job: SkillJob) -> VerifiedRelease:
         if self._ledger.version < job.trust:
             raise rolled_back(job.trust)
         release = self._images.verified(job.ref)

@@ -18,6 +18,8 @@ from rq.serializers import JSONSerializer
 from rq.worker_registration import clean_worker_registry, register
 
 from skillcell.core.queue import scripts
+from skillcell.core.redis_store import keys
+from skillcell.core.redis_store.lua import NoArguments
 
 _BLOCK_S, _REGISTERED_S = 1, 15
 
@@ -37,8 +39,7 @@ class Slot(SimpleWorker):
         self, connection: redis.Redis, execute: Callable[[str], None], able: threading.Event, stop: threading.Event
     ) -> None:
         self._execute, self._able, self._stop = execute, able, stop
-        self._deliver = connection.register_script(scripts.source("deliver"))
-        super().__init__([scripts.QUEUE], connection=connection, job_class=CallId, serializer=JSONSerializer)
+        super().__init__([keys.RQ_QUEUE_NAME], connection=connection, job_class=CallId, serializer=JSONSerializer)
         self._beat = 0.0
 
     @property
@@ -62,7 +63,7 @@ class Slot(SimpleWorker):
                 continue
             except redis.OutOfMemoryError:
                 with suppress(redis.RedisError):
-                    if call_id := self._deliver():
+                    if call_id := scripts.DELIVER.run(self.connection, NoArguments()):
                         return CallId.fetch(call_id.decode(errors="replace"), self.connection), self.queues[0]
                 self._stop.wait(0.05)
             except (redis.RedisError, UnicodeDecodeError) as error:

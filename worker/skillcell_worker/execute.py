@@ -11,7 +11,7 @@ from skillcell import limits
 from skillcell.contract import SkillcellError
 from skillcell.core.files.store import Files
 from skillcell.core.queue import failures, tracing
-from skillcell.core.queue.job import Job
+from skillcell.core.queue.job import SkillJob
 from skillcell.core.queue.records import Claim, Records
 from skillcell.core.redis_store.connection import unavailable
 from skillcell_worker.cells.cell import LOST, Cell, Run
@@ -45,18 +45,18 @@ class Executor:
         self._grants, self._images, self._pool, self._files = grants, images, pool, files
 
     def execute(self, call_id: str) -> None:
-        if claim := self._records.claim(call_id):
+        if claim := self._records.claim(call_id, SkillJob):
             try:
                 with self._holding.hold(claim.lease) as held:
                     self._settle(claim, held, self._attempt(claim, held))
             except ReplayedError:
                 self._records.discard(call_id, claim.lease.fence, claim.lease.job)
 
-    def _attempt(self, claim: Claim, held: Held) -> Outcome:
+    def _attempt(self, claim: Claim[SkillJob], held: Held) -> Outcome:
         job = claim.lease.job
         try:
             self._checks.fresh(claim)
-            if job.kind == "instructions":
+            if job.traits.only_gives_instructions:
                 release, bundles = self._checks.release(job), self._images.bundles
                 self._checks.conditions(claim, release)
                 return outcomes.instructions(job, bundles.instructions(release), list(bundles.files(release)))
@@ -74,10 +74,10 @@ class Executor:
         return Outcome(
             job.failure(failure.error),
             passing=code == "unavailable" and failure.error.kind == "retryable",
-            breaker_effect="crashed" if code == "skill_failed" else "",
+            breaker_effect="crashed" if code == "skill_failed" else None,
         )
 
-    def _settle(self, claim: Claim, held: Held, outcome: Outcome) -> None:
+    def _settle(self, claim: Claim[SkillJob], held: Held, outcome: Outcome) -> None:
         lease, envelope = claim.lease, outcome.envelope
         safe = lease.job.idempotent or outcome.no_effect or not held.received
         delay_s = failures.retry_delay_s(lease.attempts, outage=not held.received)
@@ -90,7 +90,7 @@ class Executor:
         if self._records.finish(lease, envelope, outcome.printed, outcome.breaker_effect, claim.now_ms):
             self._holding.remember(lease.job)
 
-    def _run(self, claim: Claim, held: Held) -> Outcome:
+    def _run(self, claim: Claim[SkillJob], held: Held) -> Outcome:
         job, lease = claim.lease.job, claim.lease
         key = (job.tenant, job.agent, job.digest)
         while True:
@@ -121,7 +121,7 @@ class Executor:
             if held.received or cell.calls == 1:
                 return outcomes.build(job, release.manifest, run, outputs, session)
 
-    def _call(self, cell: Cell, claim: Claim, held: Held, grant: Grant) -> tuple[Run, Outputs, Session]:
+    def _call(self, cell: Cell, claim: Claim[SkillJob], held: Held, grant: Grant) -> tuple[Run, Outputs, Session]:
         job, manifest = claim.lease.job, cell.release.manifest
         content = (piece for file in job.files.values() for piece in self._files.read(file))
         masker = Masker(grant.secrets.handed.values())
@@ -152,7 +152,7 @@ class Executor:
             raise failures.cancelled(held.lease.job.skill, started=False)
 
 
-def _request(job: Job, input: bytes) -> bytes:
+def _request(job: SkillJob, input: bytes) -> bytes:
     head = {
         "describe": job.trial == "describe",
         "caller": {"call_id": job.call_id, "tenant": job.tenant, "agent": job.agent},

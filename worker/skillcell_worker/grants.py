@@ -9,11 +9,12 @@ import redis
 
 from skillcell.contract.admin import ImageRef
 from skillcell.contract.manifest import Manifest
-from skillcell.core import events
 from skillcell.core.catalog.releases import VerifiedRelease
 from skillcell.core.crypto.cipher import Cipher
+from skillcell.core.events import stream
+from skillcell.core.events.types import Details
 from skillcell.core.ledger.ledger import Ledger
-from skillcell.core.queue.job import Job
+from skillcell.core.queue.job import SkillJob
 from skillcell.core.settings import WorkerSettings
 from skillcell_worker.cells.equipment import Equipment, doors
 from skillcell_worker.egress import proxy, secrets
@@ -52,11 +53,11 @@ class Grants:
         equipment = Equipment(policy.runtime_of(manifest.domain, manifest.name), found.environment, bundle)
         return Grant(equipment, found, policy.named_destinations)
 
-    def session(self, job: Job, manifest: Manifest, grant: Grant) -> tuple[Session, Callable[[int], socket]]:
+    def session(self, job: SkillJob, manifest: Manifest, grant: Grant) -> tuple[Session, Callable[[int], socket]]:
         """A call's session, and what connects it to a connection that arrives at one of its cell's doors."""
 
-        def audit(type: str, **facts: object) -> None:
-            events.record(self._redis, job.event(self._cipher, type, b"", **facts))
+        def audit(details: Details) -> None:
+            stream.write(self._redis, job.event(self._cipher, details))
 
         def connect(door: int) -> socket:
             return proxy.accept(session, self._certificates, doors(manifest)[door - 1][1] if door else None)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from skillcell import limits
 from skillcell.contract import SkillcellError
 from skillcell.core.queue import failures
-from skillcell.core.queue.job import Job
+from skillcell.core.queue.job import SkillJob
 from skillcell.core.queue.records import Lease, Records
 from skillcell_worker.cells.cell import Cell
 
@@ -24,7 +24,7 @@ class ReplayedError(Exception):
 
 @dataclass(slots=True)
 class Held:
-    lease: Lease
+    lease: Lease[SkillJob]
     cell: Cell | None = None
     # Whether the skill may have had its input.
     received: bool = False
@@ -38,11 +38,11 @@ class Holding:
         self._tables = [OrderedDict[str, None]() for _ in range(_TABLES)]
         self._lock = threading.RLock()
 
-    def _spent(self, job: Job) -> OrderedDict[str, None]:
+    def _spent(self, job: SkillJob) -> OrderedDict[str, None]:
         return self._tables[hash(job.call_id) % _TABLES]
 
     @contextmanager
-    def hold(self, lease: Lease) -> Iterator[Held]:
+    def hold(self, lease: Lease[SkillJob]) -> Iterator[Held]:
         if lease.job.call_id in self._spent(lease.job):
             raise ReplayedError
         held = self._held[lease.fence] = Held(lease)
@@ -55,7 +55,7 @@ class Holding:
     def running(self, held: Held, cell: Cell) -> Iterator[None]:
         job = held.lease.job
         # After a stall the call may have been answered. Its caller would then look for the effect before it happens.
-        stalled = time.monotonic() - held.lease.renewed > limits.LEASE_S / 2
+        stalled = time.monotonic() - held.lease.renewed_at > limits.LEASE_S / 2
         if stalled and not self._records.mark(held.lease, started=True):
             raise failures.cancelled(job.skill, started=False)
         with self._lock:
@@ -77,14 +77,14 @@ class Holding:
         held.received = False
         self.forget(held.lease.job)
 
-    def remember(self, job: Job) -> None:
+    def remember(self, job: SkillJob) -> None:
         with self._lock:
             spent = self._spent(job)
             spent[job.call_id] = None
             if len(spent) > limits.REMEMBERED_CALLS / _TABLES:
                 spent.popitem(last=False)
 
-    def forget(self, job: Job) -> None:
+    def forget(self, job: SkillJob) -> None:
         with self._lock:
             self._spent(job).pop(job.call_id, None)
 

@@ -55,7 +55,7 @@ class Worker:
         self._holding = Holding(Records(self._redis, cipher, replication))
         self._checks = Checks(self._ledger, self._images, self._health.now, settings.restored_ms)
         self._grants = Grants(settings, self._ledger, cipher, self._redis, self._images.verified)
-        records = Records(self._redis, cipher, replication, patience_s=limits.OUTAGE_S)
+        records = Records(self._redis, cipher, replication, retry_for_s=limits.OUTAGE_S)
         self._executor = Executor(records, self._holding, self._checks, self._grants, self._images, self._pool, files)
         # While the engine is away, calls stay in the queue for other workers, or for later.
         self._able = threading.Event()

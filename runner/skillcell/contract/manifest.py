@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field, StringConstraints, model_validator
 from pydantic_core import from_json
 
 from skillcell import limits as bounds
-from skillcell.contract import hosts
+from skillcell.contract import hosts, kinds
 from skillcell.contract.files import InputFile, OutputFile
 from skillcell.contract.listing import SkillInfo
 from skillcell.contract.names import Blank, Digest, Listed, Name, Version
@@ -15,7 +15,6 @@ from skillcell.contract.strict import Strict
 from skillcell.limits import PLAN_STEPS
 
 Schema = dict[str, Any]
-SkillKind = Literal["function", "script", "instructions", "composite"]
 
 # Where an image keeps things.
 MANIFEST_LABEL = "dev.skillcell.manifest"
@@ -109,14 +108,6 @@ class Settings(Strict):
         return self
 
 
-_TEXT = {"type": "string"}
-RESULTS: dict[str, Schema] = {
-    "script": {
-        "type": "object",
-        "properties": {"exit_code": {"type": ["integer", "null"]}, "stdout": _TEXT, "stderr": _TEXT},
-    },
-    "instructions": _TEXT,
-}
 _SHOWN = (
     *("name", "version", "domain", "kind", "description", "when_to_use", "when_not_to_use"),
     *("parameters", "requires", "provides", "idempotent"),
@@ -128,7 +119,7 @@ class Manifest(Settings):
 
     format: Literal[1] = 1
     tenant: Name
-    kind: SkillKind
+    kind: kinds.KindName
     parameters: Schema
     # The plugin that it is released with, and whose version it has.
     plugin: Name | None = None
@@ -153,6 +144,10 @@ class Manifest(Settings):
     base_digest: Digest | None = None
 
     @property
+    def traits(self) -> kinds.SkillKind:
+        return kinds.named(self.kind)
+
+    @property
     def label(self) -> str:
         return f"{self.name}@{self.version}"
 
@@ -163,7 +158,7 @@ class Manifest(Settings):
 
     @property
     def result_schema(self) -> Schema | None:
-        return RESULTS.get(self.kind, self.returns)
+        return self.traits.result_schema or self.returns
 
     def info(self) -> SkillInfo:
         shared = {name: getattr(self, name) for name in _SHOWN}
@@ -188,7 +183,7 @@ def lacking(names: tuple[str, ...], facts: object) -> list[str]:
 
 def provided(data: Any, files: list[OutputFile]) -> dict[str, Any]:
     """What a result provides: its fields. A script also provides its files, and the JSON object that it printed."""
-    if not isinstance(data, dict) or data.keys() != RESULTS["script"]["properties"].keys():
+    if not isinstance(data, dict) or data.keys() != kinds.COMMAND_RESULT["properties"].keys():
         return data if isinstance(data, dict) else {}
     try:
         printed = from_json(data["stdout"], allow_inf_nan=False)

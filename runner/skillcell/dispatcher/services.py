@@ -10,8 +10,8 @@ import redis
 import structlog
 
 from skillcell.contract import SkillcellError
-from skillcell.core import events
 from skillcell.core.crypto.cipher import Cipher
+from skillcell.core.events.stream import EventWriter
 from skillcell.core.files.store import Files
 from skillcell.core.images.bundles import Bundles
 from skillcell.core.images.verifier import ReleaseVerifier
@@ -19,6 +19,7 @@ from skillcell.core.ledger.ledger import Ledger
 from skillcell.core.queue.canary_counts import CanaryCounts
 from skillcell.core.queue.reaper import Reaper
 from skillcell.core.queue.records import Records
+from skillcell.core.queue.stats import QueueStats
 from skillcell.core.queue.submitter import Submitter
 from skillcell.core.redis_store import connection
 from skillcell.core.redis_store.health import RedisHealth
@@ -38,14 +39,17 @@ from skillcell.dispatcher.audit.upkeep import Upkeep
 from skillcell.dispatcher.calls.admission import Admission
 from skillcell.dispatcher.calls.approvals import Approvals
 from skillcell.dispatcher.calls.authorizer import Authorizer
+from skillcell.dispatcher.calls.candidates import CandidateRunner
 from skillcell.dispatcher.calls.dispatcher import Dispatcher
+from skillcell.dispatcher.calls.intake import AnonymousEventLimit, Intake
 from skillcell.dispatcher.calls.results import Results
-from skillcell.dispatcher.calls.tickets import Tickets
-from skillcell.dispatcher.identity import Caller
+from skillcell.dispatcher.calls.tickets import Validator
 from skillcell.dispatcher.monitoring.metrics import Metrics
-from skillcell.dispatcher.plans.driver import Driver
+from skillcell.dispatcher.monitoring.queue_depth import QueueDepthSampler
+from skillcell.dispatcher.plans.compiler import PlanCompiler
+from skillcell.dispatcher.plans.driver import PlanDriver
 from skillcell.dispatcher.plans.planner import Planner
-from skillcell.dispatcher.plans.progress import Progress
+from skillcell.dispatcher.plans.progress import PlanProgress
 from skillcell.dispatcher.search.service import SearchService
 
 if TYPE_CHECKING:
@@ -71,25 +75,34 @@ class Services:
         self.metrics, self._spans = Metrics(), _spans()
         observers = [one.observe for one in (self.metrics, self._spans) if one]
         self.appender = Appender(self.redis, cipher, self.audit, replication, observers)
-        self.upkeep = Upkeep(self.audit, self.ledger, self.redis, cipher, settings.checkpoints_url)
+        self.events = EventWriter(self.redis, cipher)
+        self.queue_stats = QueueStats(self.redis)
+        self.queue_depth = QueueDepthSampler(self.queue_stats, self.ledger.catalog, self.audit)
+        self.upkeep = Upkeep(self.audit, self.ledger, self.events, settings.checkpoints_url)
         self.files = Files(self.redis, cipher, settings)
 
-        records, authorizer = Records(self.redis, cipher, replication), Authorizer(self.ledger, health.now)
+        records = Records(self.redis, cipher, replication)
+        self.authorizer = Authorizer(self.ledger, health.now)
         self.approvals = Approvals(self.redis, cipher, records, self.ledger.catalog, health)
         self.reaper = Reaper(records)
         self.submitter = Submitter(connection.connect_async(settings), cipher, replication)
         self.results = Results(
             cipher, self.submitter, records, health, self.audit, self.appender, settings.result_retention_s
         )
-        tickets = Tickets(settings, self.ledger, authorizer, self.files, health.now)
-        admission = Admission(cipher, self.submitter, health, self.results)
-        self.dispatcher = Dispatcher(cipher, self.ledger, authorizer, tickets, admission, self.submitter)
-        self.search = SearchService(
-            self.ledger.catalog, self.redis, cipher, self.audit, health.now, settings.search_model
+        self.anonymous_events = AnonymousEventLimit()
+        accepted_plans = asyncio.Queue[str]()
+        intake = Intake(self.ledger, cipher, self.submitter, self.anonymous_events)
+        validator = Validator(settings, self.ledger, self.authorizer, self.files, health.now)
+        compiler = PlanCompiler(self.authorizer)
+        admission = Admission(self.ledger.catalog, cipher, self.submitter, health, self.results, accepted_plans)
+        self.dispatcher = Dispatcher(intake, self.authorizer, validator, compiler, admission)
+        self.candidates = CandidateRunner(self.ledger, validator, admission)
+        self.planner = Planner(intake, compiler, validator, admission)
+        self.progress = PlanProgress(self.redis, cipher)
+        self.driver = PlanDriver(
+            self.dispatcher, self.results, records, self.progress, self.ledger, accepted_plans, health.now
         )
-        self.planner, self.progress = Planner(self.dispatcher, tickets), Progress(self.redis, cipher)
-        self.driver = Driver(self.dispatcher, self.results, records, self.progress, self.ledger, health.now)
-        self.dispatcher.compose, admission.on_plan = self.planner.compose, self.driver.start
+        self.search = SearchService(self.ledger.catalog, self.events, self.audit, health.now, settings.search_model)
 
         token_key = settings.registry_token_key.get_secret_value()
         self.issuer = Issuer(token_key, settings.registry_token_certificate, health.now)
@@ -104,20 +117,16 @@ class Services:
         with connection.redis_errors():
             access.found(self.writer, settings)
 
-    def record(self, caller: Caller, type: str, **facts: object) -> None:
-        """Audits something that an agent does beside a call."""
-        event = events.encrypt(self.cipher, caller.tenant, type, b"", actor=caller.actor, agent=caller.agent, **facts)
-        events.record(self.redis, event)
-
     @asynccontextmanager
     async def running(self, _app: object) -> AsyncIterator[None]:
         work = [
             self.submitter.listen(),
             self.submitter.poll(),
+            self.driver.start_accepted_plans(),
             self.driver.tick_forever(),
             _repeat(self.health.check, _CHECK_EVERY_S),
             _repeat(self.appender.flush, _APPEND_EVERY_S),
-            _repeat(self.upkeep.measure_queues, _MEASURE_EVERY_S),
+            _repeat(self.queue_depth.sample, _MEASURE_EVERY_S),
             _repeat(self.upkeep.copy_checkpoints, self.settings.upkeep_every_s),
             _repeat(self.upkeep.expire_payloads, self.settings.upkeep_every_s),
             _repeat(self.search.keep_up, _INDEX_EVERY_S, self.search.has_work),

@@ -7,7 +7,8 @@ from typing import Any
 from pydantic_core import to_json
 
 from skillcell.contract.errors import quote
-from skillcell.contract.manifest import Manifest, Schema, Settings, SkillKind
+from skillcell.contract.kinds import KindName
+from skillcell.contract.manifest import Manifest, Schema, Settings
 from skillcell.core import documents
 from skillcell.core.registry.oci import digest_of
 from skillcell.publish import code, frontmatter, keywords, parameters, requirements, scripts, stated
@@ -18,7 +19,7 @@ from skillcell.publish.stated import Choices
 @dataclass
 class Source:
     folder: Path
-    kind: SkillKind
+    kind: KindName
     settings: Settings
     # Without a version of its own, it is numbered when it is published.
     versioned: bool
@@ -74,7 +75,7 @@ def _load(folder: Path, choices: Choices) -> Source:
     entry = code.entry(files["run.py"].source) if "run.py" in files else None
     if "run.py" in files and entry is None and not has_scripts:
         raise invalid(f"{files['run.py'].source} has no function `run`.", "Define `run(args)` or `run(args, ctx)`.")
-    kind: SkillKind = "function" if entry else "script" if has_scripts else "instructions"
+    kind: KindName = "function" if entry else "script" if has_scripts else "instructions"
     steps = said.get("steps")
     # Other tools list prose under `steps`.
     if isinstance(steps, list) and any(isinstance(step, dict) and "skill" in step for step in steps):

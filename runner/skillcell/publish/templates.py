@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from skillcell.contract import SkillcellError
-from skillcell.contract.manifest import SkillKind
+from skillcell.contract.kinds import KindName
 from skillcell.contract.names import NAME
 
 _FRONT = """\
@@ -40,7 +40,7 @@ examples:
   - args: {script: scripts/count.py, stdin: one two three}
     result: {exit_code: 0, stdout: "3\\n"}
 """
-_KINDS: dict[SkillKind, tuple[str, str, dict[str, str]]] = {
+_KINDS: dict[KindName, tuple[str, str, dict[str, str]]] = {
     "function": (_FUNCTION, "Words are what stands between spaces.", {"run.py": _RUN}),
     "script": (
         _SCRIPT,
@@ -51,7 +51,7 @@ _KINDS: dict[SkillKind, tuple[str, str, dict[str, str]]] = {
 }
 
 
-def create(folder: Path, kind: SkillKind, domain: str | None) -> list[Path]:
+def create(folder: Path, kind: KindName, domain: str | None) -> list[Path]:
     for name in filter(None, (folder.resolve().name, domain)):
         if not NAME.match(name):
             hint = "Use lower-case letters and digits, joined by '-' or '_'."

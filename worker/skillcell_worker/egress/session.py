@@ -14,6 +14,7 @@ from skillcell import limits
 from skillcell.contract import hosts
 from skillcell.contract.hosts import Destination
 from skillcell.contract.manifest import Manifest
+from skillcell.core.events.types import Details, EgressAllowed, EgressDenied
 from skillcell_worker.egress import addresses
 from skillcell_worker.egress.masking import Masker
 from skillcell_worker.egress.secrets import Bound, Secrets
@@ -50,7 +51,7 @@ class Session:
         manifest: Manifest,
         internal: tuple[str, ...],
         secrets: Secrets,
-        audit: Callable[..., None],
+        audit: Callable[[Details], None],
         network: Network,
     ) -> None:
         self._manifest, self._internal, self._secrets, self._audit, self._network = (
@@ -103,7 +104,7 @@ class Session:
     def deny(self, destination: Destination | None, rule: str, message: str) -> RefusedError:
         self.denials[self._masked(message)] = rule
         with suppress(redis.RedisError):
-            self._audit("egress.denied", host=destination and self._masked(str(destination)), rule=rule)
+            self._audit(EgressDenied(host=self._masked(str(destination)) if destination else None, rule=rule))
         return RefusedError(403, message)
 
     def trouble(self, message: str) -> RefusedError:
@@ -134,9 +135,7 @@ class Session:
         usable = [secret.name for secret in self.secrets_for(destination) if secure]
         self._check_open()
         try:
-            self._audit(
-                "egress.allowed", host=self._masked(str(destination)), addresses=found[:8], secrets=usable or None
-            )
+            self._audit(EgressAllowed(host=self._masked(str(destination)), addresses=found[:8], secrets=usable or None))
         except redis.RedisError as error:
             raise self.trouble(f"The connection to {destination} could not be audited, so it was not made.") from error
         failure = OSError("it has no address")

@@ -8,8 +8,8 @@ from skillcell.contract import Envelope, Error, Issue, OutputFile, SkillcellErro
 from skillcell.contract.admin import Trial
 from skillcell.contract.errors import shorten
 from skillcell.contract.manifest import Manifest, lacking, provided
-from skillcell.core.queue.job import Job
-from skillcell.core.queue.records import BreakerEffect
+from skillcell.core.queue.job import SkillJob
+from skillcell.core.queue.scripts import BreakerEffect
 from skillcell_worker.cells.cell import LOST, Run
 from skillcell_worker.cells.outputs import Outputs
 from skillcell_worker.cells.spec import printed_bytes
@@ -34,17 +34,17 @@ class Outcome:
     # Whether trying again could help, and whether the skill says that it changed nothing.
     passing: bool = False
     no_effect: bool = False
-    breaker_effect: BreakerEffect = ""
+    breaker_effect: BreakerEffect = None
 
 
-def build(job: Job, manifest: Manifest, run: Run, outputs: Outputs, session: Session) -> Outcome:
+def build(job: SkillJob, manifest: Manifest, run: Run, outputs: Outputs, session: Session) -> Outcome:
     denials, troubles = dict(session.denials), list(session.troubles)
     reading = Reading(warnings=[*outputs.close(), *list(denials)[: limits.ISSUES], *troubles])
     if run.flags & wire.TRUNCATED:
         reading.warnings.append(f"What the skill printed was cut at {printed_bytes(manifest) / limits.MB:g} MB.")
     fields = {"execution_time_ms": round(run.microseconds / 1000), "files": outputs.files}
     try:
-        if manifest.kind == "script":
+        if manifest.traits.runs_command:
             answer = script.read(manifest, run, outputs.files, reading)
         else:
             answer = function.read(manifest, run, reading, checked=job.trial != "describe")
@@ -74,7 +74,7 @@ def build(job: Job, manifest: Manifest, run: Run, outputs: Outputs, session: Ses
     if envelope.error:
         _classify(outcome, envelope.error, job, run, reading.answer.failure if reading.answer else None)
         if session.unreachable and envelope.error.code == "skill_failed" and not _declared(reading):
-            outcome.passing, outcome.breaker_effect = True, ""
+            outcome.passing, outcome.breaker_effect = True, None
             envelope.error.kind = "retryable" if job.idempotent else envelope.error.kind
     return outcome
 
@@ -83,7 +83,7 @@ def _declared(reading: Reading) -> bool:
     return bool(reading.answer and reading.answer.failure and reading.answer.failure.kind)
 
 
-def _classify(outcome: Outcome, error: Error, job: Job, run: Run, failure: Failure | None) -> None:
+def _classify(outcome: Outcome, error: Error, job: SkillJob, run: Run, failure: Failure | None) -> None:
     declared = failure is not None and failure.kind is not None
     outcome.no_effect = bool(failure and (failure.no_effect or failure.stage == "import"))
     outage = failure is not None and not declared and (failure.errno in _PASSING or failure.type in _PASSING)
@@ -100,7 +100,7 @@ def _classify(outcome: Outcome, error: Error, job: Job, run: Run, failure: Failu
     if error.code in ("skill_failed", "invalid_result") and error.kind != "correctable" and not declared:
         outcome.breaker_effect = "crashed"
     elif not declared:
-        outcome.breaker_effect = ""
+        outcome.breaker_effect = None
 
 
 def _check_provides(manifest: Manifest, answer: Answer, files: list[OutputFile]) -> None:
@@ -130,12 +130,12 @@ def _trial(envelope: Envelope, run: Run, answer: Answer, denied: bool) -> Trial:
 
 def _printed(manifest: Manifest, run: Run) -> dict[str, str] | None:
     """A script's is in its data already."""
-    if manifest.kind == "script" or not (run.stdout or run.stderr):
+    if manifest.traits.runs_command or not (run.stdout or run.stderr):
         return None
     return {"stdout": run.stdout.decode(errors="replace"), "stderr": run.stderr.decode(errors="replace")}
 
 
-def instructions(job: Job, text: str, paths: list[str]) -> Outcome:
+def instructions(job: SkillJob, text: str, paths: list[str]) -> Outcome:
     others = [path for path in paths if path.lower() != "skill.md"]
     steps = [f"It has {len(others)} more files, which GET /v1/skills/{job.skill} lists."] * bool(others)
     summary = f"{job.skill} gave its instructions. They are to be followed; nothing was run."

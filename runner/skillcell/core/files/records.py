@@ -1,7 +1,8 @@
-"""Who owns each file, how much each tenant holds, and when a file expires."""
+"""The records of files in Redis: who owns each file, how much each tenant holds, and when a file expires."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import redis
 from pydantic import BaseModel
@@ -11,53 +12,16 @@ from skillcell.contract import SkillcellError
 from skillcell.contract.errors import quote
 from skillcell.contract.names import new_id
 from skillcell.core.crypto.cipher import Cipher, ForgedError
+from skillcell.core.redis_store.lua import NoArguments, Script
 from skillcell.core.settings import ServiceSettings
 
-_EXPIRY, _BYTES = "sc:files", "sc:file-bytes"
 # An empty file costs a record too.
 _LEAST_BYTES = 4 * limits.KB
 
-# The record exists before the bytes do, so that the sweep finds what a crash leaves.
-_RESERVE = f"""#!lua flags=allow-oom
-local id, tenant, size, quota, keep_s = unpack(ARGV)
-if redis.call('EXISTS', 'sc:file:' .. id) == 1 then return 1 end
-if tonumber(redis.call('HGET', '{_BYTES}', tenant) or 0) + size > tonumber(quota) then return 0 end
-redis.call('HINCRBY', '{_BYTES}', tenant, size)
-redis.call('HSET', 'sc:file:' .. id, 'tenant', tenant, 'size', size)
-redis.call('ZADD', '{_EXPIRY}', redis.call('TIME')[1] + keep_s, id)
-return 1
-"""
-_COMPLETE = """#!lua flags=allow-oom
-local key = 'sc:file:' .. ARGV[1]
-if redis.call('EXISTS', key) == 1 then redis.call('HSET', key, 'sealed', ARGV[2]) end
-"""
-_FIND = f"""#!lua flags=allow-oom
-local found, now = {{}}, tonumber(redis.call('TIME')[1])
-for i = 2, #ARGV do
-  found[i - 1] = tonumber(redis.call('ZSCORE', '{_EXPIRY}', ARGV[i]) or 0) > now
-    and redis.call('HGET', 'sc:file:' .. ARGV[i], 'sealed')
-  if found[i - 1] and ARGV[1] ~= '0' then redis.call('ZADD', '{_EXPIRY}', 'GT', now + ARGV[1], ARGV[i]) end
-end
-return found
-"""
-_EXPIRED = f"""#!lua flags=allow-oom
-local found = {{}}
-for i, id in ipairs(redis.call('ZRANGEBYSCORE', '{_EXPIRY}', 0, redis.call('TIME')[1], 'LIMIT', 0, 500)) do
-  found[i] = {{id, redis.call('HGET', 'sc:file:' .. id, 'tenant') or ''}}
-end
-return found
-"""
-_FORGET = f"""#!lua flags=allow-oom
-for _, id in ipairs(ARGV) do
-  local record = redis.call('HMGET', 'sc:file:' .. id, 'tenant', 'size')
-  if record[1] then redis.call('HINCRBY', '{_BYTES}', record[1], '-' .. record[2]) end
-  redis.call('DEL', 'sc:file:' .. id)
-  redis.call('ZREM', '{_EXPIRY}', id)
-end
-"""
 
+class StoredFile(BaseModel):
+    """A file in the object store, with its owner and the hash that its bytes must have."""
 
-class Stored(BaseModel):
     format: Literal[1] = 1
     id: str
     tenant: str
@@ -67,30 +31,130 @@ class Stored(BaseModel):
     executable: bool = False
 
 
+class ExpiredFile(NamedTuple):
+    """A file to be deleted. Redis is not trusted, so check both parts before you make a path of them."""
+
+    id: bytes
+    tenant: bytes
+
+
+@dataclass(kw_only=True)
+class _Reserve:
+    id: str
+    tenant: str
+    size: int
+    quota_bytes: int
+    keep_s: int
+
+
+@dataclass(kw_only=True)
+class _Complete:
+    id: str
+    record: bytes
+
+
+@dataclass(kw_only=True)
+class _Find:
+    ids: Sequence[str]
+    keep_s: int
+
+
+@dataclass(kw_only=True)
+class _Forget:
+    ids: list[bytes]
+
+
+# The record exists before the bytes do, so that the sweep finds what a crash leaves.
+_RESERVE = Script[_Reserve, bool](
+    """
+    if redis.call('EXISTS', FILE_PREFIX .. args.id) == 1 then return 1 end
+    if tonumber(redis.call('HGET', FILE_BYTES, args.tenant) or 0) + args.size > args.quota_bytes then return 0 end
+    redis.call('HINCRBY', FILE_BYTES, args.tenant, args.size)
+    redis.call('HSET', FILE_PREFIX .. args.id, 'tenant', args.tenant, 'size', args.size)
+    redis.call('ZADD', FILE_EXPIRY, redis.call('TIME')[1] + args.keep_s, args.id)
+    return 1
+    """,
+    _Reserve,
+    bool,
+)
+_COMPLETE = Script[_Complete, None](
+    """
+    local key = FILE_PREFIX .. args.id
+    if redis.call('EXISTS', key) == 1 then redis.call('HSET', key, 'sealed', args.record) end
+    """,
+    _Complete,
+    None,
+)
+_FIND = Script[_Find, list[bytes | None]](
+    """
+    local records, now = {}, tonumber(redis.call('TIME')[1])
+    for i, id in ipairs(args.ids) do
+      local expires = tonumber(redis.call('ZSCORE', FILE_EXPIRY, id) or 0)
+      records[i] = expires > now and redis.call('HGET', FILE_PREFIX .. id, 'sealed')
+      if records[i] and args.keep_s > 0 then redis.call('ZADD', FILE_EXPIRY, 'GT', now + args.keep_s, id) end
+    end
+    return records
+    """,
+    _Find,
+    list[bytes | None],
+)
+_EXPIRED = Script[NoArguments, list[ExpiredFile]](
+    """
+    local expired = {}
+    for i, id in ipairs(redis.call('ZRANGEBYSCORE', FILE_EXPIRY, 0, redis.call('TIME')[1], 'LIMIT', 0, 500)) do
+      expired[i] = ExpiredFile{id = id, tenant = redis.call('HGET', FILE_PREFIX .. id, 'tenant') or ''}
+    end
+    return expired
+    """,
+    NoArguments,
+    list[ExpiredFile],
+)
+_FORGET = Script[_Forget, None](
+    """
+    for _, id in ipairs(args.ids) do
+      local tenant, size = unpack(redis.call('HMGET', FILE_PREFIX .. id, 'tenant', 'size'))
+      if tenant then redis.call('HINCRBY', FILE_BYTES, tenant, '-' .. size) end
+      redis.call('DEL', FILE_PREFIX .. id)
+      redis.call('ZREM', FILE_EXPIRY, id)
+    end
+    """,
+    _Forget,
+    None,
+)
+
+
 class FileRecords:
+    """Reserves room for files within their tenant's quota, and finds a file for the agent that owns it."""
+
     def __init__(self, connection: redis.Redis, cipher: Cipher, settings: ServiceSettings) -> None:
-        self._cipher, self._settings = cipher, settings
-        self._reserve, self._complete, self._find, self._expired, self._forget = map(
-            connection.register_script, (_RESERVE, _COMPLETE, _FIND, _EXPIRED, _FORGET)
-        )
+        self._redis, self._cipher, self._settings = connection, cipher, settings
 
     def reserve(self, tenant: str, size: int) -> str:
-        file_id, quota_mb, keep_s = new_id(), self._settings.file_quota_mb, self._settings.file_retention_s
-        if not self._reserve(args=[file_id, tenant, max(size, _LEAST_BYTES), quota_mb * limits.MB, keep_s]):
+        """Returns the new file's id."""
+        quota_mb = self._settings.file_quota_mb
+        reserve = _Reserve(
+            id=new_id(),
+            tenant=tenant,
+            size=max(size, _LEAST_BYTES),
+            quota_bytes=quota_mb * limits.MB,
+            keep_s=self._settings.file_retention_s,
+        )
+        if not _RESERVE.run(self._redis, reserve):
             message = f"Tenant {tenant} has no room for {size} more bytes in its {quota_mb} MB of files."
             raise SkillcellError("quota_exceeded", message, "Wait for files to expire, or ask the operator for more.")
-        return file_id
+        return reserve.id
 
-    def complete(self, file: Stored) -> None:
-        self._complete(args=[file.id, self._cipher.encrypt(file.model_dump_json().encode(), f"file {file.id}")])
+    def complete(self, file: StoredFile) -> None:
+        record = self._cipher.encrypt(file.model_dump_json().encode(), f"file {file.id}")
+        _COMPLETE.run(self._redis, _Complete(id=file.id, record=record))
 
-    def find(self, tenant: str, agent: str, refs: Sequence[str], keep_s: int = 0) -> list[Stored]:
+    def find(self, tenant: str, agent: str, refs: Sequence[str], keep_s: int = 0) -> list[StoredFile]:
         """The agent's own files, which then last at least `keep_s`. Another's look as if they did not exist."""
         found = []
-        records: Any = self._find(args=[keep_s, *refs]) if refs else []
-        for ref, encrypted in zip(refs, records, strict=True):
+        records = _FIND.run(self._redis, _Find(ids=refs, keep_s=keep_s)) if refs else []
+        for ref, record in zip(refs, records, strict=True):
             try:
-                file = Stored.model_validate_json(self._cipher.decrypt(encrypted, f"file {ref}"))
+                file = StoredFile.model_validate_json(self._cipher.decrypt(record, f"file {ref}"))
             except ForgedError:
                 file = None
             if file is None or (file.tenant, file.agent) != (tenant, agent):
@@ -99,10 +163,8 @@ class FileRecords:
             found.append(file)
         return found
 
-    def expired(self) -> list[tuple[bytes, bytes]]:
-        """Ids and tenants."""
-        found: Any = self._expired()
-        return [(file_id, tenant) for file_id, tenant in found]
+    def expired(self) -> list[ExpiredFile]:
+        return _EXPIRED.run(self._redis, NoArguments())
 
-    def forget(self, ids: Sequence[str | bytes]) -> None:
-        self._forget(args=list(ids))
+    def forget(self, ids: list[bytes]) -> None:
+        _FORGET.run(self._redis, _Forget(ids=ids))

@@ -13,7 +13,7 @@ from skillcell import limits
 from skillcell.contract import SkillcellError
 from skillcell.contract.names import ID, NAME
 from skillcell.core.crypto.cipher import Cipher
-from skillcell.core.files.records import FileRecords, Stored
+from skillcell.core.files.records import FileRecords, StoredFile
 from skillcell.core.settings import ServiceSettings
 
 # The smallest part that S3 takes.
@@ -36,7 +36,7 @@ class Upload:
     def __init__(self, objects: ObjectStore, records: FileRecords, tenant: str, agent: str, size: int) -> None:
         self.left = size
         self._objects, self._records, self._hash = objects, records, hashlib.sha256()
-        self._file = Stored(id=records.reserve(tenant, size), tenant=tenant, agent=agent, size=size, sha256="")
+        self._file = StoredFile(id=records.reserve(tenant, size), tenant=tenant, agent=agent, size=size, sha256="")
         self._writer = obstore.open_writer(objects, _key(self._file), buffer_size=_PART, max_concurrency=1)
 
     def write(self, data: bytes) -> None:
@@ -47,7 +47,7 @@ class Upload:
         with store_errors():
             self._writer.write(data)
 
-    def finish(self, executable: bool = False) -> Stored:
+    def finish(self, executable: bool = False) -> StoredFile:
         if self.left:
             raise SkillcellError("invalid_request", "The file is not as long as was announced.", "Send it again.")
         with store_errors():
@@ -64,7 +64,7 @@ class Upload:
                 obstore.delete(self._objects, _key(self._file))  # `finish` may have failed after it was stored.
         except (BaseError, OSError):
             return  # The record stays, so that the sweep tries again.
-        self._records.forget([self._file.id])
+        self._records.forget([self._file.id.encode()])
 
 
 class Files:
@@ -82,12 +82,12 @@ class Files:
             raise SkillcellError("too_large", f"A file may hold {limits.FILE_BYTES // limits.MB} MB.", "Split it.")
         return Upload(self._objects, self.records, tenant, agent, size)
 
-    def put(self, tenant: str, agent: str, data: bytes) -> Stored:
+    def put(self, tenant: str, agent: str, data: bytes) -> StoredFile:
         upload = self.upload(tenant, agent, len(data))
         upload.write(data)
         return upload.finish()
 
-    def read(self, file: Stored) -> Iterator[bytes]:
+    def read(self, file: StoredFile) -> Iterator[bytes]:
         """Holds the last piece back until the hash is checked, so that nobody gets all of a changed file."""
         digest, piece = hashlib.sha256(), b""
         # By ranges, because a local store streams 8 KB at a time, which is several times slower.
@@ -109,7 +109,7 @@ class Files:
             for page in obstore.list(self._objects, tenant):
                 paths = [one["path"] for one in page]
                 obstore.delete(self._objects, paths)
-                self.records.forget([path.rpartition("/")[2] for path in paths])
+                self.records.forget([path.rpartition("/")[2].encode() for path in paths])
 
     def sweep(self) -> None:
         while expired := self.records.expired():
@@ -121,5 +121,5 @@ class Files:
             self.records.forget([file_id for file_id, _ in expired])
 
 
-def _key(file: Stored) -> str:
+def _key(file: StoredFile) -> str:
     return f"{file.tenant}/{file.id}"

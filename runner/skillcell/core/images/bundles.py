@@ -60,7 +60,7 @@ class Bundles:
 
     def files(self, release: VerifiedRelease) -> dict[str, BundledFile]:
         found = self._outline(release.repository, release.layers[-1])[1]
-        hidden = release.manifest.kind == "function"
+        hidden = release.manifest.traits.runs_function
         return {path: file for path, file in found.items() if not hidden or _OF_A_FUNCTION.fullmatch(path)}
 
     def read(self, release: VerifiedRelease, wanted: str) -> bytes:

@@ -8,6 +8,7 @@ import itertools
 import json
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import redis
@@ -19,26 +20,40 @@ from pydantic_core import from_json, to_json
 
 from skillcell.contract import SkillcellError
 from skillcell.contract.names import SYSTEM
-from skillcell.core import events
 from skillcell.core.catalog.entries import Change
 from skillcell.core.catalog.state import Catalog
 from skillcell.core.crypto.cipher import Cipher
+from skillcell.core.events import stream
+from skillcell.core.events.types import ForgeryFound
+from skillcell.core.redis_store import keys
+from skillcell.core.redis_store.lua import Script
 from skillcell.core.redis_store.replication import Replication
 from skillcell.core.settings import ServiceSettings
 from skillcell.home import write_private
 
-KEY = "sc:ledger"
-
 _FORMAT = 1
 _PAGE = 500
 _SIGNATURE = 64
-_APPEND = f"""#!lua flags=allow-oom
-if redis.call('LINDEX', '{KEY}', ARGV[1]) == ARGV[2] then return 1 end
-if redis.call('LLEN', '{KEY}') ~= tonumber(ARGV[1]) then return 0 end
-redis.call('RPUSH', '{KEY}', ARGV[2])
-for i = 3, #ARGV do redis.call('XADD', '{events.STREAM}', '*', 'e', ARGV[i]) end
-return 1
-"""
+
+
+@dataclass(kw_only=True)
+class _Append:
+    cursor: int
+    item: bytes
+    events: list[bytes]
+
+
+_APPEND = Script[_Append, bool](
+    """
+    if redis.call('LINDEX', LEDGER, args.cursor) == args.item then return 1 end
+    if redis.call('LLEN', LEDGER) ~= args.cursor then return 0 end
+    redis.call('RPUSH', LEDGER, args.item)
+    for _, event in ipairs(args.events) do redis.call('XADD', AUDIT_EVENTS, '*', 'e', event) end
+    return 1
+    """,
+    _Append,
+    bool,
+)
 
 log = structlog.get_logger()
 
@@ -69,7 +84,6 @@ class Ledger:
         self._lock = threading.RLock()
         self._floor_file = settings.state / "ledger-floor.json"
         self._floor = self._stored_floor()
-        self._append = connection.register_script(_APPEND)
 
     def _stored_floor(self) -> tuple[int, str]:
         if not self._floor_file.exists():
@@ -80,10 +94,10 @@ class Ledger:
     def sync(self) -> Catalog:
         """Reads what is new. `cursor` equals the list's length only while the catalog is current and sound."""
         # Without the lock, which an admin's act holds while it is decided.
-        if self._redis.llen(KEY) == self.cursor:
+        if self._redis.llen(keys.LEDGER) == self.cursor:
             return self.catalog
         with self._lock:
-            length: Any = self._redis.llen(KEY)
+            length: Any = self._redis.llen(keys.LEDGER)
             if length == self.cursor:
                 return self.catalog
             self.cursor = -1
@@ -91,7 +105,7 @@ class Ledger:
             if length < self._read:
                 self._read = 0
             newest = self._newest if self._read else 0
-            while page := self._redis.lrange(KEY, self._read, self._read + _PAGE - 1):
+            while page := self._redis.lrange(keys.LEDGER, self._read, self._read + _PAGE - 1):
                 for item in page:
                     newest = max(newest, self._absorb(item if isinstance(item, bytes) else b""))
                     self._read += 1
@@ -112,8 +126,9 @@ class Ledger:
                 hint = "Point this service at its own installation's Redis."
                 raise SkillcellError("unavailable", "The trust data in Redis has another root key.", hint)
             log.warning("forged trust data passed over", position=self._read)
-            events.record(
-                self._redis, events.encrypt(self._cipher, SYSTEM, "security.forged_trust", position=self._read)
+            stream.write(
+                self._redis,
+                stream.encrypt(self._cipher, SYSTEM, ForgeryFound(type="security.forged_trust", position=self._read)),
             )
             return 0
         entry = from_json(body)
@@ -156,7 +171,7 @@ class Ledger:
                 item = root.sign(body) + body
                 # Asked first, because an entry that a failover loses would stop whoever has read it.
                 replication.barrier()
-                if replication.run(self._append, [self.cursor, item, *encrypted]):
+                if replication.run(_APPEND, _Append(cursor=self.cursor, item=item, events=list(encrypted))):
                     # Applied from memory, so that taking it out of Redis at once undoes nothing.
                     self.cursor = -1
                     self._absorb(item)
@@ -172,7 +187,7 @@ class Ledger:
         """
         removal = {"table": "tenant", "tenant": tenant, "name": tenant, "value": "removed"}
         for start in itertools.count(0, _PAGE):
-            page: Any = self._redis.lrange(KEY, start, start + _PAGE - 1)
+            page: Any = self._redis.lrange(keys.LEDGER, start, start + _PAGE - 1)
             for position, item in enumerate(page, start):
                 body = item[_SIGNATURE:]
                 if to_json(tenant) in body and self._is_ours(item):
@@ -180,7 +195,7 @@ class Ledger:
                     kept = [change for change in entry["changes"] if change["tenant"] != tenant]
                     if len(kept) < len(entry["changes"]):
                         body = to_json(entry | {"head": _head(entry, body), "changes": [*kept, removal]})
-                        self._redis.execute_command("LSET", KEY, position, root.sign(body) + body)
+                        self._redis.execute_command("LSET", keys.LEDGER, position, root.sign(body) + body)
             if not page:
                 return
 

@@ -1,36 +1,34 @@
-"""What a canary's calls and its baseline's have shown, counted in Redis as each ends."""
+"""How the calls of a canary and of its baseline have ended. The scripts that admit and finish a call keep count."""
 
 import math
-from dataclasses import dataclass
-from itertools import cycle
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 import redis
 
 from skillcell import limits
 from skillcell.contract import Envelope
+from skillcell.core.queue.job import SkillJob
+from skillcell.core.queue.scripts import CanaryResult, CanaryTerms
+from skillcell.core.redis_store import keys
+from skillcell.core.redis_store.lua import Script
 
-Side = Literal["canary", "baseline"]
-# A canary's id, a call's side, and a hash of the call's conversation if it has one.
-Arm = tuple[str, Side, str]
-_ALLOW = """#!lua flags=allow-oom
-if redis.call('EXISTS', ARGV[1]) == 1 then redis.call('HSET', ARGV[1], 'allowed', ARGV[2]) end
-"""
-_NOT_ITS_FAULT = ("cancelled", "queue_timeout", "skipped")
-# How argparse, Click and the shells say that they were called wrongly.
-_USAGE_ERROR = 2
+# These say nothing about the release.
+_NOT_COUNTED = ("cancelled", "queue_timeout", "skipped")
 
 
 @dataclass(frozen=True)
 class Tally:
+    """The counts of one side of a canary."""
+
     successes: int = 0
     failures: int = 0
-    # Calls whose failure the skill blamed on their arguments, once for each conversation.
+    # Calls whose failure the skill blamed on their arguments, counted once for each conversation.
     declined: int = 0
-    # Of ln(1 + ms) over the successes, so that one stall does not decide.
+    # The sums of ln(1 + ms), and of its square, over the successes. With logarithms, one stall does not decide.
     logs: float = 0.0
     squares: float = 0.0
-    # Conversations that were declined as often as a canary may.
+    # Conversations that were declined as often as a canary may decline one.
     stuck: int = 0
 
     @property
@@ -50,38 +48,70 @@ class Tally:
         return math.expm1(self.mean_log)
 
 
-def key(canary_id: str) -> str:
-    return f"sc:canary:{canary_id}"
+def terms_of(job: SkillJob) -> CanaryTerms | None:
+    if job.canary is None:
+        return None
+    return CanaryTerms(
+        key=keys.canary(job.canary.canary_id),
+        side=job.canary.side,
+        conversation=job.canary.conversation,
+        max_declines=limits.CANARY_DECLINES,
+        max_exposure=limits.CANARY_EXPOSURE,
+    )
 
 
-def of(envelope: Envelope, script: bool) -> tuple[str, float]:
-    """What a call counts as, if anything, and the log of its time."""
-    error = envelope.error
-    if error is None:
-        return "successes", math.log1p(envelope.execution_time_ms)
-    if not envelope.attempts or error.code in _NOT_ITS_FAULT:
-        return "", 0
-    callers_fault = error.kind == "correctable"
-    if script and error.code == "skill_failed" and isinstance(envelope.data, dict):
-        callers_fault = envelope.data.get("exit_code") == _USAGE_ERROR
-    return "declined" if callers_fault else "failures", 0
+def result_of(job: SkillJob, envelope: Envelope) -> CanaryResult | None:
+    """How a call's end counts, or None if it does not."""
+    if job.canary is None:
+        return None
+    counts_as: Literal["successes", "failures", "declined"]
+    if envelope.error is None:
+        counts_as, log_ms = "successes", math.log1p(envelope.execution_time_ms)
+    elif not envelope.attempts or envelope.error.code in _NOT_COUNTED:
+        return None
+    elif job.traits.blames_caller(envelope):
+        counts_as, log_ms = "declined", 0
+    else:
+        counts_as, log_ms = "failures", 0
+    return CanaryResult(
+        counts_as=counts_as, log_ms=log_ms, conversation=job.canary.conversation, max_declines=limits.CANARY_DECLINES
+    )
+
+
+@dataclass(kw_only=True)
+class _Allow:
+    key: str
+    failures: int
+
+
+_ALLOW = Script[_Allow, None](
+    "if redis.call('EXISTS', args.key) == 1 then redis.call('HSET', args.key, 'allowed', args.failures) end",
+    _Allow,
+    None,
+)
 
 
 class CanaryCounts:
+    """Reads a canary's counts for whoever judges it."""
+
     def __init__(self, connection: redis.Redis) -> None:
-        self._redis, self._allow = connection, connection.register_script(_ALLOW)
+        self._redis = connection
 
     def read(self, canary_id: str) -> tuple[Tally, Tally]:
-        """The canary's, and the baseline's."""
-        fields = vars(Tally())
-        names = [f"{side}:{field}" for side in ("canary", "baseline") for field in fields]
-        stored: Any = self._redis.hmget(key(canary_id), names)
-        numbers = [type(zero)(value or 0) for zero, value in zip(cycle(fields.values()), stored)]
-        return Tally(*numbers[: len(fields)]), Tally(*numbers[len(fields) :])
+        """The canary's tally and the baseline's, as of one moment."""
+        names = [f"{side}:{field.name}" for side in ("canary", "baseline") for field in fields(Tally)]
+        values: Any = self._redis.hmget(keys.canary(canary_id), names)
+        stored = dict(zip(names, values, strict=True))
+
+        def tally(side: str) -> Tally:
+            number_types: dict[str, Any] = {field.name: field.type for field in fields(Tally)}
+            return Tally(**{name: number(stored[f"{side}:{name}"] or 0) for name, number in number_types.items()})
+
+        return tally("canary"), tally("baseline")
 
     def accept_failures(self, canary_id: str, failures: int) -> None:
-        """These have been judged, so the canary may be exposed again."""
-        self._allow(args=[key(canary_id), failures + limits.CANARY_EXPOSURE])
+        """Let the canary have calls again, since this many failures were judged and did not roll it back."""
+        _ALLOW.run(self._redis, _Allow(key=keys.canary(canary_id), failures=failures + limits.CANARY_EXPOSURE))
 
     def forget(self, canary_id: str) -> None:
-        self._redis.delete(key(canary_id))
+        self._redis.delete(keys.canary(canary_id))

@@ -1,4 +1,4 @@
-"""Settles calls that nobody else will. It runs in every dispatcher, so it needs no live worker."""
+"""Ends or retries the calls that nobody else will. It runs in every dispatcher, so it needs no live worker."""
 
 import time
 
@@ -6,59 +6,67 @@ import redis
 
 from skillcell.contract import SkillcellError
 from skillcell.core.queue import failures
+from skillcell.core.queue.job import Job
 from skillcell.core.queue.records import Lease, Records
 
+# A worker claims a call within milliseconds of popping it. Delivering it twice is harmless, since only one claim wins.
 _UNCLAIMED_S = 2
 # After Redis was away, workers get this long to renew their leases.
 _GRACE_S = 3
 
 
 class Reaper:
+    """Takes calls whose lease or deadline has run out, and puts back those that were popped but never claimed."""
+
     def __init__(self, records: Records) -> None:
         self._records = records
+        # When each id that RQ has delivered was first seen unclaimed.
         self._delivered: dict[bytes, float] = {}
-        self._steady_since = self._last_tick = time.monotonic()
-        self._seen_ms = 0
+        self._reachable_since = self._last_tick = time.monotonic()
+        self._last_redis_ms = 0
 
     def tick(self) -> None:
         now = time.monotonic()
         if now - self._last_tick > _GRACE_S:
-            self._steady_since = now
+            self._reachable_since = now
         self._last_tick = now
-        # A worker claims within milliseconds. Delivering twice is harmless: only one claim wins.
         unclaimed = [call_id for call_id, since in self._delivered.items() if now - since > _UNCLAIMED_S]
-        # As of the tick before: this request may itself sit out a stall, in which no worker could renew.
-        expired_by_ms = self._seen_ms if now - self._steady_since > _GRACE_S else 0
+        # Leases are judged by Redis's time at the previous tick. This request may itself be held up by a stall, during
+        # which no worker could renew.
+        expired_by_ms = self._last_redis_ms if now - self._reachable_since > _GRACE_S else 0
         try:
-            taken, delivered, self._seen_ms = self._records.reap(unclaimed, expired_by_ms)
+            expired = self._records.reap(unclaimed, expired_by_ms)
         except redis.RedisError:
-            self._steady_since = time.monotonic()
+            self._reachable_since = time.monotonic()
             raise
-        self._delivered = {one: now if one in unclaimed else self._delivered.get(one, now) for one in delivered}
-        for lease in taken:
-            settle(self._records, lease)
+        self._last_redis_ms = expired.now_ms
+        self._delivered = {
+            call_id: now if call_id in unclaimed else self._delivered.get(call_id, now) for call_id in expired.delivered
+        }
+        for lease in expired.leases:
+            end_or_retry(self._records, lease)
 
 
-def settle(records: Records, lease: Lease) -> None:
-    """Ends a call that was taken from the queue or from its worker, or queues it again if that is safe."""
+def end_or_retry(records: Records, lease: Lease[Job]) -> None:
+    """End a call that was taken from the queue or from its worker, or queue it again if that is safe."""
     job = lease.job
-    if job.is_plan and lease.attempts:
-        # Whoever resumes it finds the steps that were sent, and can cancel them.
+    if job.runs_on_dispatcher and lease.attempts:
+        # The dispatcher that resumes a plan finds the steps that were sent, and cancels them if it must.
         records.retry(lease, 0)
         return
     if lease.cancelled:
-        error = failures.cancelled(job.skill, lease.started)
+        error = failures.cancelled(job.title, lease.started)
     elif lease.started and not job.idempotent:
-        error = failures.outcome_unknown(job.skill, "Its worker was lost")
+        error = failures.outcome_unknown(job.title, "Its worker was lost")
     elif job.approval and not lease.approved:
-        message = f"Nobody approved this call of {job.skill} in time."
+        message = f"Nobody approved this call of {job.title} in time."
         error = SkillcellError("approval_expired", message, "Call it again to ask anew.", rule=job.approval.rule)
     elif lease.overdue:
-        error = failures.queue_timeout(job.skill)
+        error = failures.queue_timeout(job.title)
     elif (delay_s := failures.retry_delay_s(lease.attempts)) is None:
-        error = SkillcellError("unavailable", f"Every worker that took {job.skill} was lost.", "Try again.")
+        error = SkillcellError("unavailable", f"Every worker that took {job.title} was lost.", "Try again.")
     elif records.retry(lease, delay_s):
         return
     else:
-        error = failures.cancelled(job.skill, lease.started)
+        error = failures.cancelled(job.title, lease.started)
     records.finish(lease, job.failure(error.error))

@@ -1,9 +1,9 @@
-"""A call record from the side of whoever holds its lease: a worker, the reaper, or a dispatcher that cancels."""
+"""A call's record from the side of whoever holds its lease: a worker, the reaper, or a dispatcher that cancels it."""
 
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import redis
 import structlog
@@ -13,47 +13,66 @@ from skillcell import limits
 from skillcell.contract import Envelope
 from skillcell.contract.errors import shorten
 from skillcell.contract.names import SYSTEM, new_id
-from skillcell.core import events
 from skillcell.core.crypto.cipher import Cipher, ForgedError
-from skillcell.core.queue import canary_counts, failures, scripts
-from skillcell.core.queue.job import Job
+from skillcell.core.events import stream
+from skillcell.core.events.types import CallNoted, ForgeryFound
+from skillcell.core.queue import canary_counts, failures, result_cache, scripts
+from skillcell.core.queue.breaker import breaker_of
+from skillcell.core.queue.job import Job, SkillJob, decrypt_job
+from skillcell.core.queue.scripts import BreakerEffect
+from skillcell.core.redis_store import keys
+from skillcell.core.redis_store.lua import Arguments, Reply, Script
 from skillcell.core.redis_store.replication import Replication
 
-_LEASE_MS = limits.LEASE_S * 1000
-_NAMES = ("claim", "mark", "renew", "finish", "retry", "cancel", "decide", "reap")
-_NO_CANARY = ("", 0.0, "", 0)
+LEASE_MS = limits.LEASE_S * 1000
+_KEEP_DISCARDED_S = 60
+_CANCELLED_AT_ONCE = 1000
 
 log = structlog.get_logger()
 
-# What a call tells its breaker.
-BreakerEffect = Literal["reset", "crashed", ""]
+JobType = TypeVar("JobType", bound=Job, covariant=True)
+ExpectedJob = TypeVar("ExpectedJob", bound=Job)
 
 
-@dataclass(slots=True)
-class Lease:
-    job: Job
+@dataclass(slots=True, kw_only=True)
+class Lease(Generic[JobType]):
+    """The right to end one call. It lapses unless it is renewed, and `fence` proves to Redis who holds it."""
+
+    job: JobType
     fence: str
     attempts: int
-    # Redis's clock less the holder's monotonic one.
-    offset_ms: int
+    # Added to the holder's monotonic clock, this gives Redis's time.
+    clock_offset_ms: int
     # How long workers held the call before this lease.
-    worked_ms: int = 0
+    worked_ms: int
+    # Whether the skill may have had its input.
     started: bool = True
     cancelled: bool = False
     overdue: bool = False
     approved: bool = False
-    # By the holder's monotonic clock: Redis granted or renewed it no earlier than this.
-    renewed: float = 0
-    marks: int = 0
-    # When a worker claimed it, by its monotonic clock.
-    claimed: float | None = None
+    # By the holder's monotonic clock: when it last asked for a renewal that was granted, and when it claimed the call.
+    renewed_at: float = 0
+    claimed_at: float | None = None
+    marks_sent: int = 0
 
 
-@dataclass(slots=True)
-class Claim:
-    lease: Lease
+@dataclass(slots=True, kw_only=True)
+class Claim(Generic[JobType]):
+    """A call that was just leased to be run, with its input and the state of Redis at that moment."""
+
+    lease: Lease[JobType]
     input: bytes
-    ledger_length: int
+    ledger_position: int
+    now_ms: int
+
+
+class Expired(NamedTuple):
+    """What one pass of the reaper found."""
+
+    # The calls whose time ran out. Their leases are now the reaper's.
+    leases: list[Lease[Job]]
+    # The ids that RQ has delivered, and that are not claimed yet.
+    delivered: list[bytes]
     now_ms: int
 
 
@@ -62,152 +81,177 @@ def _monotonic_ms() -> int:
 
 
 class Records:
-    def __init__(
-        self, connection: redis.Redis, cipher: Cipher, replication: Replication, patience_s: float = 0
-    ) -> None:
-        """A worker is patient: what it knows of a call exists nowhere else, so it outwaits an outage."""
-        self._redis, self._cipher, self._patience_s = connection, cipher, patience_s
-        self.replication = replication
-        self._scripts = {name: connection.register_script(scripts.source(name)) for name in _NAMES}
+    """Claims, renews, retries and ends calls."""
 
-    def _run(self, name: str, *args: Any, replicated: bool = False) -> Any:
-        deadline = time.monotonic() + self._patience_s
+    def __init__(
+        self, connection: redis.Redis, cipher: Cipher, replication: Replication, retry_for_s: float = 0
+    ) -> None:
+        """A worker sets `retry_for_s` to outlast an outage, because how its call ended is known nowhere else."""
+        self._redis, self._cipher, self._retry_for_s = connection, cipher, retry_for_s
+        self.replication = replication
+
+    def _run(self, script: Script[Arguments, Reply], arguments: Arguments, replicated: bool = False) -> Reply:
+        deadline = time.monotonic() + self._retry_for_s
         while True:
             try:
-                script = self._scripts[name]
-                return self.replication.run(script, args) if replicated else script(args=args)
+                return self.replication.run(script, arguments) if replicated else script.run(self._redis, arguments)
             except redis.RedisError:
                 if time.monotonic() >= deadline:
                     raise
                 time.sleep(0.2)
 
-    def claim(self, call_id: str) -> Claim | None:
-        fence, asked = new_id(), time.monotonic()
-        found = self._run("claim", call_id, fence, _LEASE_MS)
-        if found == 0:
+    def claim(self, call_id: str, expected: type[ExpectedJob]) -> Claim[ExpectedJob] | None:
+        """Lease a queued call. None if someone else has it, or if it is forged or not of the `expected` type."""
+        fence, asked_at = new_id(), time.monotonic()
+        claimed = self._run(scripts.CLAIM, scripts.TakeLease(call_id=call_id, fence=fence, lease_ms=LEASE_MS))
+        if claimed is None:
             return None
         try:
-            if found == -1:
-                raise ForgedError
-            job, encrypted_input, attempts, ledger_length, now_ms, approval, worked_ms = found
-            opened, offset_ms = Job.decrypt(self._cipher, call_id, job), now_ms - _monotonic_ms()
-            lease = Lease(opened, fence, attempts, offset_ms, worked_ms, renewed=asked, claimed=asked)
-            input = opened.open_input(self._cipher, encrypted_input)
-            if lease.job.approval:
-                lease.job.deadline_ms = lease.job.approved_until_ms(self._cipher, input, approval)
-            return Claim(lease, input, ledger_length, now_ms)
+            job = decrypt_job(self._cipher, call_id, claimed.job)
+            input = job.decrypt_input(self._cipher, claimed.input)
+            if isinstance(job, SkillJob) and job.approval:
+                job.deadline_ms = job.approved_deadline_ms(self._cipher, input, claimed.approval)
         except ForgedError:
             self.discard(call_id, fence)
             return None
+        if not isinstance(job, expected):
+            self.discard(call_id, fence, job)
+            return None
+        lease = Lease(
+            job=job,
+            fence=fence,
+            attempts=claimed.attempts,
+            clock_offset_ms=claimed.now_ms - _monotonic_ms(),
+            worked_ms=claimed.worked_ms,
+            renewed_at=asked_at,
+            claimed_at=asked_at,
+        )
+        return Claim(lease=lease, input=input, ledger_position=claimed.ledger_position, now_ms=claimed.now_ms)
 
-    def discard(self, call_id: str, fence: str, replayed: Job | None = None) -> None:
-        """Ends a job that no dispatcher sent, or that has run before."""
+    def discard(self, call_id: str, fence: str, real_job: Job | None = None) -> None:
+        """End and report a job that no dispatcher sent, or a real one that someone put back in the queue."""
         log.warning("forged job refused", call_id=shorten(call_id))
-        event, encrypted = events.encrypt(self._cipher, SYSTEM, "security.forged_job", call_id=shorten(call_id)), b""
-        if replayed:
-            unknown = failures.outcome_unknown(replayed.skill, "Its record was changed")
-            encrypted = replayed.encrypt_envelope(self._cipher, to_json(replayed.failure(unknown.error)))
-        no_breaker, no_cache = ("", "", 0, 0), ("", "", 0)
-        if not self._run("finish", call_id, fence, encrypted, event, 60, *no_breaker, *no_cache, *_NO_CANARY, ""):
-            events.record(self._redis, event)
+        forgery = ForgeryFound(type="security.forged_job")
+        event, envelope = stream.encrypt(self._cipher, SYSTEM, forgery, call_id=shorten(call_id)), None
+        if real_job:
+            unknown = failures.outcome_unknown(real_job.title, "Its record was changed")
+            envelope = real_job.encrypt_envelope(self._cipher, to_json(real_job.failure(unknown.error)))
+        finish = scripts.Finish(
+            call_id=call_id, fence=fence, envelope=envelope, event=event, keep_result_s=_KEEP_DISCARDED_S
+        )
+        if not self._run(scripts.FINISH, finish):
+            stream.write(self._redis, event)
 
-    def mark(self, lease: Lease, started: bool) -> bool:
-        """Records whether the skill may have its input. False if the call is cancelled, or no longer ours."""
+    def mark(self, lease: Lease[Job], started: bool) -> bool:
+        """Record whether the skill may have its input. False if the call is cancelled, or no longer ours."""
         lease.started = started
-        lease.marks += 1
-        args, asked = (lease.job.call_id, lease.fence, int(started), lease.marks, _LEASE_MS), time.monotonic()
-        if ours := bool(self._run("mark", *args, replicated=started)):
-            lease.renewed = asked
-        return ours
+        lease.marks_sent += 1
+        asked_at = time.monotonic()
+        mark = scripts.Mark(
+            call_id=lease.job.call_id, fence=lease.fence, started=started, sequence=lease.marks_sent, lease_ms=LEASE_MS
+        )
+        if still_ours := self._run(scripts.MARK, mark, replicated=started):
+            lease.renewed_at = asked_at
+        return still_ours
 
-    def renew(self, leases: Iterable[Lease]) -> list[str]:
+    def renew(self, leases: Iterable[Lease[Job]]) -> list[str]:
         """Returns the fences whose calls are cancelled, or no longer ours."""
-        pairs = [part for lease in leases for part in (lease.job.call_id, lease.fence)]
-        return [fence.decode() for fence in self._run("renew", _LEASE_MS, *pairs)] if pairs else []
+        held = [(lease.job.call_id, lease.fence) for lease in leases]
+        return self._run(scripts.RENEW, scripts.Renew(leases=held, lease_ms=LEASE_MS)) if held else []
 
     def finish(
         self,
-        lease: Lease,
+        lease: Lease[Job],
         envelope: Envelope,
         printed: dict[str, str] | None = None,
-        breaker_effect: BreakerEffect = "",
-        now_ms: int = 0,
+        breaker_effect: BreakerEffect = None,
+        claimed_ms: int = 0,
     ) -> bool:
-        job = lease.job
+        """End the call with `envelope`. False if the lease was lost. A cached result ages from `claimed_ms`."""
+        job, cipher = lease.job, self._cipher
         envelope.attempts = lease.attempts
         body = to_json(envelope)
-        cache: tuple[Any, ...] = ("", "", 0)
-        if job.cache and envelope.status == "success" and not envelope.files and len(body) <= limits.CACHED_BYTES:
-            # Its end is encrypted with it, so that Redis cannot keep it alive.
-            until = b"%d\n" % (now_ms + job.cache_ms)
-            cache = (job.cache, self._cipher.encrypt(until + body, job.cache), job.cache_ms)
-        encrypted = job.encrypt_envelope(self._cipher, body)
-        worked_ms = lease.worked_ms + (round((time.monotonic() - lease.claimed) * 1000) if lease.claimed else 0)
-        event = job.last_event(self._cipher, envelope, body, lease.offset_ms + _monotonic_ms(), worked_ms)
-        output = job.event(self._cipher, "call.printed", to_json(printed)) if printed else b""
-        shown = _NO_CANARY
-        if job.canary:
-            shown = (*canary_counts.of(envelope, job.kind == "script"), job.canary[2], limits.CANARY_DECLINES)
-        breaker = (
-            job.breaker,
-            "" if job.trial else breaker_effect,
-            limits.BREAKER_CRASHES,
-            limits.BREAKER_PAUSE_S * 1000,
+        worked_ms = lease.worked_ms
+        if lease.claimed_at:
+            worked_ms += round((time.monotonic() - lease.claimed_at) * 1000)
+        finish = scripts.Finish(
+            call_id=job.call_id,
+            fence=lease.fence,
+            envelope=job.encrypt_envelope(cipher, body),
+            event=job.finished_event(cipher, envelope, body, lease.clock_offset_ms + _monotonic_ms(), worked_ms),
+            keep_result_s=job.hot_s,
         )
-        written = self._run(
-            "finish",
-            job.call_id,
-            lease.fence,
-            encrypted,
-            event,
-            job.hot_s,
-            *breaker,
-            *cache,
-            *shown,
-            output,
-            replicated=True,
+        if printed:
+            finish.printed_event = job.event(cipher, CallNoted(type="call.printed"), to_json(printed))
+        if isinstance(job, SkillJob):
+            finish.canary = canary_counts.result_of(job, envelope)
+            if not job.trial:
+                finish.breaker, finish.breaker_effect = breaker_of(job), breaker_effect
+            if cache_value := result_cache.value_to_store(cipher, job, envelope, body, claimed_ms):
+                finish.cache_key, finish.cache_value, finish.cache_ms = job.cache, cache_value, job.cache_ms
+        written = self._run(scripts.FINISH, finish, replicated=True)
+        log.info(
+            "call finished" if written else "lease lost",
+            call_id=job.call_id,
+            skill=envelope.skill,
+            outcome=envelope.error.code if envelope.error else "success",
+            attempts=lease.attempts,
         )
-        facts = {"outcome": envelope.error.code if envelope.error else "success", "attempts": lease.attempts}
-        log.info("call finished" if written else "lease lost", call_id=job.call_id, skill=job.skill, **facts)
-        return bool(written)
+        return written
 
-    def retry(self, lease: Lease, delay_s: float) -> bool:
-        """False if the call was cancelled, and so is still to be ended."""
+    def retry(self, lease: Lease[Job], delay_s: float) -> bool:
+        """Queue the call again after a delay. False if it was cancelled, so that the holder must end it instead."""
         log.info("call to be tried again", call_id=lease.job.call_id, attempts=lease.attempts, delay_s=delay_s)
-        return bool(self._run("retry", lease.job.call_id, lease.fence, int(delay_s * 1000)))
+        retry = scripts.Retry(call_id=lease.job.call_id, fence=lease.fence, delay_ms=int(delay_s * 1000))
+        return self._run(scripts.RETRY, retry)
 
-    def cancel(self, call_id: str, event: bytes) -> list[Lease]:
-        fence = new_id()
-        return self._leases(self._run("cancel", call_id, fence, _LEASE_MS, event), fence)
+    def cancel(self, call_id: str, event: bytes | None) -> Lease[Job] | None:
+        """Ask a call to stop. Returns its lease if it is now ours to end, which it is unless it has started."""
+        stop = scripts.Stop(call_id=call_id, fence=new_id(), lease_ms=LEASE_MS, event=event)
+        return self._lease_of(self._run(scripts.CANCEL, stop), stop.fence)
 
-    def cancel_waiting(self, tenant: str) -> list[Lease]:
-        """Takes the tenant's calls that wait for an approver, or in its backlog."""
-        held: Any = self._redis.zrange(f"sc:approvals:{tenant}", 0, -1)
-        lanes: Any = self._redis.lrange(f"sc:lanes:{tenant}", 0, -1)
+    def cancel_waiting(self, tenant: str) -> list[Lease[Job]]:
+        """Cancel and take the tenant's calls that wait for an approver, or in its backlog."""
+        waiting: Any = self._redis.zrange(keys.approvals(tenant), 0, -1)
+        lanes: Any = self._redis.lrange(keys.LANES_PREFIX + tenant, 0, -1)
         for lane in lanes:
-            held += self._redis.lrange(b"sc:lane:%b%b" % (tenant.encode(), lane), 0, 999)
-        return [lease for call_id in held for lease in self.cancel(call_id.decode(errors="replace"), b"")]
+            waiting += self._redis.lrange((keys.LANE_PREFIX + tenant).encode() + lane, 0, _CANCELLED_AT_ONCE - 1)
+        leases = (self.cancel(call_id.decode(errors="replace"), None) for call_id in waiting)
+        return [lease for lease in leases if lease]
 
     def approve(self, job: Job, approval: bytes, deadline_ms: int, event: bytes) -> bool:
-        return bool(self._run("decide", job.call_id, "", 0, event, approval, deadline_ms, replicated=True))
+        """False if the call no longer waits for an approver."""
+        approve = scripts.Approve(call_id=job.call_id, approval=approval, deadline_ms=deadline_ms, event=event)
+        return self._run(scripts.APPROVE, approve, replicated=True)
 
-    def reject(self, job: Job, event: bytes) -> list[Lease]:
-        fence = new_id()
-        return self._leases(self._run("decide", job.call_id, fence, _LEASE_MS, event, "", 0) or [], fence)
+    def reject(self, job: Job, event: bytes) -> Lease[Job] | None:
+        """Returns the lease by which to end the call, or None if it no longer waits for an approver."""
+        stop = scripts.Stop(call_id=job.call_id, fence=new_id(), lease_ms=LEASE_MS, event=event)
+        return self._lease_of(self._run(scripts.REJECT, stop), stop.fence)
 
-    def reap(self, unclaimed: Iterable[bytes], expired_by_ms: int) -> tuple[list[Lease], list[bytes], int]:
-        """Returns the calls whose time is up, now ours, the ids that RQ has in delivery, and Redis's time."""
-        fence = new_id()
-        taken, delivered, now_ms = self._run("reap", fence, _LEASE_MS, expired_by_ms, *unclaimed)
-        return self._leases(taken, fence), delivered, now_ms
+    def reap(self, unclaimed: list[bytes], expired_by_ms: int) -> Expired:
+        reap = scripts.Reap(fence=new_id(), lease_ms=LEASE_MS, expired_by_ms=expired_by_ms, unclaimed=unclaimed)
+        reaped = self._run(scripts.REAP, reap)
+        leases = (self._lease_of(taken, reap.fence) for taken in reaped.taken)
+        return Expired([lease for lease in leases if lease], reaped.delivered, reaped.now_ms)
 
-    def _leases(self, taken: list[Any], fence: str) -> list[Lease]:
-        leases = []
-        for raw_id, job, attempts, now_ms, worked_ms, *flags in taken:
-            call_id = raw_id.decode(errors="replace")
-            try:
-                opened = Job.decrypt(self._cipher, call_id, job)
-                leases.append(Lease(opened, fence, attempts, now_ms - _monotonic_ms(), worked_ms, *map(bool, flags)))
-            except ForgedError:
-                self.discard(call_id, fence)
-        return leases
+    def _lease_of(self, taken: scripts.Taken | None, fence: str) -> Lease[Job] | None:
+        if taken is None:
+            return None
+        call_id = taken.call_id.decode(errors="replace")
+        try:
+            job = decrypt_job(self._cipher, call_id, taken.job)
+        except ForgedError:
+            self.discard(call_id, fence)
+            return None
+        return Lease(
+            job=job,
+            fence=fence,
+            attempts=taken.attempts,
+            clock_offset_ms=taken.now_ms - _monotonic_ms(),
+            worked_ms=taken.worked_ms,
+            started=taken.started,
+            cancelled=taken.cancelled,
+            overdue=taken.overdue,
+            approved=taken.approved,
+        )

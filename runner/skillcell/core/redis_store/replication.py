@@ -1,62 +1,70 @@
-"""Writes that must survive a failover wait until a replica has them."""
+"""Makes a write wait until a replica has it, so that it survives a failover."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import redis
-from redis.commands.core import AsyncScript, Script
+import redis.asyncio
 
+from skillcell.core.redis_store.lua import Arguments, NoArguments, Reply, Script
 from skillcell.core.settings import ServiceSettings
 
 _WAIT_MS = 2000
-_TOUCH = "#!lua flags=allow-oom\nreturn redis.call('INCR', 'sc:barrier')"
+# WAIT confirms only its own connection's writes. A script that finds its work done makes none, so this adds one.
+_TOUCH: Script[NoArguments, int] = Script("return redis.call('INCR', REPLICATION_BARRIER)", NoArguments, int)
 
 
 class NotReplicatedError(redis.ConnectionError):
+    """The master has the write, but a failover could still lose it."""
+
     def __init__(self) -> None:
         super().__init__("no replica has confirmed the write")
 
 
 class Replication:
-    def __init__(self, connection: redis.Redis, settings: ServiceSettings) -> None:
-        self._redis, self._stated = connection, settings.redis_replicas
-        sentinel = "+sentinel" in settings.redis_url.get_secret_value().partition(":")[0]
-        self.needed = int(sentinel) if self._stated is None else self._stated
-        self._touch = connection.register_script(_TOUCH)
+    """Runs scripts and waits for as many replicas as this installation needs, which may be none."""
 
-    def observe(self) -> bool:
-        """Whether enough replicas are connected. Once one has been seen, one is needed, unless the settings say."""
+    def __init__(self, connection: redis.Redis, settings: ServiceSettings) -> None:
+        self._redis, self._configured = connection, settings.redis_replicas
+        uses_sentinel = "+sentinel" in settings.redis_url.get_secret_value().partition(":")[0]
+        self.needed = int(uses_sentinel) if self._configured is None else self._configured
+
+    def has_enough_replicas(self) -> bool:
+        """Unless the settings give a number, one replica is needed from the first time that one is seen."""
         info: Any = self._redis.info("replication")
         online = sum(isinstance(one, dict) and one.get("state") == "online" for one in info.values())
-        if self._stated is None and online:
+        if self._configured is None and online:
             self.needed = 1
         return online >= self.needed
 
-    def run(self, script: Script, args: Sequence[Any]) -> Any:
+    def run(self, script: Script[Arguments, Reply], arguments: Arguments) -> Reply:
         if not self.needed:
-            return script(args=args)
-        # WAIT speaks of its own connection's writes. A script that finds its work done makes none, so one is added.
+            return script.run(self._redis, arguments)
         with self._redis.pipeline(transaction=False) as pipeline:
-            script(args=args, client=pipeline)
-            self._touch(client=pipeline)
+            script.send(pipeline, arguments)
+            _TOUCH.send(pipeline, NoArguments())
             pipeline.wait(self.needed, _WAIT_MS)
-            return self._confirmed(*pipeline.execute())
+            reply, _, replicas = pipeline.execute()
+        self._check_confirmed(replicas)
+        return script.read_reply(reply)
 
-    async def run_async(self, script: AsyncScript, args: Sequence[Any]) -> Any:
+    async def run_async(
+        self, connection: redis.asyncio.Redis, script: Script[Arguments, Reply], arguments: Arguments
+    ) -> Reply:
         if not self.needed:
-            return await script(args=args)
-        pipeline: Any = script.registered_client.pipeline(transaction=False)
+            return await script.run_async(connection, arguments)
+        pipeline: Any = connection.pipeline(transaction=False)
         async with pipeline:
-            await script(args=args, client=pipeline)
-            await script.registered_client.register_script(_TOUCH)(client=pipeline)
-            return self._confirmed(*await pipeline.wait(self.needed, _WAIT_MS).execute())
+            await script.send_async(pipeline, arguments)
+            await _TOUCH.send_async(pipeline, NoArguments())
+            reply, _, replicas = await pipeline.wait(self.needed, _WAIT_MS).execute()
+        self._check_confirmed(replicas)
+        return script.read_reply(reply)
 
     def barrier(self) -> None:
-        """Returns once a replica has all that was written so far."""
+        """Return once the replicas have all that was written so far."""
         if self.needed:
-            self.run(self._touch, ())
+            self.run(_TOUCH, NoArguments())
 
-    def _confirmed(self, result: Any, _touched: int, replicas: int) -> Any:
+    def _check_confirmed(self, replicas: int) -> None:
         if replicas < self.needed:
             raise NotReplicatedError
-        return result

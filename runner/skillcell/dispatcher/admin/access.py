@@ -12,19 +12,26 @@ from skillcell.contract.names import SYSTEM, new_id
 from skillcell.core.catalog.entries import Change, PublisherKey, Token, new_secret, token_hash
 from skillcell.core.catalog.state import Catalog
 from skillcell.core.crypto import keys
+from skillcell.core.events.types import KeyChanged, PolicyApplied, TokenChanged
 from skillcell.core.policy.model import Policy, TenantQuotas
 from skillcell.core.settings import DispatcherSettings
 from skillcell.dispatcher.admin.writer import LedgerWriter, Mutation
 
 
-def _token_mutation(type: str, hashed: str, token: Token) -> Mutation:
+def _token_mutation(hashed: str, token: Token) -> Mutation:
     tenant = token.tenant or SYSTEM
-    facts = {"token": token.id, "holder": token.actor, "expires_at": token.expires_at}
-    return Mutation(tenant, type, [Change("token", tenant, hashed, token)], dict(facts))
+    event = TokenChanged(
+        type="token.revoked" if token.revoked else "token.created",
+        token=token.id,
+        holder=token.actor,
+        expires_at=token.expires_at,
+    )
+    return Mutation(tenant, event, [Change("token", tenant, hashed, token)])
 
 
-def _key_mutation(type: str, tenant: str, key: PublisherKey) -> Mutation:
-    return Mutation(tenant, type, [Change("key", tenant, key.id, key)], {"key": key.id, "domains": key.domains})
+def _key_mutation(tenant: str, key: PublisherKey) -> Mutation:
+    event = KeyChanged(type="key.revoked" if key.revoked else "key.trusted", key=key.id, domains=key.domains)
+    return Mutation(tenant, event, [Change("key", tenant, key.id, key)])
 
 
 def _publisher_key(pem: str, domains: tuple[str, ...] | None = None) -> PublisherKey:
@@ -35,8 +42,8 @@ def found(writer: LedgerWriter, settings: DispatcherSettings) -> None:
     """An empty ledger starts with the operator whom the configuration names."""
     operator = Token(id=new_id(), tenant=None, role="admin", name="operator", expires_at=None)
     first = [
-        _token_mutation("token.created", settings.operator_token_hash, operator),
-        _key_mutation("key.trusted", SYSTEM, _publisher_key(settings.operator_public_key)),
+        _token_mutation(settings.operator_token_hash, operator),
+        _key_mutation(SYSTEM, _publisher_key(settings.operator_public_key)),
     ]
     writer.commit(operator, lambda catalog: [] if catalog.tokens else first)
 
@@ -47,9 +54,7 @@ def apply_policies(writer: LedgerWriter, by: Token, policies: Sequence[Policy]) 
     def decide(catalog: Catalog) -> Iterator[Mutation]:
         for policy in as_applied(catalog, by, policies):
             if catalog.policies.get(tenant := policy.tenant) != policy:
-                yield Mutation(
-                    tenant, "policy.applied", [Change("policy", tenant, tenant, policy)], {}, to_json(policy)
-                )
+                yield Mutation(tenant, PolicyApplied(), [Change("policy", tenant, tenant, policy)], to_json(policy))
 
     return [mutation.tenant for mutation in writer.commit(by, decide)]
 
@@ -93,7 +98,7 @@ def create_token(writer: LedgerWriter, by: Token, request: TokenRequest) -> tupl
     expires_at = datetime.now(UTC) + timedelta(seconds=request.expires_in_s)
     secret = new_secret()
     token = Token(id=new_id(), tenant=tenant, role=request.role, name=request.name, expires_at=expires_at)
-    writer.commit(by, lambda _: [_token_mutation("token.created", token_hash(secret), token)])
+    writer.commit(by, lambda _: [_token_mutation(token_hash(secret), token)])
     return secret, token
 
 
@@ -105,7 +110,7 @@ def revoke_token(writer: LedgerWriter, by: Token, token_id: str) -> None:
                     hint = "Make another with `--tenant _system --role admin`, and revoke this one with that."
                     raise SkillcellError("conflict", "An operator's token cannot revoke itself.", hint)
                 revoked = token.model_copy(update={"revoked": True})
-                return [] if token.revoked else [_token_mutation("token.revoked", hashed, revoked)]
+                return [] if token.revoked else [_token_mutation(hashed, revoked)]
         raise SkillcellError("not_found", "There is no such token.", "`skillcell token list` shows the ids.")
 
     writer.commit(by, decide)
@@ -119,7 +124,7 @@ def trust_key(writer: LedgerWriter, by: Token, request: KeyRequest) -> Publisher
         known = catalog.keys.get(tenant, {}).get(key.id)
         if known and known.revoked:
             raise SkillcellError("conflict", "That key was revoked, which is final.", "Make a new key.")
-        return [] if known == key else [_key_mutation("key.trusted", tenant, key)]
+        return [] if known == key else [_key_mutation(tenant, key)]
 
     writer.commit(by, decide)
     return key
@@ -130,6 +135,6 @@ def revoke_key(writer: LedgerWriter, by: Token, tenant: str, key_id: str) -> Non
         key = catalog.keys.get(tenant, {}).get(key_id) or catalog.keys.get(SYSTEM, {}).get(key_id)
         if key is None:
             raise SkillcellError("not_found", "There is no such key.", "`skillcell key list` shows the ids.")
-        return [] if key.revoked else [_key_mutation("key.revoked", tenant, key.model_copy(update={"revoked": True}))]
+        return [] if key.revoked else [_key_mutation(tenant, key.model_copy(update={"revoked": True}))]
 
     writer.commit(by, decide)

@@ -14,16 +14,26 @@ from skillcell.core.catalog.entries import Canary, Change, Token
 from skillcell.core.catalog.groups import ReleaseGroup
 from skillcell.core.catalog.state import Catalog
 from skillcell.core.catalog.versions import major_of
+from skillcell.core.events.types import CanaryChanged, CanaryEventType
 from skillcell.core.queue.canary_counts import CanaryCounts
 from skillcell.dispatcher.admin import stages
 from skillcell.dispatcher.admin.judging import judge
 from skillcell.dispatcher.admin.writer import LedgerWriter, Mutation
 
 
-def _mutation(type: str, canary: Canary, running: bool, **more: object) -> Mutation:
-    facts = {"skill": canary.name, **canary.model_dump(include={"version", "baseline", *CanaryRequest.model_fields})}
-    change = Change("canary", canary.tenant, canary.name, canary if running else None)
-    return Mutation(canary.tenant, f"canary.{type}", [change], facts | more)
+def _mutation(type: CanaryEventType, canary: Canary, reason: str | None = None) -> Mutation:
+    event = CanaryChanged(
+        type=type,
+        skill=canary.name,
+        version=canary.version,
+        baseline=canary.baseline,
+        percent=canary.percent,
+        min_calls=canary.min_calls,
+        max_slowdown=canary.max_slowdown,
+        reason=reason,
+    )
+    running = canary if type == "canary.started" else None
+    return Mutation(canary.tenant, event, [Change("canary", canary.tenant, canary.name, running)])
 
 
 class Canaries:
@@ -50,7 +60,7 @@ class Canaries:
                     message = f"{name}@{other.version} is a canary already."
                     raise SkillcellError("conflict", message, "Wait for its end, or roll it back.")
                 canary = other.model_copy(update=dict(request))
-            yield _mutation("started", canary, running=True)
+            yield _mutation("canary.started", canary)
 
         self._writer.commit(by, decide)
 
@@ -63,7 +73,7 @@ class Canaries:
             ended[:] = [canary] if canary and group.runs(canary) else []
             if ended:
                 stays[0] = ended[0].baseline
-                return [_mutation("rolled_back", ended[0], running=False)]
+                return [_mutation("canary.rolled_back", ended[0])]
             stays[0], mutations = stages.roll_back(catalog, group)
             return mutations
 
@@ -93,20 +103,20 @@ class Canaries:
                 return
             group = ReleaseGroup.of(catalog, canary.tenant, canary.name)
             if not group.runs(canary):
-                yield _mutation("overtaken", canary, running=False)
+                yield _mutation("canary.overtaken", canary)
             elif promote:
                 try:
                     moved = list(
                         stages.move(catalog, group, canary.version, "production", f"Its canary passed: {why}.")
                     )
                 except SkillcellError as error:
-                    yield _mutation("overtaken", canary, running=False, reason=error.error.message)
+                    yield _mutation("canary.overtaken", canary, reason=error.error.message)
                     reason = shorten(f"Its canary passed, but it cannot be promoted: {error.error.message}", 450)
                     yield from stages.move(catalog, group, canary.version, "staged", reason)
                 else:
-                    yield from (_mutation("promoted", canary, running=False, reason=why), *moved)
+                    yield from (_mutation("canary.promoted", canary, reason=why), *moved)
             else:
-                yield _mutation("rolled_back", canary, running=False, reason=why)
+                yield _mutation("canary.rolled_back", canary, reason=why)
                 yield from stages.move(catalog, group, canary.version, "staged", f"Its canary was rolled back: {why}.")
 
         if self._writer.commit(None, decide):

@@ -1,6 +1,7 @@
 """Makes releases. The dispatcher believes the signed image, never the request."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from semantic_version import Version
@@ -16,6 +17,7 @@ from skillcell.core.catalog.groups import ReleaseGroup, part_of_plugin
 from skillcell.core.catalog.releases import VerifiedRelease
 from skillcell.core.catalog.state import Catalog
 from skillcell.core.catalog.versions import major_of
+from skillcell.core.events.types import BaseApproved, ReleaseEventType
 from skillcell.core.images.verifier import ReleaseVerifier
 from skillcell.core.policy import rules
 from skillcell.core.registry import images
@@ -23,7 +25,7 @@ from skillcell.core.registry.client import Registry
 from skillcell.core.schema import contracts
 from skillcell.dispatcher.admin import stages
 from skillcell.dispatcher.admin.compatibility import review
-from skillcell.dispatcher.admin.writer import LedgerWriter, Mutation, about
+from skillcell.dispatcher.admin.writer import LedgerWriter, Mutation
 
 
 def check_publishable(catalog: Catalog, manifests: Sequence[Manifest], origin: str | None = None) -> None:
@@ -68,7 +70,7 @@ def _check_owner(newest: Release, new: Manifest, origin: str | None, major: int 
         raise SkillcellError("conflict", f"{old.name} is a skill outside the plugin {new.plugin}.", hint)
 
 
-def add(catalog: Catalog, new: Sequence[Release], terms: Terms, type: str) -> Iterator[Mutation]:
+def add(catalog: Catalog, new: Sequence[Release], terms: Terms, type: ReleaseEventType) -> Iterator[Mutation]:
     """Add one version of a skill or a plugin. If that version exists already, only its signers can change."""
     manifests = [one.manifest for one in new]
     group, version = ReleaseGroup.of(catalog, manifests[0].tenant, manifests[0].group), manifests[0].version
@@ -77,7 +79,7 @@ def add(catalog: Catalog, new: Sequence[Release], terms: Terms, type: str) -> It
         for one in new:
             releases.check_not_revoked(known[one.digest])
             if (signed := known[one.digest].model_copy(update={"signer": one.signer})) != known[one.digest]:
-                yield about(signed, "release.signed", [_put(signed)])
+                yield Mutation(group.tenant, stages.release_event("release.signed", signed), [_put(signed)])
         return
     check_publishable(catalog, manifests, new[0].origin)
     found = review(catalog, manifests)
@@ -85,11 +87,16 @@ def add(catalog: Catalog, new: Sequence[Release], terms: Terms, type: str) -> It
     found.require_accepted(terms.accept_permissions)
     stage = terms.stage or ("sandbox" if any(one.environment == "sandbox" for one in manifests) else "production")
     promoted = stages.first_promotion(group, version) if stage == "production" else group.promoted
-    facts = {"stage": stage, "accepted": found.widened or None, "assumed": found.undecided or None}
     for one in new:
         release = one.model_copy(update={"stage": stage, "assumed": terms.assume_compatible})
         changes = [_put(release), *stages.make_current(group, [one.manifest.name], promoted)]
-        yield about(release, type, changes, **facts)
+        event = replace(
+            stages.release_event(type, release),
+            stage=stage,
+            accepted=found.widened or None,
+            assumed=found.undecided or None,
+        )
+        yield Mutation(group.tenant, event, changes)
 
 
 def _put(release: Release) -> Change:
@@ -104,7 +111,7 @@ class Releasing:
     def candidate(self, by: Token, ref: ImageRef) -> VerifiedRelease:
         self._writer.catalog.tenant_for(by, ref.tenant)
         verified = self._verifier.verified(ref)
-        if not verified.manifest.candidate or verified.manifest.steps:
+        if not verified.manifest.candidate or verified.manifest.traits.runs_steps:
             raise SkillcellError("invalid_request", "That image is not a candidate.", "Use `skillcell publish`.")
         # It gets no permissions, so only its limits are held to the cap.
         bare = verified.manifest.model_copy(update={"permissions": Permissions()})
@@ -150,6 +157,7 @@ class Releasing:
 
     def approve_base(self, by: Token, base: Base) -> None:
         images.fetch_image(self._registry, base.repository, base.digest)
-        facts: dict[str, object] = {"base": base.name, "digest": base.digest}
-        mutation = Mutation(SYSTEM, "base.approved", [Change("base", SYSTEM, base.name, base)], facts)
+        mutation = Mutation(
+            SYSTEM, BaseApproved(base=base.name, digest=base.digest), [Change("base", SYSTEM, base.name, base)]
+        )
         self._writer.commit(by, lambda catalog: [] if catalog.bases.get(base.name) == base else [mutation])

@@ -8,6 +8,7 @@ from skillcell.contract.errors import did_you_mean, quote
 from skillcell.core.catalog.entries import Change, Secret, Token
 from skillcell.core.catalog.state import Catalog
 from skillcell.core.crypto.cipher import Cipher
+from skillcell.core.events.types import SecretChanged
 from skillcell.dispatcher.admin.writer import LedgerWriter, Mutation
 
 
@@ -26,9 +27,11 @@ def put(writer: LedgerWriter, cipher: Cipher, by: Token, tenant: str, request: S
             message = "The value cannot stand in a header: it has a line break, spaces at its ends, or is not ASCII."
             raise SkillcellError("invalid_request", message, "Check what was pasted.")
         made[:] = [secret := Secret.of(cipher, tenant, request.domain, request.name, hosts, value)]
-        facts: dict[str, object] = {"domain": secret.domain, "secret": secret.name, "hosts": hosts}
+        event = SecretChanged(
+            type="secret.rotated" if old else "secret.created", domain=secret.domain, secret=secret.name, hosts=hosts
+        )
         change = Change("secret", tenant, f"{secret.domain}/{secret.name}", secret)
-        return [Mutation(tenant, "secret.rotated" if old else "secret.created", [change], facts)]
+        return [Mutation(tenant, event, [change])]
 
     writer.commit(by, decide)
     return made[0]
@@ -39,7 +42,7 @@ def delete(writer: LedgerWriter, by: Token, tenant: str, domain: str, name: str)
         if catalog.secret(tenant, domain, name) is None:
             raise SkillcellError("not_found", f"There is no secret {quote(name)} in that domain.", "See `secret list`.")
         change = Change("secret", tenant, f"{domain}/{name}", None)
-        return [Mutation(tenant, "secret.deleted", [change], {"domain": domain, "secret": name})]
+        return [Mutation(tenant, SecretChanged(type="secret.deleted", domain=domain, secret=name), [change])]
 
     writer.commit(by, decide)
 

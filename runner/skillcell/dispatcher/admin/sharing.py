@@ -9,6 +9,7 @@ from skillcell.core.catalog.entries import Change, Offer, Release
 from skillcell.core.catalog.groups import ReleaseGroup
 from skillcell.core.catalog.releases import check_signer
 from skillcell.core.catalog.state import Catalog
+from skillcell.core.events.types import OfferChanged
 from skillcell.dispatcher.admin import releasing
 from skillcell.dispatcher.admin.writer import Mutation
 
@@ -24,9 +25,14 @@ def offer(catalog: Catalog, group: ReleaseGroup, version: str, request: OfferReq
         raise SkillcellError("conflict", f"{label} {problem}.", "Offer a release of your own that is in production.")
     made = request and Offer(publisher=group.tenant, name=group.name, version=version, to=request.to)
     if catalog.offers.get(group.tenant, {}).get(label) != made:
-        facts: dict[str, object] = {"skill": group.name, "version": version, "to": request and request.to}
+        event = OfferChanged(
+            type="offer.made" if made else "offer.withdrawn",
+            skill=group.name,
+            version=version,
+            to=request.to if request else None,
+        )
         change = Change("offer", group.tenant, label, made)
-        yield Mutation(group.tenant, "offer.made" if made else "offer.withdrawn", [change], facts)
+        yield Mutation(group.tenant, event, [change])
 
 
 def _open(catalog: Catalog, offer: Offer, tenant: str) -> list[Release]:

@@ -12,18 +12,44 @@ from skillcell.core.catalog.groups import ReleaseGroup, part_of_plugin
 from skillcell.core.catalog.releases import check_not_revoked, check_signer
 from skillcell.core.catalog.state import Catalog
 from skillcell.core.catalog.versions import major_of
+from skillcell.core.events.types import ReleaseChanged, ReleaseEventType
 from skillcell.core.policy import rules
 from skillcell.dispatcher.admin.compatibility import review
-from skillcell.dispatcher.admin.writer import Mutation, about
+from skillcell.dispatcher.admin.writer import Mutation
 
 _REMEMBERED_MAJORS = 20
+_EVENT_OF_STAGE: dict[Stage, ReleaseEventType] = {
+    "staged": "release.moved",
+    "sandbox": "release.moved",
+    "production": "release.moved",
+    "deprecated": "release.deprecated",
+    "rolled_back": "release.rolled_back",
+    "disabled": "release.disabled",
+    "revoked": "release.revoked",
+}
 
 
-def _moved(release: Release, stage: Stage, reason: str = "", type: str = "") -> Mutation:
+def release_event(type: ReleaseEventType, release: Release) -> ReleaseChanged:
+    manifest = release.manifest
+    return ReleaseChanged(
+        type=type,
+        skill=manifest.name,
+        digest=release.digest,
+        signer=release.signer,
+        origin=release.origin,
+        version=manifest.version,
+        domain=manifest.domain,
+        plugin=manifest.plugin,
+        permissions=manifest.permissions.model_dump(),
+    )
+
+
+def _moved(release: Release, stage: Stage, reason: str = "", type: ReleaseEventType | None = None) -> Mutation:
     manifest = release.manifest
     staged = Staged(version=manifest.version, stage=stage, reason=reason)
     change = Change("stage", manifest.tenant, manifest.name, staged)
-    return about(release, f"release.{type or stage}", [change], stage=stage, was=release.stage, reason=reason or None)
+    event = release_event(type or _EVENT_OF_STAGE[stage], release)
+    return Mutation(manifest.tenant, replace(event, stage=stage, was=release.stage, reason=reason or None), [change])
 
 
 def first_promotion(group: ReleaseGroup, version: str) -> tuple[str, ...]:
@@ -54,7 +80,7 @@ def move(catalog: Catalog, group: ReleaseGroup, version: str, stage: Stage, reas
     for release in members:
         if (release.stage, release.reason) != (stage, reason):
             check_not_revoked(release)
-            mutation = _moved(release, stage, reason, "moved" if stage in ("staged", "sandbox", "production") else "")
+            mutation = _moved(release, stage, reason)
             mutation.changes.extend(make_current(group, [release.manifest.name], promoted))
             yield mutation
 
@@ -85,7 +111,9 @@ def _check_whole(group: ReleaseGroup) -> None:
             raise part_of_plugin(skill.newest)
 
 
-def promote(catalog: Catalog, group: ReleaseGroup, version: str, type: str = "promoted") -> list[Mutation]:
+def promote(
+    catalog: Catalog, group: ReleaseGroup, version: str, type: ReleaseEventType = "release.promoted"
+) -> list[Mutation]:
     """Makes it what a call with no version gets. Newer releases of its major would win, so they are rolled back."""
     members, major = group.find(version), major_of(version)
     if Version(version).prerelease:
@@ -117,7 +145,7 @@ def roll_back(catalog: Catalog, group: ReleaseGroup) -> tuple[str, list[Mutation
     if target is None:
         raise SkillcellError("conflict", f"{group.name} has no earlier release to return to.", hint)
     try:
-        mutations = promote(catalog, group, target, "restored")
+        mutations = promote(catalog, group, target, "release.restored")
     except SkillcellError as error:
         raise SkillcellError.of(error.error.model_copy(update={"hint": hint})) from error
     if current and major_of(current) != major_of(target):

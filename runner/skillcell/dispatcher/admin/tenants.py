@@ -1,7 +1,6 @@
 """Suspends a tenant, or removes it: first its rights, and once its log is exported its data."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import redis
 
@@ -9,15 +8,22 @@ from skillcell.contract import SkillcellError
 from skillcell.contract.names import SYSTEM
 from skillcell.core.catalog.entries import Change, Release, TenantStatus, Token
 from skillcell.core.catalog.state import Catalog
+from skillcell.core.events.types import TenantChanged, TenantEventType, TenantPurged
 from skillcell.core.files.store import Files
-from skillcell.core.queue.reaper import settle
+from skillcell.core.queue.reaper import end_or_retry
 from skillcell.core.queue.records import Records
+from skillcell.core.queue.stats import QueueStats
+from skillcell.core.redis_store import keys
 from skillcell.dispatcher.admin import stages
 from skillcell.dispatcher.admin.writer import LedgerWriter, Mutation
 from skillcell.dispatcher.audit.appender import Appender
 from skillcell.dispatcher.audit.log import AuditLog
 
-_TYPES = {"active": "tenant.resumed", "suspended": "tenant.suspended", "removed": "tenant.removed"}
+_TYPES: dict[TenantStatus, TenantEventType] = {
+    "active": "tenant.resumed",
+    "suspended": "tenant.suspended",
+    "removed": "tenant.removed",
+}
 
 
 def installed_from(catalog: Catalog, tenant: str) -> Iterator[Release]:
@@ -34,7 +40,7 @@ def set_status(catalog: Catalog, tenant: str, status: TenantStatus) -> Iterator[
             hint = f"Removal is final, so `skillcell tenant suspend {tenant}` comes first."
             raise SkillcellError("conflict", f"Tenant {tenant} is active.", hint)
         yield from stages.revoke_installed(tenant, installed_from(catalog, tenant), "Its publisher was removed.")
-    yield Mutation(tenant, _TYPES[status], [Change("tenant", tenant, tenant, status)])
+    yield Mutation(tenant, TenantChanged(type=_TYPES[status]), [Change("tenant", tenant, tenant, status)])
 
 
 class Purging:
@@ -53,9 +59,8 @@ class Purging:
     def open_calls(self, tenant: str) -> int:
         """Cancels the calls of a removed tenant that wait, and counts those that have not ended yet."""
         for lease in self._records.cancel_waiting(tenant):
-            settle(self._records, lease)
-        counts: Any = self._redis.hmget(f"sc:load:{tenant}", "open", "open-steps")
-        return sum(int(count or 0) for count in counts)
+            end_or_retry(self._records, lease)
+        return QueueStats(self._redis).unfinished(tenant)
 
     def purge(self, by: Token, tenant: str, exported: int) -> None:
         """It can be repeated after a failure."""
@@ -69,10 +74,11 @@ class Purging:
             raise SkillcellError("conflict", message, "Export it again. Nothing was deleted.")
         if size:
             # The operator keeps the proof of what the export must hold.
-            facts: dict[str, object] = {"removed": tenant, "checkpoint": note}
-            mutation = Mutation(SYSTEM, "tenant.purged", [Change("tenant", tenant, tenant, "removed")], facts)
+            mutation = Mutation(
+                SYSTEM, TenantPurged(removed=tenant, checkpoint=note), [Change("tenant", tenant, tenant, "removed")]
+            )
             self._writer.commit(by, lambda _: [mutation])
         self._writer.scrub(tenant)
         self._files.remove_all(tenant)
-        self._redis.delete(f"sc:load:{tenant}")
+        self._redis.delete(keys.load(tenant))
         self._audit.drop(tenant)

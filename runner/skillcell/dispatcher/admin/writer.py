@@ -1,14 +1,15 @@
 """How an admin's change is made: decided on the current catalog, signed and audited in one write."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from skillcell.core import events
-from skillcell.core.catalog.entries import Change, Release, Token
+from skillcell.core.catalog.entries import Change, Token
 from skillcell.core.catalog.state import Catalog
 from skillcell.core.crypto.cipher import Cipher
+from skillcell.core.events import stream
+from skillcell.core.events.types import Details, Subject
 from skillcell.core.ledger.ledger import Commit, Ledger
 from skillcell.core.redis_store.replication import Replication
 
@@ -16,9 +17,8 @@ from skillcell.core.redis_store.replication import Replication
 @dataclass(frozen=True)
 class Mutation:
     tenant: str
-    type: str
+    event: Details
     changes: list[Change]
-    facts: dict[str, object] = field(default_factory=dict)
     payload: bytes = b""
     # In place of whoever makes it, where they are of another tenant.
     actor: str | None = None
@@ -35,15 +35,10 @@ class LedgerWriter:
         mutations: list[Mutation] = []
 
         def event(mutation: Mutation) -> bytes:
-            who = (
-                {"actor": by.actor, "token_id": by.id}
-                if by and not mutation.actor
-                else {"actor": mutation.actor or "system"}
-            )
-            trust = self._ledger.version + 1
-            return events.encrypt(
-                self._cipher, mutation.tenant, mutation.type, mutation.payload, **who, trust=trust, **mutation.facts
-            )
+            subject = Subject(actor=mutation.actor or "system", trust=self._ledger.version + 1)
+            if by and not mutation.actor:
+                subject |= Subject(actor=by.actor, token_id=by.id)
+            return stream.encrypt(self._cipher, mutation.tenant, mutation.event, mutation.payload, **subject)
 
         def encrypted(catalog: Catalog) -> Commit:
             mutations[:] = decide(catalog)
@@ -54,10 +49,3 @@ class LedgerWriter:
 
     def scrub(self, tenant: str) -> None:
         self._ledger.scrub(self._root, tenant)
-
-
-def about(release: Release, type: str, changes: list[Change], **facts: object) -> Mutation:
-    manifest = release.manifest
-    known = manifest.model_dump(include={"version", "domain", "plugin", "permissions"})
-    named = {"skill": manifest.name, "digest": release.digest, "signer": release.signer, "origin": release.origin}
-    return Mutation(manifest.tenant, type, changes, named | known | facts)

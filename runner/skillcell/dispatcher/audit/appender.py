@@ -10,12 +10,13 @@ import structlog
 
 from skillcell import limits
 from skillcell.contract.names import SYSTEM
-from skillcell.core import events
 from skillcell.core.crypto.cipher import Cipher, ForgedError
+from skillcell.core.events import stream
+from skillcell.core.events.types import Event, ForgeryFound
 from skillcell.core.proofs.checkpoint import broken
+from skillcell.core.redis_store import keys
 from skillcell.core.redis_store.replication import Replication
 from skillcell.dispatcher.audit.database import unavailable
-from skillcell.dispatcher.audit.index import Event
 from skillcell.dispatcher.audit.log import AuditLog, Pending
 
 _READ, _BATCH, _BATCH_BYTES = 100, 1000, 16 * limits.MB
@@ -42,7 +43,7 @@ class Appender:
         """Appends every event that is in Redis now. Raises if those of `tenant` could not be."""
         with self._lock:
             self._stuck.clear()
-            newest: Any = self._redis.xrevrange(events.STREAM, count=1)
+            newest: Any = self._redis.xrevrange(keys.AUDIT_EVENTS, count=1)
             if newest:
                 # The log must not hold an end that a failover could take back. Asked after the reading,
                 # a new master would confirm events that only the old one had.
@@ -58,9 +59,9 @@ class Appender:
         batch: dict[bytes, Pending] = {}
         size = 0
         while len(batch) < _BATCH and size < _BATCH_BYTES:
-            page: Any = self._redis.xrange(events.STREAM, start, end, count=_READ)
+            page: Any = self._redis.xrange(keys.AUDIT_EVENTS, start, end, count=_READ)
             for position, fields in page:
-                encrypted = fields.get(events.FIELD, b"")
+                encrypted = fields.get(stream.FIELD, b"")
                 batch[position] = self._open(encrypted)
                 size += len(encrypted)
                 start = b"(" + position
@@ -70,11 +71,13 @@ class Appender:
 
     def _open(self, encrypted: bytes) -> Pending:
         try:
-            event, salted = events.decrypt(self._cipher, encrypted)
+            event, payload = stream.decrypt(self._cipher, encrypted)
         except ForgedError:
             log.warning("forged audit event refused")
-            return self._open(events.encrypt(self._cipher, SYSTEM, "security.forged_event", encrypted))
-        return event, encrypted if salted else None
+            return self._open(
+                stream.encrypt(self._cipher, SYSTEM, ForgeryFound(type="security.forged_event"), encrypted)
+            )
+        return event, encrypted if payload else None
 
     def _store(self, batch: dict[bytes, Pending]) -> None:
         try:
@@ -92,4 +95,4 @@ class Appender:
             return
         for observe in self._observers:
             observe(added)
-        self._redis.xdel(events.STREAM, *batch)
+        self._redis.xdel(keys.AUDIT_EVENTS, *batch)

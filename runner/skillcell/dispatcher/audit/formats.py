@@ -5,7 +5,8 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from skillcell.dispatcher.audit.index import Event, is_denial, millis
+from skillcell.core.events.types import Event
+from skillcell.dispatcher.audit.index import is_denial, millis
 
 COLUMNS = (
     *("seq", "time", "type", "actor", "agent", "skill", "version", "domain", "outcome", "rule", "host"),
@@ -23,12 +24,15 @@ _ACTIVITIES = {
 
 
 def row(event: Event) -> dict[str, Any]:
-    return event | {"details": to_json({name: fact for name, fact in event.items() if name not in COLUMNS}).decode()}
+    return {**event} | {
+        "details": to_json({name: fact for name, fact in event.items() if name not in COLUMNS}).decode()
+    }
 
 
 def ocsf(event: Event) -> dict[str, Any]:
     """Version 1.1.0. What has no place there is under `unmapped`."""
-    rest, denied = dict(event), is_denial(event)
+    rest: dict[str, Any] = dict(event)
+    denied = is_denial(event)
     kind, tenant, outcome = rest.pop("type"), rest.pop("tenant"), rest.pop("outcome", None)
     activity, name = _ACTIVITIES.get(kind.rpartition(".")[2], (_OTHER, kind))
     failed, actor = denied or outcome not in (None, "success"), rest.pop("actor", "unknown")

@@ -12,9 +12,9 @@ import sqlalchemy as sql
 
 from skillcell.contract.audit import Filter
 from skillcell.contract.names import ID
+from skillcell.core.events.types import Event
 from skillcell.dispatcher.audit.tables import blocks, entries, terms, traces
 
-Event = dict[str, Any]
 BLOCK = 4096
 _FIELDS = ("type", "agent", "skill", "domain", "outcome", "rule", "host", "plan_id")
 _AT_ONCE = 500

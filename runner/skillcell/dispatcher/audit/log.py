@@ -11,13 +11,13 @@ import sqlalchemy as sql
 from pydantic_core import from_json, to_json
 
 from skillcell.contract.names import ID
-from skillcell.core import events
+from skillcell.core.events import stream
+from skillcell.core.events.types import AuditKeyRotated, Event
 from skillcell.core.proofs import merkle
 from skillcell.core.proofs.checkpoint import Signer, broken
 from skillcell.core.settings import DispatcherSettings
 from skillcell.dispatcher.audit import index, tallies
 from skillcell.dispatcher.audit.database import open_database
-from skillcell.dispatcher.audit.index import Event
 from skillcell.dispatcher.audit.tables import checkpoints, entries, handovers, meta, metadata, payloads
 
 # An event, and its encrypted payload if it has one.
@@ -126,7 +126,7 @@ class AuditLog:
             for tenant in connection.scalars(sql.select(checkpoints.c.tenant).distinct()).all():
                 new = Signer(seed_hex, self._installation, tenant)
                 if str(new.verifier) not in self._newest(connection, tenant)[1]:
-                    event = from_json(events.describe(tenant, "audit.key_rotated", key=str(new.verifier)))
+                    event = from_json(stream.serialise(tenant, AuditKeyRotated(key=str(new.verifier))))
                     self._extend(connection, tenant, [(event, None)], new)
                     passed.append(tenant)
         return passed

@@ -7,10 +7,10 @@ from pydantic_core import from_json
 
 from skillcell.contract import SkillcellError
 from skillcell.contract.audit import Proved, Receipt
-from skillcell.core import events
 from skillcell.core.crypto.cipher import Cipher
+from skillcell.core.events import stream
+from skillcell.core.events.types import Event
 from skillcell.core.proofs import inclusion, merkle
-from skillcell.dispatcher.audit.index import Event
 from skillcell.dispatcher.audit.log import AuditLog, Entry
 
 _WITH_CONTENT = ("accepted", "dry_run", "refused", "finished")
@@ -39,8 +39,8 @@ def receipt(
     for entry in found:
         hashes = merkle.inclusion(entry.seq, size, partial(log.nodes, tenant))
         one = Proved(proof=inclusion.write(entry.leaf.encode(), entry.seq, hashes, note))
-        if _step(entry.event) in _WITH_CONTENT and (opened := events.payload_of(cipher, entry.event, entry.encrypted)):
-            one.salt, one.payload = opened[0].hex(), opened[1].decode()
+        if _step(entry.event) in _WITH_CONTENT and (opened := stream.payload_of(cipher, entry.event, entry.encrypted)):
+            one.salt, one.payload = opened.salt.hex(), opened.content.decode()
         proved.append(one)
     return Receipt(call_id=call_id, entries=proved, handovers=[note for _, note in log.handovers(tenant)])
 
@@ -49,11 +49,12 @@ def story(log: AuditLog, cipher: Cipher, tenant: str, call_id: str, contents: bo
     """Each event of a call."""
     shown = []
     for _, _, event, encrypted in _entries(log, tenant, call_id, contents=True):
-        opened = events.payload_of(cipher, event, encrypted)
+        opened = stream.payload_of(cipher, event, encrypted)
+        told: dict[str, Any] = dict(event)
         if opened and contents:
             # An approver's reason is plain text.
-            event["payload"] = opened[1].decode() if "approver" in event else from_json(opened[1])
+            told["payload"] = opened.content.decode() if "approver" in event else from_json(opened.content)
         if "payload_sha256" in event and not opened:
-            event["erased" if encrypted is None else "altered"] = True
-        shown.append(event)
+            told["erased" if encrypted is None else "altered"] = True
+        shown.append(told)
     return shown

@@ -7,7 +7,8 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from skillcell.dispatcher.audit.index import BLOCK, Event, is_denial
+from skillcell.core.events.types import Event
+from skillcell.dispatcher.audit.index import BLOCK, is_denial
 from skillcell.dispatcher.audit.tables import accesses, blocks, minutes, usage
 
 # By the values of a table's key after the tenant: for some of its other columns, what to take into them.
@@ -54,7 +55,7 @@ def _of_minute(events: list[Event]) -> dict[str, list[int]]:
     return _of_calls(calls) | {"refused": [len(events) - len(calls)]}
 
 
-def _accesses(event: Event) -> Iterator[list[str | None]]:
+def _accesses(event: Event) -> Iterator[Sequence[str | None]]:
     if is_denial(event):
         who, rule = event.get("agent") or event.get("actor"), event.get("rule") or event.get("outcome")
         yield ["denied", who, event.get("skill"), rule or event["type"], event.get("host")]

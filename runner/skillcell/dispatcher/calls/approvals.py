@@ -13,9 +13,11 @@ from skillcell.contract.names import ID
 from skillcell.core.catalog.entries import Token
 from skillcell.core.catalog.state import Catalog
 from skillcell.core.crypto.cipher import Cipher, ForgedError
-from skillcell.core.queue import scripts
-from skillcell.core.queue.job import Job
+from skillcell.core.events.types import CallDecided
+from skillcell.core.queue.job import SkillJob, decrypt_job
 from skillcell.core.queue.records import Records
+from skillcell.core.queue.states import CallState
+from skillcell.core.redis_store import keys
 from skillcell.core.redis_store.health import RedisHealth
 from skillcell.core.schema.contracts import arguments_of
 
@@ -24,7 +26,7 @@ _LISTED = 200
 
 @dataclass(frozen=True)
 class _Waiting:
-    job: Job
+    job: SkillJob
     input: bytes
 
 
@@ -41,18 +43,24 @@ class Approvals:
         )
 
     def _find(self, tenant: str, call_id: str) -> _Waiting | None:
-        stored: Any = self._redis.hmget(scripts.record_key(call_id), "state", "job", "input")
+        stored: Any = self._redis.hmget(keys.call(call_id), "state", "job", "input")
         try:
-            job = Job.decrypt(self._cipher, call_id, stored[1])
-            waiting = _Waiting(job, job.open_input(self._cipher, stored[2]))
+            job = decrypt_job(self._cipher, call_id, stored[1])
+            if not isinstance(job, SkillJob):
+                return None
+            waiting = _Waiting(job, job.decrypt_input(self._cipher, stored[2]))
         except ForgedError:
             return None
-        open = stored[0] == b"approval" and job.approval and job.approval.until_ms > self._health.now() * 1000
+        open = (
+            stored[0] == CallState.AWAITING_APPROVAL.encode()
+            and job.approval
+            and job.approval.until_ms > self._health.now() * 1000
+        )
         return waiting if open and job.tenant == tenant else None
 
     def waiting(self, tenant: str) -> list[dict[str, Any]]:
         """The oldest first, as an approver sees them."""
-        ids: Any = self._redis.zrange(f"sc:approvals:{tenant}", 0, _LISTED - 1)
+        ids: Any = self._redis.zrange(keys.approvals(tenant), 0, _LISTED - 1)
         found = (self._find(tenant, call_id.decode(errors="replace")) for call_id in ids)
         return [self._shown(one) for one in found if one]
 
@@ -80,9 +88,13 @@ class Approvals:
         if by.name.casefold() in (job.agent, job.actor.partition(":")[2].casefold()):
             message = "Nobody decides on their own call (rule second-person)."
             raise SkillcellError("forbidden", message, "Ask another approver.", rule="second-person")
-        kind = "call.approved" if decision.approve else "call.rejected"
-        facts = {"approver": by.actor, "token_id": by.id, "rule": job.approval.rule}
-        event = job.event(self._cipher, kind, decision.reason.encode(), **facts)
+        decided = CallDecided(
+            type="call.approved" if decision.approve else "call.rejected",
+            approver=by.actor,
+            token_id=by.id,
+            rule=job.approval.rule,
+        )
+        event = job.event(self._cipher, decided, decision.reason.encode())
         if decision.approve:
             until_ms = int(self._health.now() * 1000) + job.approval.queue_ms
             if not self._records.approve(
@@ -92,9 +104,9 @@ class Approvals:
             return
         message = f"An approver rejected this call of {job.skill}. {decision.reason}".strip()
         error = SkillcellError("forbidden", message, "Do not send it again as it is.", rule=job.approval.rule)
-        if not (leases := self._records.reject(job, event)):
+        if not (lease := self._records.reject(job, event)):
             raise _not_waiting()
-        self._records.finish(leases[0], job.failure(error.error))
+        self._records.finish(lease, job.failure(error.error))
 
 
 def _not_waiting() -> SkillcellError:

@@ -8,7 +8,7 @@ from skillcell import limits
 from skillcell.contract import InputFile, Issue, SkillcellError
 from skillcell.contract.manifest import Manifest, lacking
 from skillcell.core.catalog.entries import Release
-from skillcell.core.files.records import Stored
+from skillcell.core.files.records import StoredFile
 from skillcell.core.files.store import Files
 from skillcell.dispatcher.identity import Caller
 
@@ -36,9 +36,9 @@ def provides(manifest: Manifest, required: str) -> bool:
 
 def attach(
     files: Files, caller: Caller, manifest: Manifest, given: Sequence[InputFile], keep_s: int | None
-) -> dict[str, Stored]:
+) -> dict[str, StoredFile]:
     """Each file by its path in the working folder. With no `keep_s` they are only checked."""
-    if manifest.kind == "instructions":
+    if manifest.traits.only_gives_instructions:
         raise SkillcellError("invalid_request", f"{manifest.name} runs no code, so it takes no files.", "Send none.")
     refs = {file.path: file.ref for file in given if file.ref is not None}
     found = files.records.find(caller.tenant, caller.agent, list(refs.values()), keep_s or 0)
@@ -65,16 +65,3 @@ def _content(file: InputFile) -> bytes:
     except ValueError as error:
         hint = "Use standard base64 with padding, or `text`."
         raise SkillcellError("invalid_request", f"The content of {file.path} is not base64: {error}.", hint) from error
-
-
-def name_script(manifest: Manifest, args: Any) -> Any:
-    """`./scripts/x.py` is `scripts/x.py`, and `scripts.x` is that file run as a module."""
-    name = args.get("script") if isinstance(args, dict) else None
-    if not isinstance(name, str) or name in manifest.scripts:
-        return args
-    if name.removeprefix("./") in manifest.scripts:
-        return args | {"script": name.removeprefix("./")}
-    for path in (name.replace(".", "/") + ".py", name.replace(".", "/") + "/__main__.py"):
-        if path in manifest.scripts and "/" not in name:
-            return {"module": True} | args | {"script": path}
-    return args

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from skillcell.contract import SkillcellError
 from skillcell.contract.names import ID
-from skillcell.core import events
 from skillcell.core.crypto.cipher import Cipher
+from skillcell.core.events import stream
+from skillcell.core.events.types import CallNoted
 from skillcell.core.queue.job import Job
-from skillcell.core.queue.reaper import settle
+from skillcell.core.queue.reaper import end_or_retry
 from skillcell.core.queue.records import Records
 from skillcell.core.queue.submitter import Submitter
 from skillcell.core.redis_store.health import RedisHealth
@@ -33,15 +34,19 @@ class Reply:
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
-    body: bytes
+class FoundCall:
+    """A call as it stands, from Redis or from beside the audit log."""
+
+    envelope: bytes
     # The fingerprint of the request, if it had an idempotency key.
     request: str | None
-    # Only while it is unfinished.
-    job: Job | None = None
+    # None once the call has ended.
+    unfinished_job: Job | None = None
 
 
 class Results:
+    """Finds an agent's own calls. Another agent's look as if they did not exist."""
+
     def __init__(
         self,
         cipher: Cipher,
@@ -55,30 +60,34 @@ class Results:
         self._cipher, self._submitter, self._records, self._health = cipher, submitter, records, health
         self._audit, self._appender, self._retention_s = audit, appender, retention_s
 
-    async def find(self, tenant: str, agent: str, call_id: str, watch: bool = False) -> Found | None:
+    async def find(self, tenant: str, agent: str, call_id: str, watch: bool = False) -> FoundCall | None:
         if not ID.match(call_id):
             return None
-        if stored := await self._submitter.fetch(call_id, watch):
-            job, body, final = stored
-            if (job.tenant, job.agent) == (tenant, agent):
-                return Found(body, job.request, None if final else job)
+        status = await self._submitter.fetch(call_id, watch)
+        if status and (status.job.tenant, status.job.agent) == (tenant, agent):
+            return FoundCall(status.envelope, status.job.request, None if status.final else status.job)
         return await asyncio.to_thread(self._archived, tenant, agent, call_id)
 
-    def _archived(self, tenant: str, agent: str, call_id: str) -> Found | None:
+    def _archived(self, tenant: str, agent: str, call_id: str) -> FoundCall | None:
         """Redis keeps a result for minutes. The copy beside the audit log serves for the rest of its retention."""
-        for attempt in range(2):
-            for _, _, event, encrypted in self._audit.of_call(tenant, call_id, with_payloads=True):
-                ended = event["type"] in ("call.finished", "plan.finished")
-                mine = (event["tenant"], event.get("agent"), event["call_id"]) == (tenant, agent, call_id)
-                if ended and mine and (opened := events.payload_of(self._cipher, event, encrypted)):
-                    fresh = self._health.now() - event["ended_ms"] / 1000 < self._retention_s
-                    return Found(opened[1], event.get("request_hash")) if fresh else None
-            if not attempt:
-                self._appender.flush()
+        if found := self._read_archive(tenant, agent, call_id):
+            return found
+        # Its last event may still be on its way to the log.
+        self._appender.flush()
+        return self._read_archive(tenant, agent, call_id)
+
+    def _read_archive(self, tenant: str, agent: str, call_id: str) -> FoundCall | None:
+        for entry in self._audit.of_call(tenant, call_id, with_payloads=True):
+            event = entry.event
+            ended = event["type"] in ("call.finished", "plan.finished")
+            own = (event["tenant"], event.get("agent"), event["call_id"]) == (tenant, agent, call_id)
+            if ended and own and (payload := stream.payload_of(self._cipher, event, entry.encrypted)):
+                expired = self._health.now() - event["ended_ms"] / 1000 >= self._retention_s
+                return None if expired else FoundCall(payload.content, event.get("request_hash"))
         return None
 
-    async def logged(self, tenant: str, call_id: str) -> set[str]:
-        """The types of a call's events. The log outlasts results, and a writer to Redis cannot change it."""
+    async def logged_types(self, tenant: str, call_id: str) -> set[str]:
+        """The types of a call's events. The log outlasts results, and whoever can write to Redis cannot change it."""
 
         def read() -> set[str]:
             self._appender.flush()
@@ -92,18 +101,22 @@ class Results:
             if found is None:
                 hint = "A call is visible to the agent that made it, until its result expires or is erased."
                 raise SkillcellError("not_found", "There is no such call.", hint)
-            if found.job and wait_s > 0:
-                return Reply.of(*await self._submitter.wait(found.job, waiter, wait_s))
-        return Reply.of(found.body, found.job is None)
+            if found.unfinished_job and wait_s > 0:
+                status = await self._submitter.wait(found.unfinished_job, waiter, wait_s)
+                return Reply.of(status.envelope, status.final)
+        return Reply.of(found.envelope, final=found.unfinished_job is None)
 
     async def cancel(self, caller: Caller, call_id: str) -> Reply:
         """A call that has ended keeps its envelope."""
         found = await self.find(caller.tenant, caller.agent, call_id)
-        if found and found.job:
-            event = found.job.model_copy(update={"actor": caller.actor}).event(self._cipher, "call.cancel_requested")
-            await asyncio.to_thread(self._cancel, call_id, event)
+        if found and found.unfinished_job:
+            # The event names whoever cancels, who may not be whoever called.
+            job = found.unfinished_job.model_copy(update={"actor": caller.actor})
+            await asyncio.to_thread(
+                self._cancel, call_id, job.event(self._cipher, CallNoted(type="call.cancel_requested"))
+            )
         return await self.fetch(caller.tenant, caller.agent, call_id, _CANCEL_WAIT_S)
 
     def _cancel(self, call_id: str, event: bytes) -> None:
-        for lease in self._records.cancel(call_id, event):
-            settle(self._records, lease)
+        if lease := self._records.cancel(call_id, event):
+            end_or_retry(self._records, lease)

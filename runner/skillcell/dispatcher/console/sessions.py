@@ -10,9 +10,11 @@ from pydantic import BaseModel
 
 from skillcell.contract import SkillcellError
 from skillcell.contract.names import SYSTEM, new_id
-from skillcell.core import events
 from skillcell.core.catalog.entries import Token
 from skillcell.core.crypto.cipher import Cipher, ForgedError
+from skillcell.core.events import stream
+from skillcell.core.events.types import ConsoleSessionChanged
+from skillcell.core.redis_store import keys as redis_keys
 from skillcell.dispatcher.services import Services
 
 LIFE_S = 8 * 3600
@@ -43,7 +45,7 @@ def _hash(value: str) -> str:
 
 
 def _name(cookie: str) -> str:
-    return f"sc:session:{_hash(cookie)}"
+    return redis_keys.SESSION_PREFIX + _hash(cookie)
 
 
 class Sessions:
@@ -57,16 +59,16 @@ class Sessions:
         keys = Keys(secrets.token_urlsafe(32), secrets.token_urlsafe(32))
         until = self._parts.health.now() + LIFE_S
         session = ConsoleSession(id=new_id(), token_hash=hashed, csrf_hash=_hash(keys.csrf), until=until)
-        name, held = _name(keys.cookie), f"sc:sessions:{token.id}"
+        name, held = _name(keys.cookie), redis_keys.TOKEN_SESSIONS_PREFIX + token.id
         with self._parts.redis.pipeline() as together:
             together.rpush(held, name)
             together.expire(held, LIFE_S)
             together.set(name, self._cipher.encrypt(session.model_dump_json().encode(), name), ex=LIFE_S)
-            events.record(together, self._event("console.signed_in", token, session))
+            stream.write(together, self._event("console.signed_in", token, session))
             count = together.execute()[0]
         if count > PER_TOKEN:
             oldest: Any = self._parts.redis.lpop(held)
-            if oldest and oldest.startswith(b"sc:session:"):
+            if oldest and oldest.startswith(redis_keys.SESSION_PREFIX.encode()):
                 self._parts.redis.delete(oldest)
         return keys
 
@@ -90,10 +92,12 @@ class Sessions:
             together.delete(name)
             # A removed tenant has no tokens, and no log to write to.
             if token := self._parts.ledger.catalog.tokens.get(session.token_hash):
-                together.lrem(f"sc:sessions:{token.id}", 1, name)
-                events.record(together, self._event("console.signed_out", token, session))
+                together.lrem(redis_keys.TOKEN_SESSIONS_PREFIX + token.id, 1, name)
+                stream.write(together, self._event("console.signed_out", token, session))
             together.execute()
 
-    def _event(self, type: str, token: Token, session: ConsoleSession) -> bytes:
-        facts = {"actor": token.actor, "token_id": token.id, "session": session.id}
-        return events.encrypt(self._parts.cipher, token.tenant or SYSTEM, type, b"", **facts)
+    def _event(
+        self, type: Literal["console.signed_in", "console.signed_out"], token: Token, session: ConsoleSession
+    ) -> bytes:
+        changed = ConsoleSessionChanged(type=type, session=session.id)
+        return stream.encrypt(self._parts.cipher, token.tenant or SYSTEM, changed, actor=token.actor, token_id=token.id)

@@ -57,7 +57,7 @@ class SignIn:
         return Keys(request.cookies.get(self._cookie, ""), request.headers.get(CSRF_HEADER, ""))
 
     async def _token(self, request: Request, hashed: str | None) -> Token:
-        await self._parts.dispatcher.sync()
+        await asyncio.to_thread(self._parts.ledger.sync)
         token = request.state.token = self._parts.ledger.catalog.authenticate(hashed)
         return token
 

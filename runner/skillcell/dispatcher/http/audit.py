@@ -16,10 +16,10 @@ from pydantic_core import from_json, to_json
 
 from skillcell.contract import SkillcellError
 from skillcell.contract.audit import Filter, Page
-from skillcell.core import events
+from skillcell.core.events.types import AuditErased
 from skillcell.core.proofs import merkle
 from skillcell.core.proofs.exports import Verified, verify
-from skillcell.core.queue import scripts
+from skillcell.core.redis_store import keys
 from skillcell.dispatcher.audit import erasure, formats, index, receipts, review
 from skillcell.dispatcher.audit.export import export
 from skillcell.dispatcher.http.auth import (
@@ -155,8 +155,8 @@ def erase(parts: Wired, by: Admin, tenant: Tenant, wanted: Filter) -> dict[str, 
 
     def forget(call_ids: list[str]) -> None:
         if call_ids:
-            parts.redis.delete(*map(scripts.record_key, call_ids))
+            parts.redis.delete(*map(keys.call, call_ids))
 
-    events.record(parts.redis, events.encrypt(parts.cipher, tenant, "audit.erased", actor=by.actor, filter=asked))
+    parts.events.record(tenant, AuditErased(filter=asked), actor=by.actor)
     parts.appender.flush(tenant)
     return {"erased": erasure.erase(parts.audit, tenant, wanted, forget)}

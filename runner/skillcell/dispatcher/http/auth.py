@@ -1,5 +1,6 @@
 """Who is asking, as dependencies of routes."""
 
+import asyncio
 from typing import Annotated
 
 from fastapi import Depends, Query, Request
@@ -7,8 +8,8 @@ from fastapi.security import HTTPBearer
 
 from skillcell.contract.errors import shorten
 from skillcell.contract.names import SYSTEM
-from skillcell.core import events
 from skillcell.core.catalog.entries import Token
+from skillcell.core.events.types import AuditRead
 from skillcell.core.policy import rules
 from skillcell.dispatcher.identity import Caller, Credentials, caller_of, require_operator, require_role
 from skillcell.dispatcher.services import Services
@@ -35,7 +36,7 @@ Wired = Annotated[Services, Depends(_parts)]
 
 
 async def authenticate(request: Request, parts: Wired, _: Annotated[object, Depends(_bearer)] = None) -> Token:
-    await parts.dispatcher.sync()
+    await asyncio.to_thread(parts.ledger.sync)
     # Kept on the request, so that a refusal is audited under its name.
     token = request.state.token = parts.ledger.catalog.authenticate(credentials(request).hashed)
     return token
@@ -83,8 +84,7 @@ async def _scope(parts: Wired, token: Admin, tenant: Named = None) -> str:
 def note_read(request: Request, parts: Services, token: Token, tenant: str) -> None:
     """Written before the reading, so that nothing is read that the log does not show."""
     asked = shorten(f"{request.method} {request.scope['path']}?{request.url.query}".removesuffix("?"), 1000)
-    facts = {"actor": token.actor, "token_id": token.id, "request": ascii(asked)[1:-1]}
-    events.record(parts.redis, events.encrypt(parts.cipher, tenant, "audit.read", b"", **facts))
+    parts.events.record(tenant, AuditRead(request=ascii(asked)[1:-1]), actor=token.actor, token_id=token.id)
 
 
 async def _watched(parts: Wired, token: Anyone, tenant: Named = None) -> str:

@@ -12,7 +12,7 @@ from skillcell.contract import CallRequest, Envelope, SkillcellError
 from skillcell.contract.audit import Receipt
 from skillcell.core import documents
 from skillcell.dispatcher.audit import receipts
-from skillcell.dispatcher.calls.dispatcher import Asked
+from skillcell.dispatcher.calls.intake import RequestType
 from skillcell.dispatcher.calls.results import Reply
 from skillcell.dispatcher.http.auth import Agent, Anyone, Named, Wired, credentials, known_agent, note_read, reviewed
 from skillcell.dispatcher.http.body import TooLargeError
@@ -31,7 +31,7 @@ def respond(reply: Reply) -> Response:
     return Response(reply.body, reply.status, headers, "application/json")
 
 
-async def reader(request: Request, model: type[Asked]) -> Callable[[], Asked]:
+async def reader(request: Request, model: type[RequestType]) -> Callable[[], RequestType]:
     """The body is parsed only once its sender is known, and its faults are refusals like any other."""
     body: bytes | SkillcellError
     try:
@@ -39,7 +39,7 @@ async def reader(request: Request, model: type[Asked]) -> Callable[[], Asked]:
     except TooLargeError as error:
         body = error.refusal
 
-    def read() -> Asked:
+    def read() -> RequestType:
         if isinstance(body, SkillcellError):
             raise body
         try:
@@ -71,7 +71,7 @@ def documented(model: type[BaseModel]) -> dict[str, Any]:
 async def call(request: Request) -> Response:
     """Calls a skill, and waits up to `wait_s` for its envelope."""
     parts: Services = request.app.state.parts
-    return respond(await parts.dispatcher.dispatch(credentials(request), await reader(request, CallRequest)))
+    return respond(await parts.dispatcher.call(credentials(request), await reader(request, CallRequest)))
 
 
 @router.get("/calls/{call_id}", responses=_ENVELOPES)

@@ -15,8 +15,9 @@ from starlette.requests import ClientDisconnect
 from skillcell.contract import SkillcellError
 from skillcell.contract.errors import shorten
 from skillcell.contract.names import SYSTEM
-from skillcell.core import documents, events
+from skillcell.core import documents
 from skillcell.core.catalog.state import RefusedTokenError
+from skillcell.core.events.types import RequestRefused
 from skillcell.core.redis_store import connection
 from skillcell.dispatcher.calls.results import Reply
 from skillcell.dispatcher.http.body import TooLargeError
@@ -71,18 +72,24 @@ async def handle(request: Request, error: Exception) -> Response:
 
 async def _audit(parts: Services, request: Request, refusal: SkillcellError) -> None:
     token = refusal.token if isinstance(refusal, RefusedTokenError) else getattr(request.state, "token", None)
-    if token is None and not (refusal.status in (401, 403) and parts.dispatcher.may_record_anonymous()):
+    if token is None and not (refusal.status in (401, 403) and parts.anonymous_events.allow()):
         return
     tenant = (token and token.tenant) or SYSTEM
     if token and token.tenant is None:
         # An operator's refused request belongs in the log of the tenant that it was about.
         tenant = getattr(request.state, "tenant", SYSTEM)
-    facts = {
-        "actor": token and token.actor,
-        "request": shorten(f"{request.method} {request.scope['path']!a}".replace("'", "")),
-        "outcome": refusal.error.code,
-        "rule": refusal.error.rule,
-    }
-    log.info("request refused", tenant=tenant, **facts)
-    event = events.encrypt(parts.cipher, tenant, "request.refused", to_json({"error": refusal.error}), **facts)
-    await asyncio.to_thread(events.record, parts.redis, event)
+    actor = token.actor if token else None
+    refused = RequestRefused(
+        request=shorten(f"{request.method} {request.scope['path']!a}".replace("'", "")),
+        outcome=refusal.error.code,
+        rule=refusal.error.rule,
+    )
+    log.info(
+        "request refused",
+        tenant=tenant,
+        actor=actor,
+        request=refused.request,
+        outcome=refused.outcome,
+        rule=refused.rule,
+    )
+    await asyncio.to_thread(parts.events.record, tenant, refused, to_json({"error": refusal.error}), actor=actor)

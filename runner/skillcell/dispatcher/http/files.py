@@ -9,6 +9,7 @@ from fastapi.responses import StreamingResponse
 
 from skillcell import limits
 from skillcell.contract.files import URL_PREFIX
+from skillcell.core.events.types import FileTransferred
 from skillcell.dispatcher.http.auth import Agent, Wired
 
 router = APIRouter(prefix=URL_PREFIX.rstrip("/"), tags=["files"])
@@ -35,7 +36,13 @@ async def upload(
     except Exception:
         await asyncio.to_thread(upload.abandon)
         raise
-    await asyncio.to_thread(parts.record, caller, "file.uploaded", file=file.id, size=file.size, sha256=file.sha256)
+    await asyncio.to_thread(
+        parts.events.record,
+        caller.tenant,
+        FileTransferred(type="file.uploaded", file=file.id, size=file.size, sha256=file.sha256),
+        actor=caller.actor,
+        agent=caller.agent,
+    )
     return {"ref": file.id, "url": URL_PREFIX + file.id, "size": file.size, "sha256": file.sha256}
 
 
@@ -45,5 +52,7 @@ def download(parts: Wired, caller: Agent, ref: str) -> StreamingResponse:
     pieces = parts.files.read(file)
     # The first piece is read now, while a failure can still be an error answer.
     content = itertools.chain([next(pieces)], pieces)
-    parts.record(caller, "file.downloaded", file=file.id)
+    parts.events.record(
+        caller.tenant, FileTransferred(type="file.downloaded", file=file.id), actor=caller.actor, agent=caller.agent
+    )
     return StreamingResponse(content, media_type=BYTES, headers={**DOWNLOAD, "Content-Length": str(file.size)})

@@ -1,24 +1,14 @@
 """Routes for whatever watches the service."""
 
-from typing import Any
-
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from prometheus_client.core import GaugeMetricFamily as Gauge
-from rq import Queue, Worker
 
 from skillcell.contract import SkillcellError
-from skillcell.core import events
-from skillcell.core.queue.scripts import QUEUE
 from skillcell.dispatcher.http.auth import Anyone, Wired
 from skillcell.dispatcher.identity import require_role
-from skillcell.dispatcher.services import Services
 
 router = APIRouter(tags=["health"])
-
-
-def _slots(parts: Services) -> int:
-    return Worker.count(queue=Queue(QUEUE, connection=parts.redis))
 
 
 @router.get("/healthz")
@@ -31,7 +21,7 @@ def ready(parts: Wired) -> dict[str, str]:
     """Whether a call could run now: Redis answers, the trust data is sound and a worker is registered."""
     parts.health.check()
     parts.ledger.sync()
-    if not _slots(parts):
+    if not parts.queue_stats.worker_slots():
         raise SkillcellError("unavailable", "No worker is registered.", "Start one, or see its log.")
     return {"status": "ok"}
 
@@ -43,11 +33,12 @@ def metrics(parts: Wired, token: Anyone) -> Response:
     queued = Gauge("skillcell_queued_calls", "Calls that wait for a worker.", labels=["tenant"])
     running = Gauge("skillcell_running_calls", "Calls that have one.", labels=["tenant"])
     for tenant in [token.tenant] if token.tenant else list(parts.ledger.catalog.policies):
-        for gauge, count in zip((queued, running), parts.upkeep.load(tenant), strict=True):
+        for gauge, count in zip((queued, running), parts.queue_stats.depth(tenant), strict=True):
             gauge.add_metric([tenant], count)
-    pending: Any = parts.redis.xlen(events.STREAM)
     shared = (
-        Gauge("skillcell_worker_slots", "Slots of registered workers.", _slots(parts)),
-        Gauge("skillcell_unsealed_events", "Audit events that are not in the log yet.", pending),
+        Gauge("skillcell_worker_slots", "Slots of registered workers.", parts.queue_stats.worker_slots()),
+        Gauge(
+            "skillcell_unsealed_events", "Audit events that are not in the log yet.", parts.queue_stats.pending_events()
+        ),
     )
     return Response(parts.metrics.text([queued, running, *shared], token.tenant), media_type=CONTENT_TYPE_LATEST)

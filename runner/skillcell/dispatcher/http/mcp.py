@@ -75,7 +75,7 @@ class Mcp:
         try:
             self._check_caller(request)
         except SkillcellError:
-            await self._parts.dispatcher.sync()
+            await asyncio.to_thread(self._parts.ledger.sync)
             self._check_caller(request)
         if request.method != "POST":
             # With no sessions there is nothing to send on a stream of its own.

@@ -9,6 +9,7 @@ from pydantic_core import from_json, to_json
 from skillcell import limits
 from skillcell.contract import SkillcellError
 from skillcell.contract.plans import ModelChoice, PlanEnvelope, PlanRequest
+from skillcell.core.events.types import ModelChose
 from skillcell.dispatcher.calls.results import Reply
 from skillcell.dispatcher.http.auth import Agent, Wired, credentials
 from skillcell.dispatcher.http.calls import documented, reader, respond
@@ -54,5 +55,6 @@ async def cancel(parts: Wired, caller: Agent, plan_id: str) -> Response:
 @router.post("/choices")
 def record_choice(parts: Wired, caller: Agent, choice: ModelChoice) -> dict[str, bool]:
     """Adds what the agent's model chose to a trace."""
-    parts.record(caller, "model.chose", **dict(choice))
+    chose = ModelChose(model=choice.model, attempt=choice.attempt, action=choice.action, skills=choice.skills)
+    parts.events.record(caller.tenant, chose, actor=caller.actor, agent=caller.agent, trace_id=choice.trace_id)
     return {"recorded": True}

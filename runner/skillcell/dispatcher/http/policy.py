@@ -48,9 +48,7 @@ def policy(parts: Wired, tenant: Reviewed) -> Policy:
 def explain(parts: Wired, tenant: Reviewed, question: Question) -> dict[str, Any]:
     """Whether an agent may call a skill, and by which rule. It asks the same authorizer as a call does."""
     try:
-        permit = parts.dispatcher.authorizer.permit(
-            Caller(tenant, question.agent, ""), question.skill, question.version
-        )
+        permit = parts.authorizer.permit(Caller(tenant, question.agent, ""), question.skill, question.version)
         held = None if question.args is None else permit.restriction(permit.arguments.check(question.args)[0])
     except SkillcellError as refusal:
         return {

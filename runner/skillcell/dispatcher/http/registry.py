@@ -10,8 +10,8 @@ from skillcell import limits
 from skillcell.contract import SkillcellError
 from skillcell.contract.errors import quote
 from skillcell.contract.names import SYSTEM
-from skillcell.core import events
 from skillcell.core.catalog.entries import Token, token_hash
+from skillcell.core.events.types import RegistryAccessed
 from skillcell.core.registry.tokens import WORKER_USER, parse_scopes
 from skillcell.dispatcher.http.auth import Wired
 from skillcell.dispatcher.identity import require_role
@@ -46,9 +46,7 @@ def token(
     asked = [(name, sorted(set(actions))) for name, actions in parse_scopes(scope)]
     access = [(name, sorted(_allowed(admin, name) & set(actions))) for name, actions in asked]
     if admin and (asked != access or any("push" in actions for _, actions in access)):
-        facts = {"actor": admin.actor, "granted": quote(access), "asked": quote(asked) if asked != access else None}
-        events.record(
-            parts.redis, events.encrypt(parts.cipher, admin.tenant or SYSTEM, "registry.access", b"", **facts)
-        )
+        accessed = RegistryAccessed(granted=quote(access), asked=quote(asked) if asked != access else None)
+        parts.events.record(admin.tenant or SYSTEM, accessed, actor=admin.actor)
     issued = parts.issuer.issue(admin.actor if admin else WORKER_USER, access)
     return {"token": issued, "expires_in": limits.REGISTRY_TOKEN_S}

@@ -72,7 +72,7 @@ def publish_plugin(request: Request, parts: Wired, by: Admin, plugin: PluginPubl
 async def try_candidate(parts: Wired, by: Admin, trial: TrialRequest) -> Response:
     """Runs a signed candidate in a cell, for its publisher."""
     release = await asyncio.to_thread(parts.releasing.candidate, by, trial.image)
-    return respond(await parts.dispatcher.try_candidate(by, release, trial.case))
+    return respond(await parts.candidates.run(by, release, trial.case))
 
 
 @router.post("/releases/{name}/{version}/stage")

@@ -8,6 +8,7 @@ from skillcell import limits
 from skillcell.contract.listing import Listing, SkillInfo
 from skillcell.contract.names import ID_PATTERN
 from skillcell.core.catalog.releases import VerifiedRelease
+from skillcell.core.events.types import SkillRead
 from skillcell.dispatcher.http.auth import Agent, Wired
 from skillcell.dispatcher.http.files import BYTES, DOWNLOAD
 
@@ -18,7 +19,7 @@ def _release(
     parts: Wired, caller: Agent, name: str, version: Annotated[str | None, Query(max_length=128)] = None
 ) -> VerifiedRelease:
     """Reading a skill takes the same right as calling it."""
-    return parts.verifier.verified(parts.dispatcher.authorizer.permit(caller, name, version).release.ref)
+    return parts.verifier.verified(parts.authorizer.permit(caller, name, version).release.ref)
 
 
 Permitted = Annotated[VerifiedRelease, Depends(_release)]
@@ -46,12 +47,26 @@ def describe(parts: Wired, caller: Agent, release: Permitted) -> SkillInfo:
     info.instructions = parts.bundles.instructions(release)
     info.examples = [example.model_dump(exclude_defaults=True) for example in release.manifest.examples]
     info.files = list(parts.bundles.files(release).values())
-    parts.record(caller, "skill.read", skill=release.ref.name, version=release.ref.version)
+    parts.events.record(
+        caller.tenant,
+        SkillRead(),
+        actor=caller.actor,
+        agent=caller.agent,
+        skill=release.ref.name,
+        version=release.ref.version,
+    )
     return info
 
 
 @router.get("/{name}/files/{path:path}")
 def read(parts: Wired, caller: Agent, release: Permitted, path: str) -> Response:
     content = parts.bundles.read(release, path)
-    parts.record(caller, "skill.read", skill=release.ref.name, version=release.ref.version, path=path)
+    parts.events.record(
+        caller.tenant,
+        SkillRead(path=path),
+        actor=caller.actor,
+        agent=caller.agent,
+        skill=release.ref.name,
+        version=release.ref.version,
+    )
     return Response(content, media_type=BYTES, headers=DOWNLOAD)

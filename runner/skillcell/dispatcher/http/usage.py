@@ -35,7 +35,7 @@ def report(
 @router.get("/overview")
 def overview(parts: Wired, tenant: Watched, minutes: Annotated[int, Query(ge=1, le=10_080)] = 60) -> dict[str, Any]:
     """Calls, errors, latency and the queue's depth over time, and the queue as it is now."""
-    queued, running = parts.upkeep.load(tenant)
+    queued, running = parts.queue_stats.depth(tenant)
     return usage.timeline(parts.audit.engine, tenant, minutes) | {"queued": queued, "running": running}
 
 

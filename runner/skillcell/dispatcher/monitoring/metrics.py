@@ -1,6 +1,6 @@
 """Prometheus metrics. They are counted from events as those are logged, so a call does no work for them."""
 
-from collections import Counter as Tally
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -8,7 +8,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, dis
 
 from skillcell import limits
 from skillcell.contract.errors import CODES
-from skillcell.dispatcher.audit.index import Event, is_denial
+from skillcell.core.events.types import Event
+from skillcell.dispatcher.audit.index import is_denial
 from skillcell.dispatcher.audit.tallies import is_call
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
@@ -37,7 +38,7 @@ class Metrics:
         return skill if (tenant, skill) in self._named else "_other"
 
     def observe(self, events: list[Event]) -> None:
-        counts: Tally[tuple[Counter, tuple[str, ...]]] = Tally()
+        counts: dict[tuple[Counter, tuple[str, ...]], float] = defaultdict(float)
         for event in events:
             tenant, outcome = event["tenant"], event.get("outcome")
             outcome = outcome if outcome in CODES or outcome == "success" else "other"

@@ -1,5 +1,7 @@
 """OpenTelemetry spans. They are made from each call's last event as it is logged, so a call does no work for them."""
 
+from typing import Any
+
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
@@ -8,8 +10,8 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from skillcell.core.events.types import Event
 from skillcell.core.queue.tracing import span_id
-from skillcell.dispatcher.audit.index import Event
 
 _SHOWN = (
     "tenant",
@@ -60,11 +62,12 @@ class Spans:
         if event["attempts"] and not event.get("composite") and "skill" in event:
             spans.append(("queue", "queue", trace.SpanKind.INTERNAL, context("call"), start, taken))
             spans.append(("run", "run", trace.SpanKind.CONSUMER, context("call"), taken, end))
-        attributes = {f"skillcell.{name}": event[name] for name in _SHOWN if name in event}
+        fields: dict[str, Any] = dict(event)
+        attributes = {f"skillcell.{name}": fields[name] for name in _SHOWN if name in fields}
         for name, title, kind, parent, since, until in spans:
             failed = event["outcome"] != "success" and name != "queue"
             status = trace.Status(trace.StatusCode.ERROR, event["outcome"]) if failed else trace.Status()
-            times = {"start_time": since * 1_000_000, "end_time": until * 1_000_000}
+            times: dict[str, Any] = {"start_time": since * 1_000_000, "end_time": until * 1_000_000}
             self._processor.on_end(
                 ReadableSpan(
                     title, context(name), parent, self._resource, attributes, kind=kind, status=status, **times

@@ -23,7 +23,7 @@ _PROBLEMS = 10
 
 
 @dataclass
-class Checked:
+class CheckedStep:
     step: Step
     permit: Permit
     # The steps that it waits for, and which of them provides each name that it requires.
@@ -49,14 +49,14 @@ class PlanChecker:
 
     def check(
         self, steps: Sequence[Step], context: dict[str, Any], given: Mapping[str, Any], depth: int = 0
-    ) -> list[Checked]:
+    ) -> list[CheckedStep]:
         """Problems come back together, under the code of the first."""
         self.steps += len(steps)
         if self.steps > limits.PLAN_STEPS or depth > limits.PLAN_DEPTH:
             message = f"In all it has over {limits.PLAN_STEPS} steps, or nests over {limits.PLAN_DEPTH} deep."
             raise _refuse(message, "Split it. A composite skill cannot contain itself.")
         ids = _ids(steps, given)
-        plan, problems = dict[str, Checked](), list[tuple[str, SkillcellError]]()
+        plan, problems = dict[str, CheckedStep](), list[tuple[str, SkillcellError]]()
 
         @contextmanager
         def about(step: Step) -> Iterator[None]:
@@ -70,7 +70,7 @@ class PlanChecker:
 
         for step in steps:
             with about(step):
-                plan[step.id] = Checked(step, self._permit(step.skill, step.version))
+                plan[step.id] = CheckedStep(step, self._permit(step.skill, step.version))
         roots = {*ids, *given}
         for one in plan.values():
             parts = {"args": one.step.args, "context": one.step.context, "files": one.step.files}
@@ -81,7 +81,7 @@ class PlanChecker:
             with about(one.step):
                 _check_references(one, found, plan, ids, roots)
                 _check_literals(one, roots)
-                if one.manifest.steps:
+                if one.manifest.traits.runs_steps:
                     # What it requires is checked here, so its own steps can count on that.
                     assumed = dict.fromkeys(one.manifest.requires, True) | context | one.step.context
                     self.check(one.manifest.steps, assumed, dict.fromkeys(INPUTS), depth + 1)
@@ -124,7 +124,7 @@ def _all_of(problems: list[tuple[str, SkillcellError]]) -> SkillcellError:
 
 
 def _check_references(
-    one: Checked, found: list[tuple[Place, Reference]], plan: dict[str, Checked], ids: set[str], roots: set[str]
+    one: CheckedStep, found: list[tuple[Place, Reference]], plan: dict[str, CheckedStep], ids: set[str], roots: set[str]
 ) -> None:
     for name in (*one.step.after, *(reference.root for _, reference in found)):
         if name not in roots:
@@ -164,7 +164,7 @@ def _kinds_at(source: Manifest, reference: Reference) -> set[str]:
     return set(tree.types(parts))
 
 
-def _check_kinds(one: Checked, place: Place, reference: Reference, kinds: set[str]) -> None:
+def _check_kinds(one: CheckedStep, place: Place, reference: Reference, kinds: set[str]) -> None:
     wanted = set(tree.types(one.permit.arguments.tree.at(place, maybe=True)))
     # Text and null may still be repaired, and a number may be whole.
     possible = kinds | ({"integer", "number"} if kinds & {"integer", "number"} else set())
@@ -173,7 +173,7 @@ def _check_kinds(one: Checked, place: Place, reference: Reference, kinds: set[st
         raise _refuse(message, "Refer to another field.")
 
 
-def _check_literals(one: Checked, roots: set[str]) -> None:
+def _check_literals(one: CheckedStep, roots: set[str]) -> None:
     arguments, open_places = one.permit.arguments, list[str]()
 
     def example(place: Place, _: Reference) -> Any:
@@ -182,7 +182,7 @@ def _check_literals(one: Checked, roots: set[str]) -> None:
 
     one.sample = references.replace(one.step.args, roots, example)
     try:
-        args = arguments.check(inputs.name_script(one.manifest, one.sample))[0]
+        args = arguments.check(one.manifest.traits.normalise_args(one.sample, one.manifest.scripts))[0]
     except SkillcellError as error:
         if certain := [issue for issue in error.error.issues if not _depends_on(issue, open_places)]:
             message = f"The arguments do not fit {one.manifest.name}. {'; '.join(map(str, certain[:5]))}."
@@ -206,7 +206,7 @@ def _depends_on(issue: Issue, places: list[str]) -> bool:
     )
 
 
-def _find_providers(one: Checked, offers: list[Checked], context: dict[str, Any]) -> None:
+def _find_providers(one: CheckedStep, offers: list[CheckedStep], context: dict[str, Any]) -> None:
     for name in lacking(one.manifest.requires, context | one.step.context):
         if any(isinstance(value, str) and f"{name}.".startswith(f"{key}.") for key, value in one.step.context.items()):
             continue  # A reference may fill it.

@@ -14,11 +14,13 @@ from skillcell.core.catalog.releases import check_signer
 from skillcell.core.catalog.state import unknown_tenant
 from skillcell.core.ledger.ledger import Ledger
 from skillcell.core.queue import failures, recheck
+from skillcell.core.queue.job import Job, SkillJob
 from skillcell.core.queue.records import Claim, Lease, Records
+from skillcell.core.queue.scripts import LeaseStatus
 from skillcell.dispatcher.calls.dispatcher import Dispatcher
 from skillcell.dispatcher.calls.results import Results
 from skillcell.dispatcher.plans import ending
-from skillcell.dispatcher.plans.progress import Progress
+from skillcell.dispatcher.plans.progress import PlanProgress
 from skillcell.dispatcher.plans.running import PlanRun
 
 _TICK_S = 0.25
@@ -27,135 +29,158 @@ log = structlog.get_logger()
 
 
 @dataclass
-class _Held:
-    lease: Lease
+class _ActivePlan:
+    lease: Lease[Job]
     run: PlanRun
     task: "asyncio.Task[Any] | None"
-    waiting: bool | None = None
+    # What Redis was last told of whether only an approver can move it on.
+    saved_as_blocked: bool | None = None
     stopping: "asyncio.Task[None] | None" = None
 
 
-class Driver:
+class PlanDriver:
+    """Runs the plans that this dispatcher has accepted, and those that no dispatcher holds."""
+
     def __init__(
         self,
         dispatcher: Dispatcher,
         results: Results,
         records: Records,
-        progress: Progress,
+        progress: PlanProgress,
         ledger: Ledger,
+        accepted_plans: asyncio.Queue[str],
         now: Callable[[], float],
     ) -> None:
         self._dispatcher, self._results, self._records = dispatcher, results, records
-        self._progress, self._ledger, self._now = progress, ledger, now
-        self._held: dict[str, _Held] = {}
+        self._progress, self._ledger, self._accepted_plans, self._now = progress, ledger, accepted_plans, now
+        self._active: dict[str, _ActivePlan] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
-    def start(self, plan_id: str, fresh: bool = True) -> None:
-        if plan_id not in self._tasks:
-            self._tasks[plan_id] = asyncio.create_task(self._drive(plan_id, fresh))
-
-    async def _drive(self, plan_id: str, fresh: bool) -> None:
-        try:
-            claim = await asyncio.to_thread(self._records.claim, plan_id)
-            if claim and (fresh or not await self._replayed(claim.lease)):
-                envelope = await self._outcome(claim, fresh)
-                await asyncio.to_thread(self._records.finish, claim.lease, envelope, now_ms=claim.now_ms)
-        except Exception:
-            # Its lease runs out, and it is resumed.
-            log.exception("a plan was put down", call_id=plan_id)
-        finally:
-            self._held.pop(plan_id, None)
-            del self._tasks[plan_id]
-
-    async def _replayed(self, lease: Lease) -> bool:
-        job = lease.job
-        if ended := bool({"plan.finished", "call.finished"} & await self._results.logged(job.tenant, job.call_id)):
-            await asyncio.to_thread(self._records.discard, job.call_id, lease.fence, job)
-        return ended
-
-    async def _outcome(self, claim: Claim, fresh: bool) -> Envelope:
-        job = claim.lease.job
-        try:
-            return await self._run(claim, fresh)
-        except (redis.RedisError, SkillcellError):
-            raise
-        except Exception:
-            # To resume it would meet the same fault for ever.
-            log.exception("a plan broke", call_id=job.call_id)
-            hint = "Some steps may have run. The audit log has them under its plan_id."
-            error = SkillcellError("internal_error", f"{job.skill} could not go on.", hint, kind="fatal")
-            if held := self._held.get(job.call_id):
-                await held.run.stop(error)
-            return job.failure(error.error)
-
-    async def _run(self, claim: Claim, fresh: bool) -> Envelope:
-        """Only a plan that this dispatcher has just accepted is `fresh`: Redis's word on the rest is not taken."""
-        lease, job = claim.lease, claim.lease.job
-        if not job.is_plan:
-            return job.failure(SkillcellError("internal_error", "A call was queued as a plan.", "Try again.").error)
-        run = PlanRun(self._dispatcher, self._results, job, claim.input, resumed=not fresh or lease.attempts > 1)
-        held = self._held[job.call_id] = _Held(lease, run, asyncio.current_task())
-        if not fresh:
-            run.envelopes = await asyncio.to_thread(self._progress.load, job.call_id)
-            await self._dispatcher.sync()
-            await self._tend([held])
-        steps = await run.all_steps()
-        if job.kind == "plan":
-            return ending.of_plan(job, steps, lease.cancelled)
-        if (release := self._ledger.catalog.release(job.tenant, job.skill, job.version)) is None:
-            return job.failure(unknown_tenant(job.tenant).error)
-        return ending.of_composite(job, release.manifest, steps, lease.cancelled, run.result)
+    async def start_accepted_plans(self) -> None:
+        while True:
+            self._start(await self._accepted_plans.get(), resumed=False)
 
     async def tick_forever(self) -> None:
+        """Keep the leases of the active plans, and take up any plan that waits for a dispatcher."""
         while True:
             try:
-                await self._tend(list(self._held.values()))
+                await self._renew_and_save(list(self._active.values()))
                 for plan_id in await asyncio.to_thread(self._progress.unclaimed):
-                    self.start(plan_id, fresh=False)
+                    self._start(plan_id, resumed=True)
             except redis.RedisError as error:
                 log.warning("background work put off", work="plans", reason=str(error))
             await asyncio.sleep(_TICK_S)
 
-    async def _tend(self, plans: list[_Held]) -> None:
-        # One write renews them all. A plan is written for itself only when it has news.
-        stopped = await asyncio.to_thread(self._records.renew, [held.lease for held in plans]) if plans else []
-        for held in plans:
-            run, lease, waiting = held.run, held.lease, held.run.held
-            changed, verdict = {name: run.envelopes[name] for name in run.unsaved}, "ours"
-            run.unsaved.clear()
-            if changed or waiting != held.waiting or lease.fence in stopped:
-                try:
-                    verdict = await asyncio.to_thread(self._progress.save, lease, changed, waiting)
-                except redis.RedisError:
-                    run.unsaved.update(changed)
-                    raise
-                held.waiting = waiting
-            lease.cancelled = verdict == "cancelled"
-            if verdict == "lost" and held.task:
-                held.task.cancel()
-            # Again at each tick, for a step that was being accepted just then.
-            elif (why := self._reason_to_stop(lease, run)) and (held.stopping is None or held.stopping.done()):
-                held.stopping = asyncio.create_task(run.stop(why))
+    def _start(self, plan_id: str, resumed: bool) -> None:
+        """Any plan that was found in Redis counts as `resumed`, because Redis is not trusted to say that it is new."""
+        if plan_id not in self._tasks:
+            self._tasks[plan_id] = asyncio.create_task(self._drive(plan_id, resumed))
+
+    async def _drive(self, plan_id: str, resumed: bool) -> None:
+        try:
+            claim = await asyncio.to_thread(self._records.claim, plan_id, Job)
+            if claim is None:
+                return
+            lease = claim.lease
+            if resumed and await self._has_ended_before(lease.job):
+                await asyncio.to_thread(self._records.discard, plan_id, lease.fence, lease.job)
+                return
+            envelope = await self._outcome(claim, resumed)
+            await asyncio.to_thread(self._records.finish, lease, envelope, claimed_ms=claim.now_ms)
+        except Exception:
+            # Its lease runs out, and it is resumed.
+            log.exception("a plan was put down", call_id=plan_id)
+        finally:
+            self._active.pop(plan_id, None)
+            del self._tasks[plan_id]
+
+    async def _has_ended_before(self, job: Job) -> bool:
+        logged = await self._results.logged_types(job.tenant, job.call_id)
+        return "plan.finished" in logged or "call.finished" in logged
+
+    async def _outcome(self, claim: Claim[Job], resumed: bool) -> Envelope:
+        job = claim.lease.job
+        try:
+            return await self._run(claim, resumed)
+        except (redis.RedisError, SkillcellError):
+            raise
+        except Exception:
+            # Resuming it would meet the same fault for ever, so it ends here.
+            log.exception("a plan broke", call_id=job.call_id)
+            hint = "Some steps may have run. The audit log has them under its plan_id."
+            error = SkillcellError("internal_error", f"{job.title} could not go on.", hint, kind="fatal")
+            if plan := self._active.get(job.call_id):
+                await plan.run.stop(error)
+            return job.failure(error.error)
+
+    async def _run(self, claim: Claim[Job], resumed: bool) -> Envelope:
+        lease, job = claim.lease, claim.lease.job
+        if not job.runs_on_dispatcher:
+            return job.failure(SkillcellError("internal_error", "A call was queued as a plan.", "Try again.").error)
+        run = PlanRun(self._dispatcher, self._results, job, claim.input, resumed=resumed or lease.attempts > 1)
+        plan = self._active[job.call_id] = _ActivePlan(lease, run, asyncio.current_task())
+        if resumed:
+            run.envelopes = await asyncio.to_thread(self._progress.saved_steps, job.call_id)
+            await asyncio.to_thread(self._ledger.sync)
+            # It may have been cancelled, or lost its rights, while nobody held it.
+            await self._renew_and_save([plan])
+        steps = await run.all_steps()
+        if not isinstance(job, SkillJob):
+            return ending.of_plan(job, steps, lease.cancelled)
+        release = self._ledger.catalog.release(job.tenant, job.skill, job.version)
+        if release is None:
+            return job.failure(unknown_tenant(job.tenant).error)
+        return ending.of_composite(job, release.manifest, steps, lease.cancelled, run.result)
+
+    async def _renew_and_save(self, plans: list[_ActivePlan]) -> None:
+        if not plans:
+            return
+        # One write renews them all. A plan gets a write of its own only when it has news.
+        must_stop = await asyncio.to_thread(self._records.renew, [plan.lease for plan in plans])
+        for plan in plans:
+            status = await self._save(plan, always=plan.lease.fence in must_stop)
+            plan.lease.cancelled = status == "cancelled"
+            if status == "lost" and plan.task:
+                plan.task.cancel()
+            # It is stopped again at each tick, because a step may have been on its way in at the last one.
+            elif (reason := self._reason_to_stop(plan)) and (plan.stopping is None or plan.stopping.done()):
+                plan.stopping = asyncio.create_task(plan.run.stop(reason))
                 await asyncio.sleep(0)
 
-    def _reason_to_stop(self, lease: Lease, run: PlanRun) -> SkillcellError | None:
-        job = lease.job
-        if lease.cancelled:
-            return failures.cancelled("The step", started=False)
+    async def _save(self, plan: _ActivePlan, always: bool) -> LeaseStatus:
+        run, blocked = plan.run, plan.run.blocked_on_approval
+        changed = {name: run.envelopes[name] for name in run.unsaved}
+        if not (always or changed or blocked != plan.saved_as_blocked):
+            return "ours"
+        run.unsaved.clear()
         try:
-            # As a worker does for any other call: trust and policy may have changed while it waited or ran.
-            if job.kind == "composite":
-                release = recheck.check(self._ledger.catalog, job, self._now())
-                check_signer(release, self._ledger.catalog.keys_for(release))
-                if job.trust != self._ledger.version:
-                    recheck.check_conditions(self._ledger.catalog, job, release.manifest, lambda: run.program.args)
+            status = await asyncio.to_thread(self._progress.save, plan.lease, changed, blocked)
+        except redis.RedisError:
+            run.unsaved.update(changed)
+            raise
+        plan.saved_as_blocked = blocked
+        return status
+
+    def _reason_to_stop(self, plan: _ActivePlan) -> SkillcellError | None:
+        job, catalog = plan.lease.job, self._ledger.catalog
+        if plan.lease.cancelled:
+            return failures.cancelled("The step", started=False)
+        if not isinstance(job, SkillJob):
+            return None
+        # A composite skill is checked again as a worker checks any other, since trust and policy may have changed.
+        try:
+            release = recheck.check(catalog, job, self._now())
+            check_signer(release, catalog.keys_for(release))
+            if job.trust != self._ledger.version:
+                recheck.check_conditions(catalog, job, release.manifest, lambda: plan.run.program.args)
         except SkillcellError as error:
             return error
         return None
 
     async def hand_over(self) -> None:
-        """At shutdown, so that another dispatcher need not wait for the leases to run out."""
-        leases, tasks = [held.lease for held in self._held.values()], list(self._tasks.values())
+        """At shutdown, give the leases back, so that another dispatcher need not wait for them to run out."""
+        leases = [plan.lease for plan in self._active.values()]
+        tasks = list(self._tasks.values())
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)

@@ -10,7 +10,7 @@ from skillcell.contract import Envelope, Error, SkillcellError
 from skillcell.contract.envelope import parse_answer
 from skillcell.contract.errors import shorten
 from skillcell.contract.manifest import Manifest, lacking
-from skillcell.core.queue.job import Job
+from skillcell.core.queue.job import Job, SkillJob
 from skillcell.core.schema.checker import Checker
 
 
@@ -22,9 +22,9 @@ def _failure(job: Job, steps: dict[str, Envelope], cancelled: bool) -> Error | N
     done = [name for name, one in steps.items() if not one.error]
     progress = f"These steps succeeded: {shorten(', '.join(done), 300)}." if done else "No step succeeded."
     if cancelled:
-        return SkillcellError("cancelled", f"{job.skill} was cancelled. {progress}", "See its steps.").error
+        return SkillcellError("cancelled", f"{job.title} was cancelled. {progress}", "See its steps.").error
     # Calling a composite skill again would repeat the steps that have had their effect.
-    kind = "fatal" if done and job.kind == "composite" and not job.idempotent else first.kind
+    kind = "fatal" if done and isinstance(job, SkillJob) and not job.idempotent else first.kind
     message = f"Step {name} ({steps[name].skill}) failed: {first.message} {progress}"
     return first.model_copy(update={"message": message, "kind": kind})
 
@@ -61,7 +61,7 @@ def of_composite(
     except ValueError as failure:
         problem = str(failure)
     if problem:
-        message = f"Every step of {job.skill} succeeded, but its result is not as promised: {problem}"
+        message = f"Every step of {job.title} succeeded, but its result is not as promised: {problem}"
         return job.failure(SkillcellError("invalid_result", message, "Tell its author.").error, **fields)
     summary = shorten(" ".join(one.result_summary for one in steps.values()), limits.SUMMARY_CHARS)
     return job.envelope("success", summary, data=data, files=last.files, next_steps=last.next_steps, **fields)

@@ -8,7 +8,7 @@ from skillcell.contract.plans import Step
 from skillcell.dispatcher.identity import Credentials
 
 
-class Pinned(BaseModel):
+class PinnedStep(BaseModel):
     # With the exact version that was checked.
     step: Step
     needs: list[str]
@@ -19,7 +19,7 @@ class Pinned(BaseModel):
 
 class Program(BaseModel):
     format: Literal[1] = 1
-    steps: list[Pinned]
+    steps: list[PinnedStep]
     context: dict[str, Any]
     # What references can name beside the steps.
     given: dict[str, Any]

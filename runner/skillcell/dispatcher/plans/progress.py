@@ -1,4 +1,4 @@
-"""How an unfinished plan's steps stand, kept in its call record."""
+"""How the steps of an unfinished plan stand. This is kept in the plan's own record."""
 
 from contextlib import suppress
 from typing import Any
@@ -6,59 +6,65 @@ from typing import Any
 import redis
 from pydantic_core import to_json
 
-from skillcell import limits
 from skillcell.contract import Envelope
 from skillcell.core.crypto.cipher import Cipher, ForgedError
 from skillcell.core.queue import scripts
-from skillcell.core.queue.job import Job
-from skillcell.core.queue.records import Lease
+from skillcell.core.queue.job import Job, decrypt_job
+from skillcell.core.queue.records import LEASE_MS, Lease
+from skillcell.core.redis_store import keys
 from skillcell.dispatcher.plans.program import Program
-from skillcell.dispatcher.plans.running import unfinished
+from skillcell.dispatcher.plans.running import stand_in_envelope
 
-_PREFIX = "step:"
+_FIELD_PREFIX = "step:"
+_CLAIMED_AT_ONCE = 100
 
 
-class Progress:
+class PlanProgress:
+    """Saves the envelopes of a plan's steps, for its caller to look at and for a dispatcher that resumes it."""
+
     def __init__(self, connection: redis.Redis, cipher: Cipher) -> None:
         self._redis, self._cipher = connection, cipher
-        self._save = connection.register_script(scripts.source("progress"))
 
-    def save(self, lease: Lease, steps: dict[str, Envelope], held: bool) -> str:
-        """Renews the lease too. Returns `ours`, `cancelled` or `lost`."""
+    def save(self, lease: Lease[Job], steps: dict[str, Envelope], blocked_on_approval: bool) -> scripts.LeaseStatus:
+        """This renews the lease too."""
         plan_id = lease.job.call_id
-        encrypted = [
-            part
-            for name, one in steps.items()
-            for part in (_PREFIX + name, self._cipher.encrypt(to_json(one), f"step {plan_id} {name}"))
-        ]
-        verdict: bytes = self._save(args=[plan_id, lease.fence, limits.LEASE_S * 1000, int(held), *encrypted])
-        return verdict.decode()
+        progress = scripts.SaveProgress(
+            call_id=plan_id,
+            fence=lease.fence,
+            lease_ms=LEASE_MS,
+            blocked_on_approval=blocked_on_approval,
+            fields=[_FIELD_PREFIX + name for name in steps],
+            values=[self._cipher.encrypt(to_json(step), f"step {plan_id} {name}") for name, step in steps.items()],
+        )
+        return scripts.SAVE_PROGRESS.run(self._redis, progress)
 
-    def load(self, plan_id: str) -> dict[str, Envelope]:
-        return self._steps(plan_id, self._redis.hgetall(scripts.record_key(plan_id)))
+    def saved_steps(self, plan_id: str) -> dict[str, Envelope]:
+        return self._steps_in(plan_id, self._redis.hgetall(keys.call(plan_id)))
 
-    def _steps(self, plan_id: str, record: Any) -> dict[str, Envelope]:
+    def _steps_in(self, plan_id: str, record: Any) -> dict[str, Envelope]:
         found = {}
         for field, encrypted in record.items():
-            name = field.decode(errors="replace").removeprefix(_PREFIX)
+            name = field.decode(errors="replace").removeprefix(_FIELD_PREFIX)
+            # The record's other fields fail to decrypt as steps.
             with suppress(ForgedError):
                 found[name] = Envelope.model_validate_json(self._cipher.decrypt(encrypted, f"step {plan_id} {name}"))
         return found
 
     def steps_of(self, plan_id: str) -> dict[str, Envelope]:
-        """Every step, in the plan's order. None, if the plan has just ended."""
-        record: Any = self._redis.hgetall(scripts.record_key(plan_id))
+        """Every step, in the plan's order. There are none if the plan has just ended."""
+        record: Any = self._redis.hgetall(keys.call(plan_id))
         try:
-            job = Job.decrypt(self._cipher, plan_id, record.get(b"job"))
-            program = Program.model_validate_json(job.open_input(self._cipher, record.get(b"input")))
+            job = decrypt_job(self._cipher, plan_id, record.get(b"job"))
+            program = Program.model_validate_json(job.decrypt_input(self._cipher, record.get(b"input")))
         except ForgedError:
             return {}
-        saved = self._steps(plan_id, record)
+        saved = self._steps_in(plan_id, record)
         return {
-            one.step.id: saved.get(one.step.id) or unfinished(one, "queued", "It has not started.")
+            one.step.id: saved.get(one.step.id) or stand_in_envelope(one, "queued", "It has not started.")
             for one in program.steps
         }
 
     def unclaimed(self) -> list[str]:
-        ids: Any = self._redis.zrange("sc:plans", 0, 99)
+        """The ids of plans that wait for a dispatcher."""
+        ids: Any = self._redis.zrange(keys.READY_PLANS, 0, _CLAIMED_AT_ONCE - 1)
         return [plan_id.decode(errors="replace") for plan_id in ids]

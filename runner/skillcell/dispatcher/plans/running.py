@@ -19,7 +19,7 @@ from skillcell.dispatcher.calls.dispatcher import Dispatcher
 from skillcell.dispatcher.calls.results import Reply, Results
 from skillcell.dispatcher.identity import Caller
 from skillcell.dispatcher.plans import offload
-from skillcell.dispatcher.plans.program import Pinned, Program
+from skillcell.dispatcher.plans.program import PinnedStep, Program
 
 _WAIT_S = 60
 # How often a step that meets a quota or an outage is sent again before that is its end.
@@ -43,7 +43,7 @@ class PlanRun:
         self._stopped = asyncio.Event()
 
     @property
-    def held(self) -> bool:
+    def blocked_on_approval(self) -> bool:
         """Whether only an approver can move it on."""
         return not self._active and any(one.status == "awaiting_approval" for one in self.envelopes.values())
 
@@ -67,7 +67,7 @@ class PlanRun:
         open = [one for name, one in self._steps.items() if name in self.envelopes and not self.envelopes[name].final]
         await asyncio.gather(*(self._results.cancel(self.caller, one.call_id) for one in open), return_exceptions=True)
 
-    async def _step(self, one: Pinned) -> None:
+    async def _step(self, one: PinnedStep) -> None:
         name = one.step.id
         for needed in one.needs:
             await self._ended[needed].wait()
@@ -76,14 +76,14 @@ class PlanRun:
             try:
                 envelope = await self._outcome(one)
             except SkillcellError as error:
-                envelope = unfinished(one, "error", error.error.message, error=error.error)
+                envelope = stand_in_envelope(one, "error", error.error.message, error=error.error)
         size = len(to_json([envelope.data, envelope.files]))
         if self._result_bytes + size <= limits.PLAN_RESULT_BYTES or envelope.data is None:
             self._result_bytes += size
         else:
             message = f"The step ended, but the plan's results passed {limits.PLAN_RESULT_BYTES // limits.MB} MB."
             too_large = SkillcellError("too_large", message, "Fetch its call by its id.", kind="fatal").error
-            envelope = unfinished(one, "error", message, error=too_large)
+            envelope = stand_in_envelope(one, "error", message, error=too_large)
         self._note(name, envelope)
         self._known[name] = {
             "data": envelope.data,
@@ -96,7 +96,7 @@ class PlanRun:
             self.envelopes[name] = envelope
             self.unsaved.add(name)
 
-    async def _outcome(self, one: Pinned) -> Envelope:
+    async def _outcome(self, one: PinnedStep) -> Envelope:
         if failed := [name for name in one.needs if self.envelopes[name].status != "success"]:
             raise SkillcellError(
                 "skipped", f"It did not run, because step {failed[0]} did not succeed.", "See that step."
@@ -114,13 +114,15 @@ class PlanRun:
             envelope = await self._wait(one, envelope)
         return envelope
 
-    async def _begin(self, one: Pinned) -> Envelope:
+    async def _begin(self, one: PinnedStep) -> Envelope:
         job, name = self._job, one.step.id
         if self._resumed and (
             found := await _patiently(lambda: self._results.find(job.tenant, job.agent, one.call_id))
         ):
-            return Envelope.model_validate_json(found.body)
-        if self._resumed and "call.accepted" in await _patiently(lambda: self._results.logged(job.tenant, one.call_id)):
+            return Envelope.model_validate_json(found.envelope)
+        if self._resumed and "call.accepted" in await _patiently(
+            lambda: self._results.logged_types(job.tenant, one.call_id)
+        ):
             raise SkillcellError(
                 "outcome_unknown", "It ran, but its result expired before the plan went on.", "See the log."
             )
@@ -128,8 +130,8 @@ class PlanRun:
         for _ in range(_TRIES):
             if self._stop:
                 raise self._stop
-            self._note(name, unfinished(one, "running", "It has been sent."))
-            reply = await self._dispatcher.dispatch(self.program.credentials, lambda: request, one.call_id, job)
+            self._note(name, stand_in_envelope(one, "running", "It has been sent."))
+            reply = await self._dispatcher.call(self.program.credentials, lambda: request, one.call_id, job)
             envelope = Envelope.model_validate_json(reply.body)
             if reply.status != 503 and not (envelope.error and envelope.error.code == "rate_limited"):
                 break
@@ -137,7 +139,7 @@ class PlanRun:
                 await asyncio.wait_for(self._stopped.wait(), reply.retry_after_s or 1)
         return envelope
 
-    def _request(self, one: Pinned) -> CallRequest:
+    def _request(self, one: PinnedStep) -> CallRequest:
         step = one.step
         filled = references.substitute({"args": step.args, "context": step.context, "files": step.files}, self._known)
         context = self.program.context | filled["context"]
@@ -160,7 +162,7 @@ class PlanRun:
         }
         return documents.validate(CallRequest, fields, f"Step {step.id}", "invalid_args")
 
-    async def _wait(self, one: Pinned, envelope: Envelope) -> Envelope:
+    async def _wait(self, one: PinnedStep, envelope: Envelope) -> Envelope:
         self._note(one.step.id, envelope)
         reply: Reply = await _patiently(
             lambda: self._results.fetch(self._job.tenant, self._job.agent, one.call_id, _WAIT_S)
@@ -186,7 +188,7 @@ async def _patiently(read: Callable[[], Awaitable[Any]]) -> Any:
         await asyncio.sleep(0.5)
 
 
-def unfinished(one: Pinned, status: Any, summary: str, **more: Any) -> Envelope:
+def stand_in_envelope(one: PinnedStep, status: Any, summary: str, **more: Any) -> Envelope:
     """For a step that has no envelope of its own."""
     named = {"skill": one.step.skill, "version": one.step.version and one.step.version.partition(" ")[0]}
     return Envelope(call_id=one.call_id, status=status, result_summary=summary, **named, **more)

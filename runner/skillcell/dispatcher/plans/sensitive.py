@@ -11,10 +11,10 @@ from skillcell.contract.names import new_id
 from skillcell.core.schema import references
 from skillcell.core.schema.references import Place, Reference
 from skillcell.core.schema.tree import Tree
-from skillcell.dispatcher.plans.checking import Checked
+from skillcell.dispatcher.plans.checking import CheckedStep
 
 
-def check(composite: Manifest, args: Any, steps: Sequence[Checked]) -> None:
+def check(composite: Manifest, args: Any, steps: Sequence[CheckedStep]) -> None:
     if b'"writeOnly":true' not in to_json(composite.parameters):
         return
     dye = new_id()

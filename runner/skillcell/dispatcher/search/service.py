@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from functools import lru_cache, partial
 
-import redis
 import structlog
 from pydantic_core import to_json
 
@@ -16,9 +15,9 @@ from skillcell.contract.errors import did_you_mean, quote
 from skillcell.contract.listing import Listing
 from skillcell.contract.manifest import Manifest
 from skillcell.contract.names import new_id
-from skillcell.core import events
 from skillcell.core.catalog.state import Catalog
-from skillcell.core.crypto.cipher import Cipher
+from skillcell.core.events.stream import EventWriter
+from skillcell.core.events.types import Searched, Subject
 from skillcell.dispatcher.audit import usage
 from skillcell.dispatcher.audit.log import AuditLog
 from skillcell.dispatcher.identity import Caller
@@ -41,13 +40,12 @@ class SearchService:
     def __init__(
         self,
         catalog: Catalog,
-        connection: redis.Redis,
-        cipher: Cipher,
+        events: EventWriter,
         audit: AuditLog,
         now: Callable[[], float],
         model_name: str | None,
     ) -> None:
-        self._catalog, self._redis, self._cipher, self._audit, self._now = catalog, connection, cipher, audit, now
+        self._catalog, self._events, self._audit, self._now = catalog, events, audit, now
         self._model_name, self._loading = model_name, threading.Lock()
         self._loaded: list[models.Model | None] = []
         self._indexes: dict[str, TenantIndex] = {}
@@ -174,10 +172,9 @@ class SearchService:
             total, domains = len(view.slots), dict(sorted(view.domains.items()))
         verdict, clarify = ranking.judge(ranked)
         shown = [_shown(one, release.manifest) for one, release in page]
-        facts = {"actor": caller.actor, "agent": caller.agent, "trace_id": trace_id, "domain": domain}
-        found = {"method": method, "verdict": verdict, "offset": offset or None, "candidates": shown}
-        payload = to_json({"query": query})
-        events.record(self._redis, events.encrypt(self._cipher, caller.tenant, "search", payload, **facts, **found))
+        searched = Searched(method=method, verdict=verdict, offset=offset or None, candidates=shown)
+        subject = Subject(actor=caller.actor, agent=caller.agent, trace_id=trace_id, domain=domain)
+        self._events.record(caller.tenant, searched, to_json({"query": query}), **subject)
         return Listing(
             skills=[release.info().model_copy(update={"score": round(one.score, 4)}) for one, release in page],
             total=total,

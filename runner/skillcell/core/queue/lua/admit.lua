@@ -1,79 +1,92 @@
-#!lua
--- Redis refuses this script when it is full. Those that move an accepted call on are exempt.
-local cursor, id, job, input, event, watcher, envelope, last_event = unpack(ARGV, 1, 8)
-local terms = cjson.decode(ARGV[9])
-local key, load, agent = 'sc:call:' .. id, 'sc:load:' .. terms.tenant, '/' .. terms.agent
+local call = {
+  id = args.call_id, key = CALL_PREFIX .. args.call_id, tenant = args.tenant, load = LOAD_PREFIX .. args.tenant,
+  agent = agent_suffix(args.agent), skill = skill_suffix(args.skill), plan_steps = args.plan_steps,
+}
+local canary, breaker, cached = args.canary, args.breaker, args.cached_envelope
 
-if redis.call('EXISTS', key) == 1 then
-  -- The command was sent twice. WAIT counts only what this connection wrote.
-  redis.call('HSET', key, 'tenant', terms.tenant)
-  return {'accepted'}
+-- 1. Answer without a new call, if this one is known or was decided on an old catalog.
+if redis.call('EXISTS', call.key) == 1 then
+  -- The command was sent twice. Write something, because WAIT confirms only what this connection wrote.
+  redis.call('HSET', call.key, 'tenant', args.tenant)
+  return Admitted{verdict = 'accepted'}
 end
-if redis.call('LLEN', LEDGER) ~= tonumber(cursor) then return {'stale'} end
-local first = terms.once ~= '' and redis.call('GET', terms.once)
-if first then return {'repeat', first} end
+if ledger_position() ~= args.cursor then return Admitted{verdict = 'stale'} end
+local first_call_id = args.idempotency_key and redis.call('GET', args.idempotency_key)
+if first_call_id then return Admitted{verdict = 'repeat', first_call_id = first_call_id} end
 
-if terms.side == 'canary' and envelope == '' then
+-- 2. Refuse it if its canary has had enough calls, or its breaker is open.
+if canary and canary.side == 'canary' and not cached then
+  local open, successes, failures, declined, allowed, conversation_declines = numbers(canary.key,
+    'open', 'canary:successes', 'canary:failures', 'canary:declined', 'allowed', 'canary' .. canary.conversation)
   -- Each open call may yet fail. A canary that has never failed earns more room with each success.
-  local open, good, failed, declined, allowed, turned_down = numbers(
-    terms.canary, 'open', 'canary:successes', 'canary:failures', 'canary:declined', 'allowed',
-    'canary' .. terms.conversation)
-  if turned_down >= terms.declines then return {'canary', 0} end
-  local bad = failed + declined
-  if open + bad >= math.max(allowed, terms.exposure) + (bad == 0 and good or 0) then return {'canary', 0} end
+  local bad = failures + declined
+  local room = math.max(allowed, canary.max_exposure) + (bad == 0 and successes or 0)
+  if conversation_declines >= canary.max_declines or open + bad >= room then return Admitted{verdict = 'canary'} end
 end
-local crashes, open_until = numbers(terms.breaker, 'crashes', 'until')
-if open_until > now and envelope == '' then return {'breaker', open_until - now} end
+local paused_until = breaker and numbers(breaker.key, 'until') or 0
+if paused_until > now and not cached then return Admitted{verdict = 'breaker', retry_after_ms = paused_until - now} end
 
--- A rate allows a burst of one second's calls. `spent` is how much of it is used, and drains at that rate.
-local updates = {'weight', terms.weight, 'cap:' .. terms.skill, terms.skill_cap}
-for _, scope in ipairs({{'', 'tenant', terms.quotas[1]}, {agent, 'agent', terms.quotas[2]}}) do
-  local part, name, quota = unpack(scope)
-  local spent, at, open, busy = numbers(load, 'spent' .. part, 'at' .. part, 'open' .. part, 'busy' .. part)
+-- 3. Refuse it if a quota is used up. A rate allows a burst of one second's calls: `spent` is how much of that burst
+-- is used, and drains at the rate.
+local updates = {'weight', args.weight, 'cap' .. call.skill, args.skill_concurrency}
+for _, scope in ipairs({
+  {name = 'tenant', suffix = '', quota = args.tenant_quota},
+  {name = 'agent', suffix = call.agent, quota = args.agent_quota},
+}) do
+  local suffix, quota = scope.suffix, scope.quota
+  local spent, at, open, busy = numbers(call.load, 'spent' .. suffix, 'at' .. suffix, 'open' .. suffix, 'busy' .. suffix)
   local burst = math.max(quota.rate_per_s, 1)
   spent = math.max(math.min(spent, burst) - math.max(now - at, 0) * quota.rate_per_s / 1000, 0) + 1
-  if spent > burst then return {name .. '-rate', math.ceil((spent - burst) * 1000 / quota.rate_per_s)} end
-  if open - busy >= quota.backlog then return {name .. '-backlog', 1000} end
-  for _, value in ipairs({'spent' .. part, spent, 'at' .. part, now, 'cap' .. part, quota.concurrency}) do
-    updates[#updates + 1] = value
+  if spent > burst then
+    local wait_ms = math.ceil((spent - burst) * 1000 / quota.rate_per_s)
+    return Admitted{verdict = scope.name .. '-rate', retry_after_ms = wait_ms}
+  end
+  if open - busy >= quota.backlog then return Admitted{verdict = scope.name .. '-backlog', retry_after_ms = 1000} end
+  for _, value in ipairs({'spent' .. suffix, spent, 'at' .. suffix, now, 'cap' .. suffix, quota.concurrency}) do
+    table.insert(updates, value)
   end
 end
-if numbers(load, 'bytes') + #input > terms.backlog_bytes then return {'tenant-backlog', 1000} end
-if terms.steps > 0 and numbers(load, 'open-steps') + terms.steps > terms.open_steps then return {'tenant-plans', 1000} end
-
-redis.call('HSET', load, unpack(updates))
-if terms.once ~= '' then redis.call('SET', terms.once, id, 'EX', terms.once_s) end
-audit(event)
-if envelope ~= '' then
-  -- It is answered from the cache.
-  redis.call('HSET', key, 'state', 'done', 'job', job, 'envelope', envelope)
-  redis.call('EXPIRE', key, terms.hot_s)
-  audit(last_event)
-  return {'accepted'}
+if numbers(call.load, 'bytes') + #args.input > args.max_backlog_bytes then
+  return Admitted{verdict = 'tenant-backlog', retry_after_ms = 1000}
 end
--- After a pause one call goes through, to see whether the skill has recovered.
-if open_until > 0 then redis.call('HSET', terms.breaker, 'until', now + terms.probe_ms) end
-
-redis.call('HSET', key, 'state', 'backlog', 'tenant', terms.tenant, 'agent', terms.agent, 'skill', terms.skill,
-  'job', job, 'input', input, 'size', #input, 'watchers', watcher, 'deadline', terms.deadline_ms)
-count_open(load, agent, terms.plan and terms.steps, 1)
-redis.call('HINCRBY', load, 'bytes', #input)
-redis.call('ZADD', DEADLINES, terms.deadline_ms, id)
-if terms.plan then redis.call('HSET', key, 'plan', terms.steps) end
-if terms.side ~= '' then
-  redis.call('HSET', key, 'canary', terms.canary, 'side', terms.side)
-  redis.call('HINCRBY', terms.canary, 'open', terms.side == 'canary' and 1 or 0)
+if (call.plan_steps or 0) > 0 and numbers(call.load, 'open-steps') + call.plan_steps > args.max_open_steps then
+  return Admitted{verdict = 'tenant-plans', retry_after_ms = 1000}
 end
-if terms.held then
-  redis.call('HSET', key, 'state', 'approval')
-  redis.call('ZADD', 'sc:approvals:' .. terms.tenant, now, id)
-  return {'accepted'}
-end
-local lane = {id = id, tenant = terms.tenant, agent = agent, skill = ':' .. terms.skill, load = load, plan = terms.plan}
-backlog(lane, 'RPUSH')
 
--- A tenant that has used less goes ahead of the one call that was chosen before it came.
-local chosen = redis.call('LLEN', QUEUE) == 1 and read(redis.call('LINDEX', QUEUE, 0))
-if chosen and numbers(load, 'used') < numbers(chosen.load, 'used') then feed_from(terms.tenant, 'LPUSH') end
+-- 4. Accept it.
+redis.call('HSET', call.load, unpack(updates))
+if args.idempotency_key then redis.call('SET', args.idempotency_key, call.id, 'EX', args.idempotency_s) end
+audit(args.event)
+if cached then
+  redis.call('HSET', call.key, 'state', 'done', 'job', args.job, 'envelope', cached)
+  redis.call('EXPIRE', call.key, args.keep_result_s)
+  audit(args.finished_event)
+  return Admitted{verdict = 'accepted'}
+end
+-- After a breaker's pause only this one call goes through, to see whether the skill has recovered.
+if paused_until > 0 then redis.call('HSET', breaker.key, 'until', now + breaker.pause_ms) end
+
+redis.call('HSET', call.key, 'state', 'backlog', 'tenant', args.tenant, 'agent', args.agent, 'skill', args.skill or '',
+  'job', args.job, 'input', args.input, 'size', #args.input, 'watchers', args.watcher, 'deadline', args.deadline_ms)
+count_open(call, 1)
+redis.call('HINCRBY', call.load, 'bytes', #args.input)
+redis.call('ZADD', DEADLINES, args.deadline_ms, call.id)
+if call.plan_steps then redis.call('HSET', call.key, 'plan', call.plan_steps) end
+if canary then
+  redis.call('HSET', call.key, 'canary', canary.key, 'side', canary.side)
+  redis.call('HINCRBY', canary.key, 'open', canary.side == 'canary' and 1 or 0)
+end
+if args.needs_approval then
+  redis.call('HSET', call.key, 'state', 'approval')
+  redis.call('ZADD', APPROVALS_PREFIX .. call.tenant, now, call.id)
+  return Admitted{verdict = 'accepted'}
+end
+
+-- 5. Queue it. A tenant that has used less worker time goes ahead of the one call that was already fed to RQ.
+enqueue(call, 'RPUSH')
+local already_fed = redis.call('LLEN', RQ_QUEUE) == 1 and read_call(redis.call('LINDEX', RQ_QUEUE, 0))
+if already_fed and numbers(call.load, 'used') < numbers(already_fed.load, 'used') then
+  feed_from(call.tenant, 'LPUSH')
+end
 feed()
-return {'accepted'}
+return Admitted{verdict = 'accepted'}

@@ -1,16 +1,19 @@
-#!lua flags=allow-oom
--- The call counts as started from here, which spares a warm call a second write.
-local id, fence, lease_ms = unpack(ARGV)
-local call = read(id)
-if redis.call('LREM', DELIVERED, 1, id) == 0 then redis.call('ZREM', PLANS, id) end
+local call = read_call(args.call_id)
+if redis.call('LREM', RQ_DELIVERED, 1, call.id) == 0 then redis.call('ZREM', READY_PLANS, call.id) end
 feed()
 if call.state == 'fed' then
+  -- The call counts as started from here, which spares a warm call a second write.
   call.attempts = call.attempts + 1
-  redis.call('HSET', call.key, 'state', 'running', 'fence', fence, 'started', 1, 'attempts', call.attempts, 'since', now)
-  redis.call('ZADD', LEASES, now + lease_ms, id)
-  redis.call('ZREM', DEADLINES, id)
-elseif call.state ~= 'running' or call.fence ~= fence then
-  return call.state and 0 or -1
+  redis.call('HSET', call.key, 'state', 'running', 'fence', args.fence, 'started', 1, 'attempts', call.attempts,
+    'since', now)
+  redis.call('ZADD', LEASES, now + args.lease_ms, call.id)
+  redis.call('ZREM', DEADLINES, call.id)
+elseif call.state and (call.state ~= 'running' or call.fence ~= args.fence) then
+  return nil
 end
-local sealed = redis.call('HMGET', call.key, 'job', 'input', 'approval')
-return {sealed[1], sealed[2], call.attempts, redis.call('LLEN', LEDGER), now, sealed[3], call.worked}
+-- An id with no record at all gets here too. Its reply has no job, so the claimer reports it as forged.
+local job, input, approval = unpack(redis.call('HMGET', call.key, 'job', 'input', 'approval'))
+return Claimed{
+  job = job, input = input, approval = approval, attempts = call.attempts,
+  ledger_position = ledger_position(), now_ms = now, worked_ms = call.worked_ms,
+}

@@ -1,108 +1,112 @@
--- A call's state goes: backlog -> fed (in RQ's queue) -> running -> done, or from running to delayed and back.
--- One that needs an approver starts at approval.
-local QUEUE, DELIVERED = 'rq:queue:skillcell', 'rq:queue:skillcell:intermediate'
-local LEDGER, AUDIT = 'sc:ledger', 'sc:audit'
--- Call ids by the time at which a lease, a wait in the queue or a retry's delay ends.
-local LEASES, DEADLINES, DELAYED = 'sc:leases', 'sc:deadlines', 'sc:delayed'
--- The tenants that have a backlog, by worker-milliseconds over weight, and the score that was last served.
-local WAITING, LEVEL = 'sc:waiting', 'sc:level'
--- Plans that wait for a dispatcher. They take no slot: their steps do.
-local PLANS = 'sc:plans'
+-- Shared by every script of the queue. states.py has the diagram of a call's states, and keys.py the keys.
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
 local function audit(event)
-  redis.call('XADD', AUDIT, '*', 'e', event)
+  redis.call('XADD', AUDIT_EVENTS, '*', 'e', event)
 end
 
+-- Reads fields of a hash as numbers. A missing field is 0.
 local function numbers(key, ...)
   local values = redis.call('HMGET', key, ...)
   for i = 1, #values do values[i] = tonumber(values[i]) or 0 end
   return unpack(values)
 end
 
--- A tenant's `load` counts its open and busy calls, in all, by '/agent' and by ':skill', and holds their caps.
-local function read(id)
-  local key = 'sc:call:' .. id
-  local r = redis.call('HMGET', key, 'state', 'fence', 'tenant', 'agent', 'skill', 'size', 'estimate', 'since',
-    'attempts', 'started', 'cancel', 'deadline', 'plan', 'worked')
-  local tenant, agent, skill = r[3] or '', '/' .. (r[4] or ''), ':' .. (r[5] or '')
+-- A tenant's load hash has each count and cap three times: for the whole tenant (`busy`), for an agent
+-- (`busy/AGENT`) and for a skill (`busy:SKILL`). These make the suffixes, which joined also name a lane.
+local function agent_suffix(agent) return '/' .. (agent or '') end
+local function skill_suffix(skill) return ':' .. (skill or '') end
+
+local function read_call(id)
+  local key = CALL_PREFIX .. id
+  local state, fence, tenant, agent, skill, size, estimate, since, attempts, started, cancel, deadline, plan, worked =
+    unpack(redis.call('HMGET', key, 'state', 'fence', 'tenant', 'agent', 'skill', 'size', 'estimate', 'since',
+      'attempts', 'started', 'cancel', 'deadline', 'plan', 'worked'))
+  tenant = tenant or ''
   return {
-    id = id, key = key, state = r[1], fence = r[2], tenant = tenant, agent = agent, skill = skill,
-    size = tonumber(r[6]) or 0, estimate = tonumber(r[7]), since = tonumber(r[8]), attempts = tonumber(r[9]) or 0,
-    started = r[10] == '1', cancel = r[11], deadline = tonumber(r[12]) or 0, load = 'sc:load:' .. tenant,
-    plan = r[13] and (tonumber(r[13]) or 0), worked = tonumber(r[14]) or 0,
+    id = id, key = key, state = state, fence = fence,
+    tenant = tenant, load = LOAD_PREFIX .. tenant, agent = agent_suffix(agent), skill = skill_suffix(skill),
+    -- The bytes that it holds of its tenant's backlog.
+    size = tonumber(size) or 0,
+    -- While it has a slot: the worker time that was charged in advance, and when a worker claimed it.
+    estimate = tonumber(estimate), since = tonumber(since),
+    attempts = tonumber(attempts) or 0, worked_ms = tonumber(worked) or 0,
+    started = started == '1', cancelled = cancel, deadline = tonumber(deadline) or 0,
+    -- Set only if a dispatcher runs it.
+    plan_steps = plan and (tonumber(plan) or 0),
   }
 end
 
-local function charge(tenant, ms)
-  local load = 'sc:load:' .. tenant
+local function charge_worker_time(tenant, ms)
+  local load = LOAD_PREFIX .. tenant
   local used = redis.call('HINCRBYFLOAT', load, 'used', ms / math.max(numbers(load, 'weight'), 0.01))
-  redis.call('ZADD', WAITING, 'XX', used, tenant)
+  redis.call('ZADD', WAITING_TENANTS, 'XX', used, tenant)
 end
 
--- Plans are counted apart, by their steps, or they would fill the backlog that those need.
-local function count_open(load, agent, steps, by)
-  if not steps then
-    for _, field in ipairs({'open', 'open' .. agent}) do redis.call('HINCRBY', load, field, by) end
-  elseif steps > 0 then
-    redis.call('HINCRBY', load, 'open-steps', steps * by)
+-- Plans are counted apart, by their steps. Otherwise they would fill the backlog that their own steps need.
+local function count_open(call, change)
+  if not call.plan_steps then
+    redis.call('HINCRBY', call.load, 'open', change)
+    redis.call('HINCRBY', call.load, 'open' .. call.agent, change)
+  elseif call.plan_steps > 0 then
+    redis.call('HINCRBY', call.load, 'open-steps', call.plan_steps * change)
   end
 end
 
-local function count_busy(load, agent, skill, by)
-  for _, field in ipairs({'busy', 'busy' .. agent, 'busy' .. skill}) do redis.call('HINCRBY', load, field, by) end
+local function count_busy(load, agent, skill, change)
+  for _, field in ipairs({'busy', 'busy' .. agent, 'busy' .. skill}) do redis.call('HINCRBY', load, field, change) end
 end
 
--- A backlog has a lane for each agent and skill, so that one at its cap holds up no other.
-local function backlog(call, command)
-  if call.plan then
-    redis.call('HSET', 'sc:call:' .. call.id, 'state', 'fed')
-    redis.call('ZADD', PLANS, now, call.id)
+-- Puts a call at the back (RPUSH) or the front (LPUSH) of its lane. Each agent and skill has a lane of its own, so
+-- that a lane at its concurrency cap holds up no other.
+local function enqueue(call, push)
+  if call.plan_steps then
+    redis.call('HSET', call.key, 'state', 'fed')
+    redis.call('ZADD', READY_PLANS, now, call.id)
     return
   end
   local lane = call.agent .. call.skill
-  if redis.call(command, 'sc:lane:' .. call.tenant .. lane, call.id) == 1 then
-    if redis.call('RPUSH', 'sc:lanes:' .. call.tenant, lane) == 1 then
-      -- A tenant that was idle starts level with the others, with no credit saved up.
-      local used = math.max(numbers(call.load, 'used'), tonumber(redis.call('GET', LEVEL)) or 0)
-      redis.call('HSET', call.load, 'used', used)
-      redis.call('ZADD', WAITING, used, call.tenant)
-    end
+  local lane_was_empty = redis.call(push, LANE_PREFIX .. call.tenant .. lane, call.id) == 1
+  if lane_was_empty and redis.call('RPUSH', LANES_PREFIX .. call.tenant, lane) == 1 then
+    -- A tenant that was idle starts level with the others, with no credit saved up.
+    local used = math.max(numbers(call.load, 'used'), tonumber(redis.call('GET', LAST_SERVED_SCORE)) or 0)
+    redis.call('HSET', call.load, 'used', used)
+    redis.call('ZADD', WAITING_TENANTS, used, call.tenant)
   end
 end
 
-local function close_if_empty(tenant, lane)
-  if redis.call('EXISTS', 'sc:lane:' .. tenant .. lane) == 0 then
-    redis.call('LREM', 'sc:lanes:' .. tenant, -1, lane)
-    if redis.call('EXISTS', 'sc:lanes:' .. tenant) == 0 then redis.call('ZREM', WAITING, tenant) end
+local function close_lane_if_empty(tenant, lane)
+  if redis.call('EXISTS', LANE_PREFIX .. tenant .. lane) == 0 then
+    redis.call('LREM', LANES_PREFIX .. tenant, -1, lane)
+    if redis.call('EXISTS', LANES_PREFIX .. tenant) == 0 then redis.call('ZREM', WAITING_TENANTS, tenant) end
   end
 end
 
-local function below_cap(load, part)
-  local busy, cap = numbers(load, 'busy' .. part, 'cap' .. part)
+local function below_cap(load, suffix)
+  local busy, cap = numbers(load, 'busy' .. suffix, 'cap' .. suffix)
   return cap == 0 or busy < cap
 end
 
--- Moves the tenant's next call that may run into RQ's queue. Its lanes take turns.
-local function feed_from(tenant, command)
-  local load, lanes = 'sc:load:' .. tenant, 'sc:lanes:' .. tenant
+-- Moves the tenant's next call that may run into RQ's queue, and says whether there was one. Its lanes take turns.
+local function feed_from(tenant, push)
+  local load, lanes = LOAD_PREFIX .. tenant, LANES_PREFIX .. tenant
   if not below_cap(load, '') then return false end
   for _ = 1, redis.call('LLEN', lanes) do
     local lane = redis.call('LMOVE', lanes, lanes, 'LEFT', 'RIGHT')
     local agent, skill = string.match(lane, '^([^:]*)(.*)$')
     if below_cap(load, agent) and below_cap(load, skill) then
-      local id = redis.call('LPOP', 'sc:lane:' .. tenant .. lane)
-      close_if_empty(tenant, lane)
-      if id and redis.call('HGET', 'sc:call:' .. id, 'state') == 'backlog' then
-        -- The usual cost is charged at once, or a tenant could take every slot before its first call ends.
-        local used, estimate = numbers(load, 'used', 'usual' .. skill)
-        redis.call('SET', LEVEL, used)
-        redis.call('HSET', 'sc:call:' .. id, 'state', 'fed', 'estimate', estimate + 1)
-        charge(tenant, estimate + 1)
+      local id = redis.call('LPOP', LANE_PREFIX .. tenant .. lane)
+      close_lane_if_empty(tenant, lane)
+      if id and redis.call('HGET', CALL_PREFIX .. id, 'state') == 'backlog' then
+        -- The skill's usual cost is charged at once, or a tenant could take every slot before its first call ends.
+        local used, usual_ms = numbers(load, 'used', 'usual' .. skill)
+        redis.call('SET', LAST_SERVED_SCORE, used)
+        redis.call('HSET', CALL_PREFIX .. id, 'state', 'fed', 'estimate', usual_ms + 1)
+        charge_worker_time(tenant, usual_ms + 1)
         count_busy(load, agent, skill, 1)
-        redis.call(command, QUEUE, id)
+        redis.call(push, RQ_QUEUE, id)
         return true
       end
     end
@@ -110,21 +114,22 @@ local function feed_from(tenant, command)
   return false
 end
 
--- RQ's queue is kept one deep, so that the choice of tenant is made as late as possible.
+-- Feeds RQ's queue from the tenant that has used the least worker time. The queue is kept one call deep, so that
+-- this choice is made as late as possible.
 local function feed()
-  if redis.call('EXISTS', QUEUE) == 1 then return end
-  for rank = 0, redis.call('ZCARD', WAITING) - 1 do
-    local tenant = redis.call('ZRANGE', WAITING, rank, rank)[1]
+  if redis.call('EXISTS', RQ_QUEUE) == 1 then return end
+  for rank = 0, redis.call('ZCARD', WAITING_TENANTS) - 1 do
+    local tenant = redis.call('ZRANGE', WAITING_TENANTS, rank, rank)[1]
     if not tenant or feed_from(tenant, 'RPUSH') then return end
   end
 end
 
--- Gives back a call's slot, and charges what it really cost.
+-- Ends a call's lease, gives back its slot, and replaces the estimate that was charged with what it really cost.
 local function release(call)
   redis.call('ZREM', LEASES, call.id)
   if not call.estimate then return end
   local spent = call.since and math.max(now - call.since, 1) or 0
-  charge(call.tenant, spent - call.estimate)
+  charge_worker_time(call.tenant, spent - call.estimate)
   count_busy(call.load, call.agent, call.skill, -1)
   if spent > 0 then
     local usual = numbers(call.load, 'usual' .. call.skill)
@@ -133,22 +138,32 @@ local function release(call)
   redis.call('HDEL', call.key, 'estimate', 'since')
 end
 
--- Takes a call from wherever it is. The new fence shuts its worker out.
+-- Takes a call from wherever it is, under a new fence that shuts out its worker. Returns the fields of `Taken`.
 local function take(call, fence, lease_ms)
   if call.state == 'backlog' then
-    redis.call('LREM', 'sc:lane:' .. call.tenant .. call.agent .. call.skill, 1, call.id)
-    close_if_empty(call.tenant, call.agent .. call.skill)
+    redis.call('LREM', LANE_PREFIX .. call.tenant .. call.agent .. call.skill, 1, call.id)
+    close_lane_if_empty(call.tenant, call.agent .. call.skill)
   end
-  redis.call('LREM', QUEUE, 1, call.id)
+  redis.call('LREM', RQ_QUEUE, 1, call.id)
   redis.call('ZREM', DELAYED, call.id)
-  redis.call('ZREM', PLANS, call.id)
-  redis.call('ZREM', 'sc:approvals:' .. call.tenant, call.id)
+  redis.call('ZREM', READY_PLANS, call.id)
+  redis.call('ZREM', APPROVALS_PREFIX .. call.tenant, call.id)
   redis.call('ZREM', DEADLINES, call.id)
   redis.call('HSET', call.key, 'state', 'running', 'fence', fence)
   redis.call('ZADD', LEASES, now + lease_ms, call.id)
-  local job = redis.call('HGET', call.key, 'job')
-  local overdue, approved = call.deadline <= now and 1 or 0, redis.call('HEXISTS', call.key, 'approval')
-  local worked = call.worked + (call.since and now - call.since or 0)
-  return {call.id, job, call.attempts, now, worked, call.started and 1 or 0, call.cancel and 1 or 0, overdue, approved}
+  return {
+    call_id = call.id,
+    job = redis.call('HGET', call.key, 'job'),
+    attempts = call.attempts,
+    now_ms = now,
+    worked_ms = call.worked_ms + (call.since and now - call.since or 0),
+    started = call.started,
+    cancelled = call.cancelled,
+    overdue = call.deadline <= now,
+    approved = redis.call('HEXISTS', call.key, 'approval') == 1,
+  }
 end
 
+local function notify_watchers(watchers, message)
+  for channel in string.gmatch(watchers or '', '%S+') do redis.call('PUBLISH', channel, message) end
+end

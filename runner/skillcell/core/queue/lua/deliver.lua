@@ -1,3 +1,2 @@
-#!lua flags=allow-oom
--- A full Redis refuses RQ's own BLMOVE.
-return redis.call('LMOVE', QUEUE, DELIVERED, 'LEFT', 'RIGHT')
+-- Does what RQ's own BLMOVE does, which Redis refuses when it is full.
+return redis.call('LMOVE', RQ_QUEUE, RQ_DELIVERED, 'LEFT', 'RIGHT')

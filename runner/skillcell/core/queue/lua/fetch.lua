@@ -1,9 +1,8 @@
-#!lua flags=allow-oom
-local id, watcher = unpack(ARGV)
-local key = 'sc:call:' .. id
-local record = redis.call('HMGET', key, 'state', 'job', 'envelope', 'attempts', 'watchers', 'held')
-local watchers = record[5] or ''
-if watcher ~= '' and record[1] and record[1] ~= 'done' and not string.find(watchers, watcher, 1, true) then
-  redis.call('HSET', key, 'watchers', watchers .. ' ' .. watcher)
+local key = CALL_PREFIX .. args.call_id
+local state, job, envelope, attempts, watchers, held =
+  unpack(redis.call('HMGET', key, 'state', 'job', 'envelope', 'attempts', 'watchers', 'held'))
+watchers = watchers or ''
+if args.watcher and state and state ~= 'done' and not string.find(watchers, args.watcher, 1, true) then
+  redis.call('HSET', key, 'watchers', watchers .. ' ' .. args.watcher)
 end
-return {record[6] and 'held' or record[1], record[2], record[3], record[4]}
+return Fetched{state = state, job = job, envelope = envelope, attempts = tonumber(attempts), blocked_on_approval = held}

@@ -1,49 +1,57 @@
-#!lua flags=allow-oom
--- Only the holder of the fence can end a call, and only once.
-local id, fence, envelope, event, hot_s, breaker, health, trip, pause_ms, cache, cached, cache_ms = unpack(ARGV)
-local counts_as, log_ms, conversation, declines, printed = unpack(ARGV, 13, 17)
-local call = read(id)
-if call.fence ~= fence then
-  if redis.call('HGET', call.key, 'ended_by') ~= fence then return 0 end
-  -- The command was sent twice. WAIT counts only what this connection wrote.
-  redis.call('HSET', call.key, 'ended_by', fence)
+local call = read_call(args.call_id)
+if call.fence ~= args.fence then
+  if redis.call('HGET', call.key, 'ended_by') ~= args.fence then return 0 end
+  -- The command was sent twice. Write something, because WAIT confirms only what this connection wrote.
+  redis.call('HSET', call.key, 'ended_by', args.fence)
   return 1
 end
-local watchers, job, canary, side = unpack(redis.call('HMGET', call.key, 'watchers', 'job', 'canary', 'side'))
-if canary and side and redis.call('EXISTS', canary) == 1 then
-  if side == 'canary' then redis.call('HINCRBY', canary, 'open', -1) end
-  -- A conversation stays on one side, so one caller's mistakes must not add up there.
-  if counts_as == 'declined' and conversation ~= '' then
-    local times = redis.call('HINCRBY', canary, side .. conversation, 1)
-    counts_as = times == 1 and counts_as or times == tonumber(declines) and 'stuck' or ''
+
+local function count_for_canary(key, side, result)
+  local counts_as = result.counts_as
+  -- A conversation stays on one side, so one caller's mistakes must not add up there. Its first decline counts, and
+  -- so does the one after which it is stuck.
+  if counts_as == 'declined' and result.conversation ~= '' then
+    local declines = redis.call('HINCRBY', key, side .. result.conversation, 1)
+    if declines == result.max_declines then
+      counts_as = 'stuck'
+    elseif declines > 1 then
+      return
+    end
   end
-  if counts_as ~= '' then
-    redis.call('HINCRBY', canary, side .. ':' .. counts_as, 1)
-    redis.call('HINCRBYFLOAT', canary, side .. ':logs', log_ms)
-    redis.call('HINCRBYFLOAT', canary, side .. ':squares', log_ms * log_ms)
-  end
+  redis.call('HINCRBY', key, side .. ':' .. counts_as, 1)
+  redis.call('HINCRBYFLOAT', key, side .. ':logs', result.log_ms)
+  redis.call('HINCRBYFLOAT', key, side .. ':squares', result.log_ms * result.log_ms)
 end
+
+local watchers, job, canary_key, side = unpack(redis.call('HMGET', call.key, 'watchers', 'job', 'canary', 'side'))
+if canary_key and side and redis.call('EXISTS', canary_key) == 1 then
+  if side == 'canary' then redis.call('HINCRBY', canary_key, 'open', -1) end
+  if args.canary then count_for_canary(canary_key, side, args.canary) end
+end
+
+local envelope = args.envelope or ''
 release(call)
-count_open(call.load, call.agent, call.plan, -1)
+count_open(call, -1)
+-- Subtracted from 0, because Redis refuses the -0 that negating would give.
 redis.call('HINCRBY', call.load, 'bytes', 0 - call.size)
 redis.call('DEL', call.key)
-redis.call('HSET', call.key, 'state', 'done', 'job', job or '', 'envelope', envelope, 'ended_by', fence)
-redis.call('EXPIRE', call.key, hot_s)
-if printed ~= '' then audit(printed) end
-audit(event)
+redis.call('HSET', call.key, 'state', 'done', 'job', job or '', 'envelope', envelope, 'ended_by', args.fence)
+redis.call('EXPIRE', call.key, args.keep_result_s)
+if args.printed_event then audit(args.printed_event) end
+audit(args.event)
 
-if health == 'reset' then
-  redis.call('DEL', breaker)
-elseif health == 'crashed' then
-  if redis.call('HINCRBY', breaker, 'crashes', 1) >= tonumber(trip) then
-    redis.call('HSET', breaker, 'until', now + pause_ms)
+local breaker = args.breaker
+if args.breaker_effect == 'reset' then
+  redis.call('DEL', breaker.key)
+elseif args.breaker_effect == 'crashed' then
+  if redis.call('HINCRBY', breaker.key, 'crashes', 1) >= breaker.crashes_to_open then
+    redis.call('HSET', breaker.key, 'until', now + breaker.pause_ms)
   end
-  redis.call('EXPIRE', breaker, 600)
+  redis.call('EXPIRE', breaker.key, 600)
 end
-if cache ~= '' then redis.call('SET', cache, cached, 'PX', cache_ms) end
+if args.cache_key then redis.call('SET', args.cache_key, args.cache_value, 'PX', args.cache_ms) end
 
--- A large envelope is fetched instead, so that it cannot fill a subscriber's buffer.
-local message = #envelope <= 65536 and id .. envelope or id
-for watcher in string.gmatch(watchers or '', '%S+') do redis.call('PUBLISH', watcher, message) end
+-- A large envelope is left for the dispatcher to fetch, so that it cannot fill a subscriber's buffer.
+notify_watchers(watchers, #envelope <= 65536 and call.id .. envelope or call.id)
 feed()
 return 1

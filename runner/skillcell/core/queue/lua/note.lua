@@ -1,5 +1,3 @@
-#!lua flags=allow-oom
-local cursor, event = unpack(ARGV)
-if redis.call('LLEN', LEDGER) ~= tonumber(cursor) then return 0 end
-if event ~= '' then audit(event) end
+if ledger_position() ~= args.cursor then return 0 end
+if args.event then audit(args.event) end
 return 1

@@ -1,32 +1,36 @@
-#!lua flags=allow-oom
--- ARGV: the reaper's fence, its lease, the time by which a lease must have run out to be taken,
--- then ids that RQ delivered and nobody claimed.
-local function due(key, by)
-  return ipairs(redis.call('ZRANGEBYSCORE', key, 0, by, 'LIMIT', 0, 500))
+local function due(key, by_ms)
+  return ipairs(redis.call('ZRANGEBYSCORE', key, 0, by_ms, 'LIMIT', 0, 500))
 end
 
-for i = 4, #ARGV do
-  if redis.call('LREM', DELIVERED, 1, ARGV[i]) == 1 and read(ARGV[i]).state == 'fed' then
-    redis.call('LPUSH', QUEUE, ARGV[i])
+-- A worker that died between its pop and its claim leaves the id with RQ. Put it back at the front.
+for _, id in ipairs(args.unclaimed) do
+  if redis.call('LREM', RQ_DELIVERED, 1, id) == 1 and read_call(id).state == 'fed' then
+    redis.call('LPUSH', RQ_QUEUE, id)
   end
 end
+
 for _, id in due(DELAYED, now) do
   redis.call('ZREM', DELAYED, id)
-  local call = read(id)
+  local call = read_call(id)
   if call.state == 'delayed' then
     redis.call('HSET', call.key, 'state', 'backlog')
-    backlog(call, 'LPUSH')
+    enqueue(call, 'LPUSH')
   end
 end
+
 local taken = {}
-for _, key in ipairs({DEADLINES, LEASES}) do
-  for _, id in due(key, key == LEASES and math.min(tonumber(ARGV[3]), now) or now) do
-    redis.call('ZREM', key, id)
-    local call = read(id)
-    if call.state and call.state ~= 'done' and (call.state == 'running') == (key == LEASES) then
-      taken[#taken + 1] = take(call, ARGV[1], ARGV[2])
-    end
+for _, id in due(DEADLINES, now) do
+  redis.call('ZREM', DEADLINES, id)
+  local call = read_call(id)
+  if call.state and call.state ~= 'done' and call.state ~= 'running' then
+    table.insert(taken, Taken(take(call, args.fence, args.lease_ms)))
   end
 end
+for _, id in due(LEASES, math.min(args.expired_by_ms, now)) do
+  redis.call('ZREM', LEASES, id)
+  local call = read_call(id)
+  if call.state == 'running' then table.insert(taken, Taken(take(call, args.fence, args.lease_ms))) end
+end
+
 feed()
-return {taken, redis.call('LRANGE', DELIVERED, 0, 999), now}
+return Reaped{taken = taken, delivered = redis.call('LRANGE', RQ_DELIVERED, 0, 999), now_ms = now}

@@ -1,9 +1,8 @@
-#!lua flags=allow-oom
--- ARGV: the lease, then pairs of id and fence. Returns the fences whose calls must stop.
-local stop = {}
-for i = 2, #ARGV, 2 do
-  local fence, cancel = unpack(redis.call('HMGET', 'sc:call:' .. ARGV[i], 'fence', 'cancel'))
-  if fence == ARGV[i + 1] then redis.call('ZADD', LEASES, now + ARGV[1], ARGV[i]) end
-  if fence ~= ARGV[i + 1] or cancel then stop[#stop + 1] = ARGV[i + 1] end
+local must_stop = {}
+for _, lease in ipairs(args.leases) do
+  local id, fence = unpack(lease)
+  local current_fence, cancelled = unpack(redis.call('HMGET', CALL_PREFIX .. id, 'fence', 'cancel'))
+  if current_fence == fence then redis.call('ZADD', LEASES, now + args.lease_ms, id) end
+  if current_fence ~= fence or cancelled then table.insert(must_stop, fence) end
 end
-return stop
+return must_stop

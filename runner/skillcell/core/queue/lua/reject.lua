@@ -1,0 +1,6 @@
+local call = read_call(args.call_id)
+if call.state ~= 'approval' or call.deadline <= now then return nil end
+audit(args.event)
+-- If the dispatcher dies before it ends the call, the reaper must not queue it.
+redis.call('HSET', call.key, 'cancel', 1)
+return Taken(take(call, args.fence, args.lease_ms))
