@@ -15,7 +15,7 @@ import pytest
 from skillcell import limits
 from skillcell.contract import SkillcellError
 from skillcell.contract.manifest import Limits, Manifest
-from skillcell.core.catalog.releases import VerifiedRelease
+from skillcell.core.catalog.verification import VerifiedRelease
 from skillcell.core.settings import WorkerSettings
 from skillcell_worker import images
 from skillcell_worker.cells import engine as engine_module

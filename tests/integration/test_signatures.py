@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from skillcell.contract import SkillcellError
-from skillcell.core.catalog import releases
+from skillcell.core.catalog import verification
 from skillcell.core.crypto import cosign, keys
 from skillcell.core.registry import images, oci
 from skillcell.publish import source
@@ -56,7 +56,7 @@ def test_an_altered_or_unrelated_statement_is_refused(tenant):
 
     images.push_signature(tenant.access.registry, ref.repository, ref.digest, good)
     with pytest.raises(SkillcellError, match="no trusted key"):
-        releases.verify(ref, images.fetch_signed_image(tenant.access.registry, ref.repository, ref.digest), {})
+        verification.verify(ref, images.fetch_signed_image(tenant.access.registry, ref.repository, ref.digest), {})
     tenant.stack.admin("POST", "releases", ref)
     assert tenant.data("one") == "genuine"
 

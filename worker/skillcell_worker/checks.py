@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pydantic_core import from_json
 
 from skillcell.contract import SkillcellError
-from skillcell.core.catalog.releases import VerifiedRelease
+from skillcell.core.catalog.verification import VerifiedRelease
 from skillcell.core.ledger.ledger import Ledger, rolled_back
 from skillcell.core.queue import failures, recheck
 from skillcell.core.queue.job import SkillJob

@@ -9,7 +9,7 @@ import redis
 
 from skillcell.contract.admin import ImageRef
 from skillcell.contract.manifest import Manifest
-from skillcell.core.catalog.releases import VerifiedRelease
+from skillcell.core.catalog.verification import VerifiedRelease
 from skillcell.core.crypto.cipher import Cipher
 from skillcell.core.events import stream
 from skillcell.core.events.types import Details

@@ -11,7 +11,7 @@ from pydantic_core import from_json, to_json
 
 from skillcell import limits
 from skillcell.contract import SkillcellError
-from skillcell.core.catalog.releases import VerifiedRelease
+from skillcell.core.catalog.verification import VerifiedRelease
 from skillcell.core.images.bundles import Bundles
 from skillcell.core.images.verifier import ReleaseVerifier
 from skillcell.core.ledger.ledger import Ledger

@@ -11,7 +11,7 @@ import structlog
 
 from skillcell import limits
 from skillcell.contract import SkillcellError
-from skillcell.core.catalog.releases import VerifiedRelease
+from skillcell.core.catalog.verification import VerifiedRelease
 from skillcell.core.crypto.cipher import Cipher
 from skillcell.core.entrypoint import run_service
 from skillcell.core.files.store import Files

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from skillcell import limits
 from skillcell.contract import SkillcellError
 from skillcell.contract.errors import shorten
-from skillcell.core.catalog.releases import VerifiedRelease
+from skillcell.core.catalog.verification import VerifiedRelease
 from skillcell_worker.cells import spec
 from skillcell_worker.cells.engine import Engine
 from skillcell_worker.cells.equipment import Equipment, doors

@@ -15,7 +15,7 @@ import structlog
 
 from skillcell import limits
 from skillcell.contract import SkillcellError
-from skillcell.core.catalog.releases import VerifiedRelease
+from skillcell.core.catalog.verification import VerifiedRelease
 from skillcell.core.settings import WorkerSettings
 from skillcell_worker.cells.cell import Cell
 

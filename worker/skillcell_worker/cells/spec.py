@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from skillcell import limits
 from skillcell.contract.manifest import MANIFEST_LABEL, PACKAGES_DIR, SKILL_DIR, Manifest
-from skillcell.core.catalog.releases import VerifiedRelease
+from skillcell.core.catalog.verification import VerifiedRelease
 from skillcell_worker.cells.equipment import PROXY, Equipment, doors
 from skillcell_worker.cells.seccomp import seccomp_filter
 from skillcell_worker.supervisor import scratch, wire

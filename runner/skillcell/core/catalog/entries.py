@@ -110,7 +110,7 @@ class Release(Strict):
         return ImageRef(tenant=manifest.tenant, name=manifest.name, version=manifest.version, digest=self.digest)
 
 
-class Staged(Strict):
+class StageChange(Strict):
     """A change of a release's stage, which need not repeat its manifest."""
 
     version: str
@@ -118,7 +118,7 @@ class Staged(Strict):
     reason: str = ""
 
 
-class Current(Strict):
+class Promotions(Strict):
     """The version by which each major became the one that a call with no version gets. The last holds."""
 
     promoted: tuple[str, ...]

@@ -8,7 +8,7 @@ from skillcell.contract import SkillcellError
 from skillcell.contract.errors import did_you_mean, quote
 from skillcell.core.catalog.entries import Canary, Release
 from skillcell.core.catalog.state import Catalog
-from skillcell.core.catalog.versions import Skill, major_of
+from skillcell.core.catalog.versions import SkillVersions, major_of
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class ReleaseGroup:
     tenant: str
     name: str
     # A plugin's are all that it has ever had.
-    skills: dict[str, Skill]
+    skills: dict[str, SkillVersions]
 
     @classmethod
     def of(cls, catalog: Catalog, tenant: str, name: str) -> "ReleaseGroup":

@@ -7,9 +7,9 @@ from semantic_version import Version
 from skillcell.contract import SkillcellError
 from skillcell.contract.errors import quote
 from skillcell.core.catalog.entries import Release
-from skillcell.core.catalog.releases import check_not_stopped, check_signer
 from skillcell.core.catalog.state import Catalog
-from skillcell.core.catalog.versions import Skill
+from skillcell.core.catalog.verification import check_not_stopped, check_signer
+from skillcell.core.catalog.versions import SkillVersions
 from skillcell.core.policy import ranges, rules
 from skillcell.core.policy.model import Agent, Policy
 
@@ -17,7 +17,7 @@ _STRANGER = Agent()
 
 
 def permit(
-    catalog: Catalog, policy: Policy, agent: str, skill: Skill, wanted: str | None, now: float
+    catalog: Catalog, policy: Policy, agent: str, skill: SkillVersions, wanted: str | None, now: float
 ) -> tuple[Release, str]:
     """The release, and the rule that allows it."""
     member = policy.agents.get(agent, _STRANGER)
@@ -46,7 +46,9 @@ def matches(release: Release, wanted: str | None) -> bool:
     return not wanted or Version(release.manifest.version) in ranges.parse(wanted)
 
 
-def usual(catalog: Catalog, policy: Policy, agent: str, skill: Skill, now: float) -> tuple[Release, str] | None:
+def default_release(
+    catalog: Catalog, policy: Policy, agent: str, skill: SkillVersions, now: float
+) -> tuple[Release, str] | None:
     """What a call with no version would get."""
     try:
         return permit(catalog, policy, agent, skill, None, now)
@@ -54,7 +56,7 @@ def usual(catalog: Catalog, policy: Policy, agent: str, skill: Skill, now: float
         return None
 
 
-def callable(catalog: Catalog, policy: Policy, agent: str, now: float) -> Iterator[tuple[Release, str]]:
+def callable_releases(catalog: Catalog, policy: Policy, agent: str, now: float) -> Iterator[tuple[Release, str]]:
     for _, skill in sorted(catalog.skills.get(policy.tenant, {}).items()):
-        if found := usual(catalog, policy, agent, skill, now):
+        if found := default_release(catalog, policy, agent, skill, now):
             yield found

@@ -10,16 +10,16 @@ from skillcell.contract.names import SYSTEM
 from skillcell.core.catalog.entries import (
     Canary,
     Change,
-    Current,
     Offer,
+    Promotions,
     PublisherKey,
     Release,
     Secret,
-    Staged,
+    StageChange,
     TenantStatus,
     Token,
 )
-from skillcell.core.catalog.versions import Skill
+from skillcell.core.catalog.versions import SkillVersions
 from skillcell.core.policy.model import Policy
 
 Entry = TypeVar("Entry", Secret, Canary, Offer)
@@ -41,7 +41,7 @@ class Catalog:
         self.keys: dict[str, dict[str, PublisherKey]] = {}
         self.secrets: dict[str, dict[str, Secret]] = {}
         self.bases: dict[str, Base] = {}
-        self.skills: dict[str, dict[str, Skill]] = {}
+        self.skills: dict[str, dict[str, SkillVersions]] = {}
         # By tenant and plugin, every skill that it has had.
         self.plugins: dict[str, dict[str, tuple[str, ...]]] = {}
         self.canaries: dict[str, dict[str, Canary]] = {}
@@ -81,7 +81,7 @@ class Catalog:
 
     def _apply_to_skill(self, change: Change) -> None:
         tenant, name = change.tenant, change.name
-        skill = self.skill(tenant, name) or Skill()
+        skill = self.skill(tenant, name) or SkillVersions()
         if change.table == "release":
             skill.put(release := Release.model_validate(change.value))
             self.skills.setdefault(tenant, {})[name] = skill
@@ -89,8 +89,8 @@ class Catalog:
                 members = self.plugins.setdefault(tenant, {})
                 members[plugin] = tuple(dict.fromkeys((*members.get(plugin, ()), name)))
         elif change.table == "current":
-            skill.promoted = Current.model_validate(change.value).promoted
-        elif (staged := Staged.model_validate(change.value)).version in skill.releases:
+            skill.promoted = Promotions.model_validate(change.value).promoted
+        elif (staged := StageChange.model_validate(change.value)).version in skill.releases:
             skill.put(skill.releases[staged.version].model_copy(update=staged.model_dump(exclude={"version"})))
         if skill.releases:
             self.changed.setdefault(tenant, []).append(name)
@@ -102,7 +102,7 @@ class Catalog:
         self.tokens = {hashed: token for hashed, token in self.tokens.items() if token.tenant != tenant}
         self._trusted, self.key_changes = {}, self.key_changes + 1
 
-    def skill(self, tenant: str, name: str) -> Skill | None:
+    def skill(self, tenant: str, name: str) -> SkillVersions | None:
         return self.skills.get(tenant, {}).get(name)
 
     def release(self, tenant: str, name: str, version: str) -> Release | None:

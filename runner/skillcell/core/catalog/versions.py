@@ -12,7 +12,7 @@ from skillcell.core.policy.model import Agent
 _ANYONE = Agent()
 
 
-class Skill:
+class SkillVersions:
     def __init__(self) -> None:
         self.releases: dict[str, Release] = {}
         self.promoted: tuple[str, ...] = ()

@@ -15,7 +15,7 @@ from skillcell.contract import SkillcellError
 from skillcell.contract.errors import did_you_mean, quote
 from skillcell.contract.listing import BundledFile
 from skillcell.contract.manifest import SKILL_DIR
-from skillcell.core.catalog.releases import VerifiedRelease
+from skillcell.core.catalog.verification import VerifiedRelease
 from skillcell.core.documents import split_front_matter
 from skillcell.core.registry.client import Registry
 

@@ -9,9 +9,9 @@ from functools import lru_cache
 
 from skillcell.contract import SkillcellError
 from skillcell.contract.admin import ImageRef
-from skillcell.core.catalog import releases
+from skillcell.core.catalog import verification
 from skillcell.core.catalog.entries import PublisherKey
-from skillcell.core.catalog.releases import VerifiedRelease
+from skillcell.core.catalog.verification import VerifiedRelease
 from skillcell.core.ledger.ledger import Ledger
 from skillcell.core.registry import images
 from skillcell.core.registry.client import Registry
@@ -42,9 +42,9 @@ class ReleaseVerifier:
     def _signed(self, ref: ImageRef, keys: Mapping[str, PublisherKey]) -> VerifiedRelease:
         if fetched := self._fetched.get(ref):
             with suppress(SkillcellError):  # The registry may hold a newer signature.
-                return releases.verify(ref, fetched, keys)
+                return verification.verify(ref, fetched, keys)
         fetched = images.fetch_signed_image(self._registry, ref.repository, ref.digest)
-        release = releases.verify(ref, fetched, keys)
+        release = verification.verify(ref, fetched, keys)
         with self._lock:
             self._fetched[ref] = fetched
             if len(self._fetched) > _KEPT:

@@ -49,7 +49,7 @@ class Grant(Strict):
     def covers(self, skill: str, plugin: str | None) -> bool:
         return skill in self.skills or plugin in self.plugins
 
-    def holds(self, now: float) -> bool:
+    def in_force(self, now: float) -> bool:
         return self.expires_at is None or self.expires_at.timestamp() > now
 
     @model_validator(mode="after")

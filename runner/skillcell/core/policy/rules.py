@@ -53,7 +53,7 @@ def authorise(policy: Policy, agent: str, skill: Manifest, now: float) -> str:
     grants = [grant for grant in own if grant.covers(skill.name, skill.plugin)]
     if skill.domain in domains:
         rule = "domain-member"
-    elif any(grant.holds(now) for grant in grants):
+    elif any(grant.in_force(now) for grant in grants):
         rule = "grant"
     elif grants:
         message = f"The grant of {skill.name} to {agent} has expired"

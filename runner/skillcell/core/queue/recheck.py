@@ -5,8 +5,8 @@ from collections.abc import Callable
 from skillcell.contract import SkillcellError
 from skillcell.contract.manifest import Manifest
 from skillcell.core.catalog.entries import Release
-from skillcell.core.catalog.releases import check_not_stopped
 from skillcell.core.catalog.state import Catalog
+from skillcell.core.catalog.verification import check_not_stopped
 from skillcell.core.policy import rules
 from skillcell.core.queue import failures
 from skillcell.core.queue.job import SkillJob

@@ -11,11 +11,11 @@ from skillcell.contract.admin import Base, ImageRef
 from skillcell.contract.manifest import Manifest, Permissions
 from skillcell.contract.names import SYSTEM
 from skillcell.contract.releases import Terms
-from skillcell.core.catalog import releases
+from skillcell.core.catalog import verification
 from skillcell.core.catalog.entries import Change, Release, Token
 from skillcell.core.catalog.groups import ReleaseGroup, part_of_plugin
-from skillcell.core.catalog.releases import VerifiedRelease
 from skillcell.core.catalog.state import Catalog
+from skillcell.core.catalog.verification import VerifiedRelease
 from skillcell.core.catalog.versions import major_of
 from skillcell.core.events.types import BaseApproved, ReleaseEventType
 from skillcell.core.images.verifier import ReleaseVerifier
@@ -77,7 +77,7 @@ def add(catalog: Catalog, new: Sequence[Release], terms: Terms, type: ReleaseEve
     known = {one.digest: one for one in group.at(version)}
     if all(one.digest in known and known[one.digest].origin == one.origin for one in new):
         for one in new:
-            releases.check_not_revoked(known[one.digest])
+            verification.check_not_revoked(known[one.digest])
             if (signed := known[one.digest].model_copy(update={"signer": one.signer})) != known[one.digest]:
                 yield Mutation(group.tenant, stages.release_event("release.signed", signed), [_put(signed)])
         return
@@ -139,7 +139,7 @@ class Releasing:
         fetched = [images.fetch_signed_image(self._registry, ref.repository, ref.digest) for ref in refs]
 
         def released(catalog: Catalog, ref: ImageRef, fetched: images.ImageDocuments) -> Release:
-            verified = releases.verify(ref, fetched, catalog.trusted_keys(ref.tenant))
+            verified = verification.verify(ref, fetched, catalog.trusted_keys(ref.tenant))
             release = Release(manifest=verified.manifest, digest=ref.digest, signer=verified.signer)
             if verified.manifest.candidate:
                 raise SkillcellError("invalid_request", "A candidate cannot be released.", "Use `skillcell publish`.")

@@ -7,8 +7,8 @@ from skillcell.contract import SkillcellError
 from skillcell.contract.releases import InstallRequest, OfferRequest
 from skillcell.core.catalog.entries import Change, Offer, Release
 from skillcell.core.catalog.groups import ReleaseGroup
-from skillcell.core.catalog.releases import check_signer
 from skillcell.core.catalog.state import Catalog
+from skillcell.core.catalog.verification import check_signer
 from skillcell.core.events.types import OfferChanged
 from skillcell.dispatcher.admin import releasing
 from skillcell.dispatcher.admin.writer import Mutation

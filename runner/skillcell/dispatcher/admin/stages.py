@@ -7,10 +7,10 @@ from semantic_version import Version
 
 from skillcell.contract import SkillcellError
 from skillcell.contract.releases import Stage
-from skillcell.core.catalog.entries import Change, Current, Release, Staged
+from skillcell.core.catalog.entries import Change, Promotions, Release, StageChange
 from skillcell.core.catalog.groups import ReleaseGroup, part_of_plugin
-from skillcell.core.catalog.releases import check_not_revoked, check_signer
 from skillcell.core.catalog.state import Catalog
+from skillcell.core.catalog.verification import check_not_revoked, check_signer
 from skillcell.core.catalog.versions import major_of
 from skillcell.core.events.types import ReleaseChanged, ReleaseEventType
 from skillcell.core.policy import rules
@@ -46,7 +46,7 @@ def release_event(type: ReleaseEventType, release: Release) -> ReleaseChanged:
 
 def _moved(release: Release, stage: Stage, reason: str = "", type: ReleaseEventType | None = None) -> Mutation:
     manifest = release.manifest
-    staged = Staged(version=manifest.version, stage=stage, reason=reason)
+    staged = StageChange(version=manifest.version, stage=stage, reason=reason)
     change = Change("stage", manifest.tenant, manifest.name, staged)
     event = release_event(type or _EVENT_OF_STAGE[stage], release)
     return Mutation(manifest.tenant, replace(event, stage=stage, was=release.stage, reason=reason or None), [change])
@@ -59,7 +59,7 @@ def first_promotion(group: ReleaseGroup, version: str) -> tuple[str, ...]:
 
 def make_current(group: ReleaseGroup, names: Iterable[str], promoted: tuple[str, ...]) -> list[Change]:
     behind = (name for name in names if promoted != (group.skills[name].promoted if name in group.skills else ()))
-    return [Change("current", group.tenant, name, Current(promoted=promoted)) for name in behind]
+    return [Change("current", group.tenant, name, Promotions(promoted=promoted)) for name in behind]
 
 
 def check_fit(catalog: Catalog, members: list[Release]) -> None:

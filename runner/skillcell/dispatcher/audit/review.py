@@ -59,7 +59,7 @@ def _across(policy: Policy, manifests: list[Manifest], now: float) -> Iterator[R
     for domain, name, plugin in sorted(skills, key=str):
         ends: dict[str, list[Any]] = defaultdict(list)
         for grant in policy.domains[domain].grants if domain in policy.domains else ():
-            if grant.covers(name, plugin) and grant.holds(now) and domain not in policy.agents[grant.to].domains:
+            if grant.covers(name, plugin) and grant.in_force(now) and domain not in policy.agents[grant.to].domains:
                 ends[grant.to].append(grant.expires_at)
         for agent, times in ends.items():
             yield {"agent": agent, "skill": name, "domain": domain, "expires_at": None if None in times else max(times)}

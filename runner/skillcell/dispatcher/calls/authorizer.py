@@ -9,7 +9,7 @@ from skillcell.contract.errors import did_you_mean, quote
 from skillcell.core.catalog import rights
 from skillcell.core.catalog.entries import Canary, Release
 from skillcell.core.catalog.groups import ReleaseGroup
-from skillcell.core.catalog.releases import check_signer
+from skillcell.core.catalog.verification import check_signer
 from skillcell.core.ledger.ledger import Ledger
 from skillcell.core.policy import rules
 from skillcell.core.policy.conditions import Condition
@@ -56,7 +56,7 @@ class Authorizer:
         return self._callable(caller.tenant, caller.agent)
 
     def _callable(self, tenant: str, agent: str) -> list[Release]:
-        found = rights.callable(self._catalog, self._catalog.policy(tenant), agent, self._now())
+        found = rights.callable_releases(self._catalog, self._catalog.policy(tenant), agent, self._now())
         return [release for release, _ in found]
 
     def _permit(self, _ledger_version: int, tenant: str, agent: str, name: str, version: str | None) -> Permit:

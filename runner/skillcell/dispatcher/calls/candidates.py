@@ -7,7 +7,7 @@ from skillcell.contract import CallRequest
 from skillcell.contract.manifest import Example
 from skillcell.contract.names import new_id
 from skillcell.core.catalog.entries import Release, Token
-from skillcell.core.catalog.releases import VerifiedRelease
+from skillcell.core.catalog.verification import VerifiedRelease
 from skillcell.core.events.types import CallAccepted
 from skillcell.core.ledger.ledger import Ledger
 from skillcell.core.schema.arguments import Arguments

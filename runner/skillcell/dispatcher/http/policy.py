@@ -31,7 +31,7 @@ def diff_policies(parts: Wired, by: Admin, policies: Policies) -> dict[str, list
     catalog, found = parts.ledger.catalog, {}
 
     def callable(policy: Policy, agent: str) -> list[str]:
-        return [one.manifest.name for one, _ in rights.callable(catalog, policy, agent, parts.health.now())]
+        return [one.manifest.name for one, _ in rights.callable_releases(catalog, policy, agent, parts.health.now())]
 
     for policy in access.as_applied(catalog, by, policies):
         skills = [skill.newest.manifest for skill in list(catalog.skills.get(policy.tenant, {}).values())]

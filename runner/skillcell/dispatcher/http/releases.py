@@ -11,7 +11,7 @@ from skillcell.contract.admin import ImageRef, TrialRequest
 from skillcell.contract.manifest import Manifest
 from skillcell.contract.releases import CanaryRequest, PluginPublication, Publication, Review, StageRequest
 from skillcell.core.catalog.groups import ReleaseGroup
-from skillcell.core.catalog.releases import trusts_signer
+from skillcell.core.catalog.verification import trusts_signer
 from skillcell.dispatcher.admin import stages
 from skillcell.dispatcher.admin.compatibility import review
 from skillcell.dispatcher.admin.releasing import check_publishable

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Query, Response
 from skillcell import limits
 from skillcell.contract.listing import Listing, SkillInfo
 from skillcell.contract.names import ID_PATTERN
-from skillcell.core.catalog.releases import VerifiedRelease
+from skillcell.core.catalog.verification import VerifiedRelease
 from skillcell.core.events.types import SkillRead
 from skillcell.dispatcher.http.auth import Agent, Wired
 from skillcell.dispatcher.http.files import BYTES, DOWNLOAD

@@ -10,8 +10,8 @@ import redis
 import structlog
 
 from skillcell.contract import Envelope, SkillcellError
-from skillcell.core.catalog.releases import check_signer
 from skillcell.core.catalog.state import unknown_tenant
+from skillcell.core.catalog.verification import check_signer
 from skillcell.core.ledger.ledger import Ledger
 from skillcell.core.queue import failures, recheck
 from skillcell.core.queue.job import Job, SkillJob

@@ -104,7 +104,7 @@ class TenantIndex:
             for slot in set(self._changed[view.seen :]):
                 skill = self._catalog.skills[self._tenant][self.index.cards[slot].name]
                 view.slots.pop(slot, None)
-                if found := rights.usual(self._catalog, self._policy, agent, skill, now):
+                if found := rights.default_release(self._catalog, self._policy, agent, skill, now):
                     view.slots[slot] = found[0]
                 view.mask[slot] = slot in view.slots
             view.seen, view.domains = len(self._changed), Counter(one.manifest.domain for one in view.slots.values())
