@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx2
 from docker.errors import ImageNotFound
 
-from skillcell.local.engine import NEEDS, make_from_debian
+from skillcell.local.engine import REQUIRED_IMAGES, make_from_debian
 from tests.support.stack import free_port, until
 
 # Like the official image it has no bytecode. It trusts what this machine trusts, so that packages install.
@@ -43,8 +43,8 @@ def stand_ins(engine):
     debian, python, services = (prefix + tag for tag in ("debian", "python", "services"))
     # With what the official images have, and the Dockerfile and the health checks use.
     packages = {
-        debian: (*NEEDS["python"].packages, "python3-venv", "passwd"),
-        services: (*NEEDS["redis"].packages, "wget"),
+        debian: (*REQUIRED_IMAGES["python"].packages, "python3-venv", "passwd"),
+        services: (*REQUIRED_IMAGES["redis"].packages, "wget"),
     }
     try:
         with ThreadPoolExecutor() as pool:

@@ -22,7 +22,7 @@ from skillcell.core.proofs.checkpoint import VerifierKey
 from skillcell.core.proofs.exports import verify
 from skillcell.local import engine
 from skillcell.local.provision import provision
-from skillcell.local.services import Server
+from skillcell.local.services import ContainerService
 from tests.support import probe
 from tests.support.stack import ROOT, Stack, until
 from tests.system import images
@@ -50,7 +50,7 @@ class Site(Stack):
         }
 
         made = engine.prepare(self.engine, print)
-        registry = Server("registry", self.engine, self.home, made["registry"], registry_port)
+        registry = ContainerService("registry", self.engine, self.home, made["registry"], registry_port)
         registry.environment["REGISTRY_AUTH_TOKEN_REALM"] = self._shared["SKILLCELL_REGISTRY_TOKEN_URL"]
         servers.callback(images.remove_under, self.engine, f"127.0.0.1:{registry_port}/")
         servers.callback(lambda: [self.engine.api.remove_container(one, force=True) for one in self.cells()])

@@ -16,7 +16,11 @@ from tests.support.stack import ROOT, free_port, write_skill
 from tests.system import images
 
 NOBODY = 65534
-NAMES = "import json, skillcell.local.engine as e; print(json.dumps({n.official: r for r, n in e.NEEDS.items()}))"
+NAMES = """
+import json
+from skillcell.local.engine import REQUIRED_IMAGES
+print(json.dumps({image.official: role for role, image in REQUIRED_IMAGES.items()}))
+"""
 UNCOMPILED = """
     import importlib, os
 

@@ -10,12 +10,12 @@ from skillcell.cli.common import Json, RegistryUrl, connect, progress, show, tab
 from skillcell.home import Home
 
 if TYPE_CHECKING:
-    from skillcell.local.state import State
+    from skillcell.local.state import StackState
 
 app = typer.Typer()
 
 
-def _show(as_json: bool, state: "State") -> None:
+def _show(as_json: bool, state: "StackState") -> None:
     processes = [{"role": one.role, "pid": one.pid} for one in state.processes]
     text = f"Skillcell {'runs' if state.ready else 'is starting'} at {state.url}\n"
     rows = table(((one.role, f"pid {one.pid}") for one in state.processes), "")

@@ -1,4 +1,4 @@
-"""A home as one archive, made while its stack runs or not, and back again."""
+"""Writes a home to one archive, whether or not its stack is running, and restores a home from such an archive."""
 
 import json
 import shutil
@@ -21,9 +21,9 @@ from skillcell.local import state
 _LABEL = "skillcell-backup.json"
 _BASE = "appendonly.aof.1.base.rdb"
 _SAVE_S = 600
-# Nothing here changes in place, so it can be copied after the snapshot.
-# The operator's token comes last, and so marks a whole archive.
-_STEADY = (
+# These files are never changed in place, so they can be copied after the snapshot. The operator's token comes last,
+# so an archive that has it was not cut short.
+_COPIED_AS_IS = (
     *("dispatcher/settings.json", "worker/settings.json", "redis/redis.conf", "registry", "files"),
     *("operator/publisher.pem", "operator/token"),
 )
@@ -42,9 +42,10 @@ def backup(home: Home, out: Path) -> None:
         archive = Path(scratch, "archive")
         archive.touch(0o600)
         with tarfile.open(archive, "w") as tar:
-            for root, names in ((staged, (_LABEL, "dispatcher", "redis")), (home.path, _STEADY)):
-                for name in names:
-                    _add(tar, root, root / name)
+            for name in (_LABEL, "dispatcher", "redis"):
+                _add(tar, staged, staged / name)
+            for name in _COPIED_AS_IS:
+                _add(tar, home.path, home.path / name)
         archive.replace(out)
 
 
@@ -58,14 +59,20 @@ def _add(tar: tarfile.TarFile, root: Path, path: Path) -> None:
 
 
 def _snapshot(home: Home, staged: Path) -> int:
-    """The audit log first and Redis second would lose what is appended between. So the appender waits for both."""
-    database, queue = home.dispatcher / "audit.db", staged / "redis/appendonlydir"
+    """Copy the audit database and Redis as they are at one moment, and return that time in milliseconds.
+
+    Events move from Redis to the database, so one that moved between the two copies would be in neither. Taking the
+    database's write lock keeps any from moving until Redis is saved.
+    """
+    database = home.dispatcher / "audit.db"
+    queue = staged / "redis/appendonlydir"
     if not database.exists():
         hint = "Start it once. With PostgreSQL, follow docs/operations.md."
         raise SkillcellError("not_found", f"{home.path} holds no audit database.", hint)
     with closing(sqlite3.connect(database, 60, isolation_level=None)) as reader:
         with closing(sqlite3.connect(database, 60, isolation_level=None)) as writer:
             writer.execute("BEGIN IMMEDIATE")
+            # A read fixes the reader's view of the database, which it keeps after the write lock is released.
             reader.executescript("BEGIN; SELECT * FROM meta;")
             if state.current(home):
                 with redis_errors():
@@ -80,7 +87,8 @@ def _snapshot(home: Home, staged: Path) -> int:
 def _save_redis(home: Home, folder: Path) -> None:
     port = json.loads((home.path / "ports.json").read_bytes())["redis"]
     password = json.loads((home.dispatcher / settings.FILE).read_bytes())["redis_password"]
-    dump, deadline = home.redis / "dump.rdb", time.monotonic() + _SAVE_S
+    dump = home.redis / "dump.rdb"
+    deadline = time.monotonic() + _SAVE_S
     dump.unlink(missing_ok=True)
     with redis.Redis("127.0.0.1", port, password=password) as connection:
         connection.bgsave()
@@ -95,6 +103,10 @@ def _save_redis(home: Home, folder: Path) -> None:
     (folder / "appendonly.aof.manifest").write_text(f"file {_BASE} seq 1 type b\n")
 
 
+def _as_private_file(member: tarfile.TarInfo, destination: str) -> tarfile.TarInfo:
+    return tarfile.data_filter(member, destination).replace(mode=0o600)
+
+
 def restore(home: Home, archive: Path) -> None:
     if home.path.exists() and any(home.path.iterdir()):
         raise SkillcellError("conflict", f"{home.path} is not empty.", "Set SKILLCELL_HOME to a new folder.")
@@ -103,9 +115,7 @@ def restore(home: Home, archive: Path) -> None:
         staged = Home(Path(scratch))
         try:
             with tarfile.open(archive) as tar:
-                tar.extractall(
-                    scratch, filter=lambda member, path: tarfile.data_filter(member, path).replace(mode=0o600)
-                )
+                tar.extractall(scratch, filter=_as_private_file)
             label = json.loads((staged.path / _LABEL).read_bytes())
             if label["format"] != 1 or not staged.token.exists():
                 raise ValueError("it is of another format, or cut short")

@@ -18,56 +18,61 @@ _DISK_MB = 2048
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
+    """The result of one check, and what to do if it failed."""
+
     check: str
     ok: bool
     detail: str
     fix: str = ""
 
 
-def examine(home: Home) -> Iterator[Finding]:
+def examine(home: Home) -> Iterator[Diagnosis]:
     try:
         with engine.engine_errors():
-            yield from _engine(engine.connect())
+            yield from _examine_engine(engine.connect())
     except SkillcellError as error:
-        yield Finding("docker", False, error.error.message, error.error.hint)
-    yield from _home(home)
+        yield Diagnosis("docker", False, error.error.message, error.error.hint)
+    yield from _examine_home(home)
     if running := state.current(home):
         try:
             with Connection(running.url, home.token.read_text()) as connection:
                 connection.request("GET", "/readyz")
-            yield Finding("stack", True, f"ready at {running.url}")
+            yield Diagnosis("stack", True, f"ready at {running.url}")
         except SkillcellError as error:
-            yield Finding("stack", False, error.error.message, f"See {home.logs}.")
+            yield Diagnosis("stack", False, error.error.message, f"See {home.logs}.")
     else:
-        yield Finding("stack", True, "not running; `skillcell up --detach` starts it")
+        yield Diagnosis("stack", True, "not running; `skillcell up --detach` starts it")
 
 
-def _engine(client: docker.DockerClient) -> Iterator[Finding]:
+def _examine_engine(client: docker.DockerClient) -> Iterator[Diagnosis]:
     info = client.info()
-    yield Finding("docker", True, f"engine {info['ServerVersion']}, {info['NCPU']} cores")
+    yield Diagnosis("docker", True, f"engine {info['ServerVersion']}, {info['NCPU']} cores")
     if missing := missing_limits(info):
         fix = "Enable these cgroup controllers and seccomp. A rootless engine needs cgroup v2 with delegation."
-        yield Finding("limits", False, f"the engine has no {', '.join(missing)}", fix)
+        yield Diagnosis("limits", False, f"the engine has no {', '.join(missing)}", fix)
     else:
-        yield Finding("limits", True, "memory, swap, CPU, processes and seccomp are enforced")
-    for role, need in engine.NEEDS.items():
-        if name := engine.present(client, need):
-            yield Finding(f"{role} image", True, name)
+        yield Diagnosis("limits", True, "memory, swap, CPU, processes and seccomp are enforced")
+    for role, required in engine.REQUIRED_IMAGES.items():
+        if name := engine.find_image(client, required):
+            yield Diagnosis(f"{role} image", True, name)
         else:
-            fallback = "" if shutil.which("mmdebstrap") else " If none can be pulled, install mmdebstrap first."
-            yield Finding(f"{role} image", False, f"{need.pulled} is not here", f"Run `skillcell prepare`.{fallback}")
+            fix = "Run `skillcell prepare`."
+            if not shutil.which("mmdebstrap"):
+                fix += " If none can be pulled, install mmdebstrap first."
+            yield Diagnosis(f"{role} image", False, f"{required.name_to_pull} is not here", fix)
 
 
-def _home(home: Home) -> Iterator[Finding]:
+def _examine_home(home: Home) -> Iterator[Diagnosis]:
     nearest = next(path for path in (home.path, *home.path.parents) if path.exists())
     free = shutil.disk_usage(nearest).free // limits.MB
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        yield Finding("home", False, f"{nearest} is not a writable folder", "Set SKILLCELL_HOME to one that is.")
+        yield Diagnosis("home", False, f"{nearest} is not a writable folder", "Set SKILLCELL_HOME to one that is.")
     elif free < _DISK_MB:
-        yield Finding("home", False, f"{home.path} has {free} MB free", f"Free {_DISK_MB} MB, or set SKILLCELL_HOME.")
+        yield Diagnosis("home", False, f"{home.path} has {free} MB free", f"Free {_DISK_MB} MB, or set SKILLCELL_HOME.")
     else:
-        yield Finding("home", True, f"{home.path}, {free // 1024} GB free")
+        yield Diagnosis("home", True, f"{home.path}, {free // 1024} GB free")
     private = (home.token, home.key, *home.path.glob("*/settings.json"))
-    for path in (one for one in private if one.exists() and one.stat().st_mode & 0o077):
-        yield Finding("keys", False, f"others can read {path}", f"chmod 600 {path}")
+    for path in private:
+        if path.exists() and path.stat().st_mode & 0o077:
+            yield Diagnosis("keys", False, f"others can read {path}", f"chmod 600 {path}")

@@ -17,14 +17,16 @@ MOUNT = "/state"
 
 
 def provision(home: Home) -> None:
-    # The token is written last, so it marks a whole set.
+    # The token is written last, so a home that has it has everything else.
     if home.token.exists():
         return
     if (home.dispatcher / "audit.db").exists():
         hint = "Restore it from a backup. New keys would make the stored data unreadable."
         raise SkillcellError("unavailable", f"{home.path} holds data, but {home.token} is missing.", hint)
-    root, token = Ed25519PrivateKey.generate(), new_secret()
-    publisher_key, issuer_key = keys.generate(), keys.generate()
+    root = Ed25519PrivateKey.generate()
+    token = new_secret()
+    publisher_key = keys.generate()
+    issuer_key = keys.generate()
     certificate = tokens.certificate(issuer_key)
     shared = {
         "format": 1,

@@ -23,7 +23,7 @@ def rotate(home: Home) -> list[str]:
     log = AuditLog(
         settings.DispatcherSettings(**{"redis_url": "", "registry_url": "", **stored}, state=home.dispatcher)
     )
-    # On disk before any log depends on it.
+    # The new seed is saved before any log depends on it, so that a second run uses the same one.
     stored.setdefault("next_audit_key", secrets.token_hex(32))
     write_private(path, json.dumps(stored, indent=2))
     tenants = log.hand_over(stored["next_audit_key"])

@@ -20,28 +20,35 @@ STOP_S = 45
 
 
 class Service(Protocol):
+    """One part of the stack that `skillcell up` starts, watches and stops."""
+
     role: str
 
     def start(self) -> int:
-        """Returns the pid."""
+        """Start it, or start it again, and return its pid."""
 
-    def wait(self) -> None: ...
+    def wait(self) -> None:
+        """Block until it has exited."""
 
     def stop(self) -> None: ...
 
-    def last_words(self) -> str: ...
+    def log_tail(self) -> str:
+        """The last thing that it logged, which usually says why it exited."""
 
 
-class Process:
+class ProcessService:
+    """A dispatcher or a worker, in a child process that logs to a file in the home."""
+
     def __init__(self, role: str, module: str, state: Path, log: Path, environment: dict[str, str]) -> None:
-        self.role, self._log = role, log
+        self.role = role
+        self._log = log
         self._command = [sys.executable, "-P", "-m", module, str(state)]
         self._environment = os.environ | environment
         self._child: subprocess.Popen[bytes] | None = None
 
     def start(self) -> int:
         with self._log.open("ab") as log:
-            # In a session of its own, so that Ctrl-C stops the stack in order.
+            # Its own session keeps Ctrl-C from reaching it, so that `up` can stop the services in order.
             self._child = subprocess.Popen(
                 self._command,
                 stdin=subprocess.DEVNULL,
@@ -64,15 +71,19 @@ class Process:
             except subprocess.TimeoutExpired:
                 self._child.kill()
 
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         return "".join(self._log.read_text(errors="replace").strip().splitlines()[-1:])
 
 
-class Server:
+class ContainerService:
     """Redis or the registry, in a container that keeps its files in the home."""
 
     def __init__(self, role: str, engine: docker.DockerClient, home: Home, image: str, port: int) -> None:
-        self.role, self._engine, self._home, self._image, self._port = role, engine, home, image, port
+        self.role = role
+        self._engine = engine
+        self._home = home
+        self._image = image
+        self._port = port
         self._container: Container | None = None
         self.environment: dict[str, str] = {}
 
@@ -80,12 +91,14 @@ class Server:
         self.stop()
         info = self._engine.info()
         rootless = any("rootless" in option for option in info["SecurityOptions"] or ())
-        # The host's network spares every Redis command a pass through Docker's proxy.
-        native = sys.platform == "linux" and not rootless and "Docker Desktop" not in info["OperatingSystem"]
-        address = "127.0.0.1" if native else "0.0.0.0"
-        network: dict[str, Any] = (
-            {"network_mode": "host"} if native else {"ports": {f"{self._port}/tcp": ("127.0.0.1", self._port)}}
-        )
+        # Where the engine can share the host's network, Redis commands need not pass through Docker's proxy.
+        network: dict[str, Any]
+        if sys.platform == "linux" and not rootless and "Docker Desktop" not in info["OperatingSystem"]:
+            address = "127.0.0.1"
+            network = {"network_mode": "host"}
+        else:
+            address = "0.0.0.0"
+            network = {"ports": {f"{self._port}/tcp": ("127.0.0.1", self._port)}}
         commands = {
             "redis": f"redis-server {MOUNT}/redis.conf --bind {address} --port {self._port}",
             "registry": f"registry serve {MOUNT}/config.yml",
@@ -118,7 +131,7 @@ class Server:
                 self._container.stop(timeout=STOP_S)
                 self._container.remove(force=True, v=True)
 
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         with suppress(DockerException, requests.RequestException):
             if self._container:
                 return self._container.logs(tail=3).decode(errors="replace").strip()

@@ -1,4 +1,4 @@
-"""What a running stack writes down, and how it is found and stopped."""
+"""The files in which a running stack records itself, by which other commands find it and stop it."""
 
 import socket
 from contextlib import suppress
@@ -16,17 +16,21 @@ from skillcell.local.services import HOME_LABEL, STOP_S
 _USUAL_PORT = 8750
 
 
-class Running(BaseModel):
+class ProcessRecord(BaseModel):
+    """One process of a stack."""
+
     role: str
     pid: int
-    # With the pid, this tells our process from a later one that has its number.
+    # The start time tells this process from a later one that reuses its pid. A container's process has none, and is
+    # stopped through Docker.
     started: float | None = None
 
     @classmethod
-    def of(cls, role: str, pid: int, ours: bool) -> "Running":
-        return cls(role=role, pid=pid, started=psutil.Process(pid).create_time() if ours else None)
+    def of(cls, role: str, pid: int, on_host: bool) -> "ProcessRecord":
+        return cls(role=role, pid=pid, started=psutil.Process(pid).create_time() if on_host else None)
 
     def process(self) -> psutil.Process | None:
+        """The process, if it is still alive."""
         with suppress(psutil.Error):
             process = psutil.Process(self.pid)
             if self.started and abs(process.create_time() - self.started) < 2 and process.status() != "zombie":
@@ -34,18 +38,20 @@ class Running(BaseModel):
         return None
 
 
-class State(BaseModel):
+class StackState(BaseModel):
+    """The address and processes of a stack. Its file exists while the stack runs, or after `up` was killed."""
+
     format: Literal[1] = 1
     url: str
     ready: bool = False
-    processes: list[Running] = []
+    processes: list[ProcessRecord] = []
 
     def save(self, home: Home) -> None:
         write_private(home.stack, self.model_dump_json())
 
 
 class Ports(BaseModel):
-    """Kept between runs, so that addresses and image names stay the same."""
+    """The ports of a stack. They are kept between runs, so that addresses and image names stay the same."""
 
     format: Literal[1] = 1
     dispatcher: int = _USUAL_PORT
@@ -82,16 +88,19 @@ def lock(home: Home) -> FileLock:
     return FileLock(home.path / "stack.lock", timeout=0, mode=0o600)
 
 
-def _stored(home: Home) -> State | None:
+def _stored(home: Home) -> StackState | None:
     try:
-        return State.model_validate_json(home.stack.read_bytes())
+        return StackState.model_validate_json(home.stack.read_bytes())
     except FileNotFoundError:
         return None
 
 
-def current(home: Home) -> State | None:
+def current(home: Home) -> StackState | None:
+    """The state of the stack that runs from this home, if one does."""
     state = _stored(home)
-    return state if state and any(one.role == "up" and one.process() for one in state.processes) else None
+    if state and any(one.role == "up" and one.process() for one in state.processes):
+        return state
+    return None
 
 
 def down(home: Home) -> bool:
@@ -120,12 +129,13 @@ def clear(home: Home) -> None:
         home.stack.unlink()
 
 
-def _end(records: list[Running], seconds: float) -> None:
+def _end(records: list[ProcessRecord], seconds: float) -> None:
+    """Ask each process to stop, and kill it if it is still alive after `seconds`."""
     for record in records:
         if process := record.process():
             with suppress(psutil.NoSuchProcess):
                 process.terminate()
-                # Polled, because an orphan that nobody reaps stays a zombie.
+                # One long wait would not do: an orphan that nobody reaps stays a zombie, which psutil waits for.
                 for _ in range(int(seconds * 10)):
                     with suppress(psutil.TimeoutExpired):
                         process.wait(0.1)
