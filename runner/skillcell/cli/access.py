@@ -30,7 +30,9 @@ def create_token(
     as_json: Json = False,
 ) -> None:
     """Make a token. It is shown this once."""
-    if (role or name) if agent else not (role and name):
+    for_agent = agent and not role and not name
+    for_person = role and name and not agent
+    if not (for_agent or for_person):
         raise typer.BadParameter("give --agent, or both --role and --name")
     request = {"tenant": tenant, "role": role or "agent", "name": agent or name, "expires_in_s": _duration(expires_in)}
     made = admin("POST", ["tokens"], request)

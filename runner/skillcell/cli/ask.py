@@ -26,10 +26,11 @@ def ask(
 
     from skillcell.ask import Model, ask
 
-    answering, choosing = Model(model, timeout_s=timeout), Model(chooser, timeout_s=timeout) if chooser else None
+    answering = Model(model, timeout_s=timeout)
+    choosing = Model(chooser, timeout_s=timeout) if chooser else None
     facts = json_object(context, "--context")
     answer = ask(client_of(agent), request, answering, chooser=choosing, context=facts, wait_s=wait_s)
     show(as_json, to_jsonable_python(answer), answer.text)
     if not as_json:
         progress(f"trace {answer.trace_id}" + (f", plan {answer.plan_id}" if answer.plan_id else ""))
-    raise typer.Exit(answer.status == "failed")
+    raise typer.Exit(1 if answer.status == "failed" else 0)

@@ -16,11 +16,17 @@ _SHOWN = ("actor", "skill", "version", "request", "host", "outcome", "rule", "ca
 
 
 def lines_of(what: str, **params: Any) -> Iterator[bytes]:
+    """Stream the lines of the route `/v1/admin/audit/WHAT`."""
     rest = b""
     with connect() as connection:
         for chunk in connection.chunks(f"/v1/admin/audit/{what}", **params):
             *lines, rest = (rest + chunk).split(b"\n")
             yield from filter(None, lines)
+
+
+def _event_line(event: dict[str, Any]) -> str:
+    details = " ".join(event[name] for name in _SHOWN if event.get(name))
+    return f"{event['seq']:>6}  {event['time'][:19]}Z  {event['type']:<17}  {' '.join(details.split())}"
 
 
 @app.command("list")
@@ -49,6 +55,7 @@ def list_events(
     as_json: Json = False,
 ) -> None:
     """Print the events that match, one a line, oldest first."""
+    # Every other option is a query parameter of the same name.
     asked = {name: value for name, value in context.params.items() if name not in ("out", "as_json")}
     if out and follow:
         raise typer.BadParameter("--follow prints, so redirect it in place of --out")
@@ -56,15 +63,14 @@ def list_events(
         download("audit/events", out, **asked)
         show(as_json, {"file": str(out)}, f"Wrote {out}.")
         return
-    line = b""
+    matched = False
     for line in lines_of("events", **asked):
+        matched = True
         text = line.decode().removesuffix("\r")
         if not (as_json or format):
-            event = json.loads(text)
-            words = " ".join(" ".join(filter(None, map(event.get, _SHOWN))).split())
-            text = f"{event['seq']:>6}  {event['time'][:19]}Z  {event['type']:<17}  {words}"
+            text = _event_line(json.loads(text))
         print(inert(text), flush=follow)
-    if not line:
+    if not matched:
         progress("No event matches. Each value must be spelt exactly as in the log.")
 
 
@@ -94,7 +100,8 @@ def review(
     parts = []
     for title, rows in zip(titles, found.values(), strict=True):
         cells = [[", ".join(cell) if isinstance(cell, list) else cell for cell in row.values()] for row in rows]
-        parts.append(f"{title}\n{table([list(row) for row in rows[:1]] + cells, 'None.')}")
+        header = [list(rows[0])] if rows else []
+        parts.append(f"{title}\n{table(header + cells, 'None.')}")
     show(as_json, found, "\n\n".join(parts))
 
 

@@ -40,7 +40,8 @@ def create_base(
 
     if not NAME.match(name):
         raise typer.BadParameter("use lower-case letters and digits, joined by '-' or '_'", param_hint="NAME")
-    admin("GET", ["tokens"], tenant="_system")  # Only an operator may, and it is better to learn that now.
+    # Only an operator may approve a base. This request refuses anyone else before the slow build, not after it.
+    admin("GET", ["tokens"], tenant="_system")
     with engine.engine_errors():
         image = engine.with_packages(engine.connect(), name, packages, progress)
     add_base(name, image, registry_url, as_json)

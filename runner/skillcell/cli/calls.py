@@ -28,19 +28,24 @@ def client_of(agent: str | None) -> "Client":
 
 
 def _report(as_json: bool, client: "Client", envelope: "Envelope", out: Path | None) -> None:
-    # By default a new folder, since the skill chooses the names.
+    # The skill chooses its files' names, so by default they go to a new folder where they can overwrite nothing.
     folder = out or Path("skillcell-out", envelope.call_id)
     try:
         saved = [str(client.save(file, folder)) for file in envelope.files]
     except Exception:
         progress(f"The call is done, but its files are not saved. Try `skillcell result {envelope.call_id} --out DIR`.")
         raise
-    lines = [envelope.result_summary]
+    show(as_json, envelope.model_dump() | ({"saved": saved} if saved else {}), _envelope_text(envelope, saved))
+    raise typer.Exit(1 if envelope.status == "error" else 0)
+
+
+def _envelope_text(envelope: "Envelope", saved: list[str]) -> str:
     if envelope.error:
-        lines = [
-            f"{envelope.error.code}: {envelope.error.message}",
-            f"hint: {envelope.error.hint}" * bool(envelope.error.hint),
-        ]
+        lines = [f"{envelope.error.code}: {envelope.error.message}"]
+        if envelope.error.hint:
+            lines.append(f"hint: {envelope.error.hint}")
+    else:
+        lines = [envelope.result_summary]
     if isinstance(envelope.data, dict) and envelope.data.keys() == {"exit_code", "stdout", "stderr"}:
         lines += [str(envelope.data[stream]).rstrip("\n") for stream in ("stdout", "stderr")]
     elif isinstance(envelope.data, str):
@@ -49,11 +54,19 @@ def _report(as_json: bool, client: "Client", envelope: "Envelope", out: Path | N
         lines.append(json.dumps(envelope.data, indent=2, ensure_ascii=False))
     lines += [f"saved: {path}" for path in saved]
     lines += [f"warning: {warning}" for warning in envelope.warnings]
-    lines += [f"next: {step}" for step in envelope.next_steps if envelope.final]
-    if not envelope.final:
+    if envelope.final:
+        lines += [f"next: {step}" for step in envelope.next_steps]
+    else:
         lines.append(f"next: skillcell result {envelope.call_id}")
-    show(as_json, envelope.model_dump() | ({"saved": saved} if saved else {}), "\n".join(filter(None, lines)))
-    raise typer.Exit(envelope.status == "error")
+    return "\n".join(filter(None, lines))
+
+
+def _split_file_option(option: str) -> tuple[Path, str | None]:
+    """`LOCAL=PATH` as its two parts. A file that really has `=` in its name is taken whole."""
+    if Path(option).exists() or "=" not in option:
+        return Path(option), None
+    local, _, path = option.rpartition("=")
+    return Path(local), path
 
 
 @app.command()
@@ -74,10 +87,10 @@ def call(
     as_json: Json = False,
 ) -> None:
     """Call a skill."""
-    arguments, facts = json_object(args, "--args"), json_object(context, "--context")
+    arguments = json_object(args, "--args")
+    facts = json_object(context, "--context")
     client = client_of(agent)
-    pairs = [(one, None) if Path(one).exists() or "=" not in one else one.rsplit("=", 1) for one in file or ()]
-    files = [attached for local, path in pairs for attached in client.attach(Path(str(local)), path)]
+    files = [attached for option in file or () for attached in client.attach(*_split_file_option(option))]
     envelope = client.call(
         name,
         arguments,
@@ -118,14 +131,17 @@ def skills(
 ) -> None:
     """List the skills that an agent may call, or search them."""
     found = client_of(agent).search(query, limit=limit, domain=domain, offset=offset, trace_id=trace_id)
-    rows = (
-        (one.name, one.version, *([] if one.score is None else [f"{one.score:.3f}"]), one.description[:100])
-        for one in found.skills
-    )
+    rows = []
+    for one in found.skills:
+        score = [] if one.score is None else [f"{one.score:.3f}"]
+        rows.append((one.name, one.version, *score, one.description[:100]))
     lines = [table(rows, "No skills to show." if found.total else "This agent may call no skill yet.")]
     lines += [one.deprecated or "" for one in found.skills]
     if found.verdict:
-        lines.append(found.clarify.question if found.clarify else "Nothing fits well." * (found.verdict == "none"))
+        if found.clarify:
+            lines.append(found.clarify.question)
+        elif found.verdict == "none":
+            lines.append("Nothing fits well.")
         lines.append(f"{found.method} search, trace {found.trace_id}")
     elif len(found.skills) < found.total:
         domains = ", ".join(f"{name} ({count})" for name, count in found.domains.items())
@@ -144,11 +160,8 @@ def read(
     """Print a skill's instructions, or one of its files."""
     if path is None:
         found = client_of(agent).describe(name, version)
-        show(
-            as_json,
-            found.model_dump(),
-            f"{found.instructions}\n\nFiles: {', '.join(file.path for file in found.files)}",
-        )
+        files = ", ".join(file.path for file in found.files)
+        show(as_json, found.model_dump(), f"{found.instructions}\n\nFiles: {files}")
         return
     content = client_of(agent).read(name, path, version)
     if as_json or sys.stdout.isatty():

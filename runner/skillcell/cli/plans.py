@@ -10,24 +10,41 @@ from skillcell.cli.common import Json, group, json_object, show, table
 
 if TYPE_CHECKING:
     from skillcell.client import Client
-    from skillcell.contract.plans import PlanEnvelope
+    from skillcell.contract.plans import PlanEnvelope, PlanRequest
 
 app = group("Run steps that build on each other.")
 
 
 def _report(as_json: bool, client: "Client", plan: "PlanEnvelope", out: Path | None) -> None:
     folder = out or Path("skillcell-out", plan.plan_id)
-    saved = [
-        str(client.save(file, folder / name)) for name, step in plan.steps.items() for file in step.files if plan.final
-    ]
-    lines = [
-        table(((name, step.status, step.result_summary) for name, step in plan.steps.items()), ""),
-        plan.result_summary,
-    ]
-    lines += [f"hint: {plan.error.hint}"] if plan.error and plan.error.hint else []
-    lines += [f"saved: {path}" for path in saved] if plan.final else [f"next: skillcell plan result {plan.plan_id}"]
+    saved = []
+    if plan.final:
+        saved = [str(client.save(file, folder / name)) for name, step in plan.steps.items() for file in step.files]
+    rows = ((name, step.status, step.result_summary) for name, step in plan.steps.items())
+    lines = [table(rows, ""), plan.result_summary]
+    if plan.error and plan.error.hint:
+        lines.append(f"hint: {plan.error.hint}")
+    lines += [f"saved: {path}" for path in saved]
+    if not plan.final:
+        lines.append(f"next: skillcell plan result {plan.plan_id}")
     show(as_json, plan.model_dump() | {"saved": saved}, "\n".join(filter(None, lines)))
-    raise typer.Exit(plan.status == "error")
+    raise typer.Exit(1 if plan.status == "error" else 0)
+
+
+def _read_plan(file: Path) -> "PlanRequest":
+    """A file may hold a whole request, a list of steps, or one step in each YAML document."""
+    from skillcell.contract.plans import PlanRequest
+    from skillcell.core import documents
+
+    text = documents.read_text(file, "invalid_plan")
+    if file.suffix == ".json":
+        content = documents.parse_json(text, file, "invalid_plan")
+    else:
+        found = documents.parse_yaml(text, file, "invalid_plan")
+        content = found[0] if len(found) == 1 else found or None
+    if isinstance(content, list):
+        content = {"steps": content}
+    return documents.validate(PlanRequest, content, file, "invalid_plan")
 
 
 @app.command()
@@ -41,27 +58,12 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Check a plan whole, and run it."""
-    from skillcell.contract.plans import PlanRequest
-    from skillcell.core import documents
-
-    text = documents.read_text(file, "invalid_plan")
-    found = (
-        [documents.parse_json(text, file, "invalid_plan")]
-        if file.suffix == ".json"
-        else documents.parse_yaml(text, file, "invalid_plan")
-    )
-    stated = found[0] if len(found) == 1 else found or None
-    request = documents.validate(
-        PlanRequest, {"steps": stated} if isinstance(stated, list) else stated, file, "invalid_plan"
-    )
+    request = _read_plan(file)
     options = request.model_dump(include={"given", "max_parallel", "idempotency_key", "trace_id"})
-    facts, client = request.context | json_object(context, "--context"), client_of(agent)
-    _report(
-        as_json,
-        client,
-        client.plan(request.steps, context=facts, dry_run=dry_run or request.dry_run, wait_s=wait_s, **options),
-        out,
-    )
+    facts = request.context | json_object(context, "--context")
+    client = client_of(agent)
+    plan = client.plan(request.steps, context=facts, dry_run=dry_run or request.dry_run, wait_s=wait_s, **options)
+    _report(as_json, client, plan, out)
 
 
 @app.command()

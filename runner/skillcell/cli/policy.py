@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from skillcell.cli.common import Json, Tenant, admin, group, json_object, show, table
+from skillcell.cli.common import Json, Tenant, admin, group, json_object, say, show, table
 
 policy = group("Say who may call what.")
 secret = group("Keep credentials that skills use without seeing them.")
@@ -18,9 +18,11 @@ Domain = Annotated[str, typer.Option(help="The domain whose skills may use it.")
 
 
 def _changes(found: dict[str, list[str]]) -> str:
-    return "\n".join(
-        f"{tenant}:" + "".join(f"\n  {line}" for line in lines or ["no change"]) for tenant, lines in found.items()
-    )
+    lines = []
+    for tenant, changes in found.items():
+        lines.append(f"{tenant}:")
+        lines += [f"  {change}" for change in changes or ["no change"]]
+    return "\n".join(lines)
 
 
 @policy.command()
@@ -49,7 +51,7 @@ def apply(path: PolicyPath, as_json: Json = False) -> None:
     policies = load(path)
     found = admin("POST", ["policies", "diff"], policies)
     if not as_json:
-        show(False, None, _changes(found))
+        say(_changes(found))
     result = admin("POST", ["policies"], policies)
     show(as_json, result | {"changes": found}, f"Applied: {', '.join(result['applied']) or 'nothing new'}.")
 
@@ -76,9 +78,10 @@ def explain(
     lines = [f"{'Allowed' if found['allowed'] else 'Refused'}: {found['reason']}", found.get("hint")]
     lines += [f"condition {line}" for line in found.get("conditions", ())]
     lines += [f"{kind}: {', '.join(listed)}" for kind, listed in found.get("permissions", {}).items() if listed]
-    lines.append(found.get("needs_approval") and f"These arguments need an approval ({found['needs_approval']}).")
+    if found.get("needs_approval"):
+        lines.append(f"These arguments need an approval ({found['needs_approval']}).")
     show(as_json, found, "\n".join(filter(None, lines)))
-    raise typer.Exit(not found["allowed"])
+    raise typer.Exit(0 if found["allowed"] else 1)
 
 
 @secret.command("set")
@@ -114,27 +117,24 @@ def delete_secret(name: str, domain: Domain, tenant: Tenant = None, as_json: Jso
 def list_approvals(tenant: Tenant = None, as_json: Json = False) -> None:
     """List the calls that wait, with all that an approval would cover."""
     found = admin("GET", ["approvals"], tenant=tenant)
-    blocks = [
-        f"{one['call_id']}  {one['agent']} calls {one['skill']}@{one['version']}, held {one['reason']}"
-        + "".join(
-            f"\n  {key}: {json.dumps(one[key], ensure_ascii=False)}" for key in ("args", "context", "files") if one[key]
-        )
-        for one in found["approvals"]
-    ]
-    show(as_json, found, "\n".join(blocks) or "Nothing waits for approval.")
+    lines = []
+    for one in found["approvals"]:
+        lines.append(f"{one['call_id']}  {one['agent']} calls {one['skill']}@{one['version']}, held {one['reason']}")
+        for key in ("args", "context", "files"):
+            if one[key]:
+                lines.append(f"  {key}: {json.dumps(one[key], ensure_ascii=False)}")
+    show(as_json, found, "\n".join(lines) or "Nothing waits for approval.")
 
 
 @approval.command()
 def approve(call_id: str, reason: str = "", tenant: Tenant = None, as_json: Json = False) -> None:
     """Let this one call run."""
-    show(
-        as_json, admin("POST", ["approvals", call_id], {"approve": True, "reason": reason}, tenant=tenant), "Approved."
-    )
+    done = admin("POST", ["approvals", call_id], {"approve": True, "reason": reason}, tenant=tenant)
+    show(as_json, done, "Approved.")
 
 
 @approval.command()
 def reject(call_id: str, reason: str = "", tenant: Tenant = None, as_json: Json = False) -> None:
     """End this call. The caller sees the reason."""
-    show(
-        as_json, admin("POST", ["approvals", call_id], {"approve": False, "reason": reason}, tenant=tenant), "Rejected."
-    )
+    done = admin("POST", ["approvals", call_id], {"approve": False, "reason": reason}, tenant=tenant)
+    show(as_json, done, "Rejected.")

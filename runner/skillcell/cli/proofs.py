@@ -13,7 +13,7 @@ import typer
 
 from skillcell import limits
 from skillcell.cli.audit import lines_of
-from skillcell.cli.common import Json, Tenant, admin, connect, progress, show, table
+from skillcell.cli.common import Json, Tenant, admin, connect, progress, say, show, table
 from skillcell.home import Home, write_private
 
 if TYPE_CHECKING:
@@ -31,18 +31,20 @@ def _text(path: Path) -> str:
 
 
 def _verifier(key: str | None, tenant: str | None) -> "VerifierKey":
+    """The key that `--key` gives, as text or in a file. Without the option, the key that the server names."""
     from skillcell.core.proofs.checkpoint import VerifierKey
 
     if key is None:
         return VerifierKey.parse(admin("GET", ["audit", "key"], tenant=tenant)["key"])
     if not key or (key.startswith("skillcell/") and "+" in key):
         return VerifierKey.parse(key)
-    with _about(Path(key)):
+    with _naming_file(Path(key)):
         return VerifierKey.parse(_text(Path(key)))
 
 
 @contextmanager
-def _about(path: Path) -> Iterator[None]:
+def _naming_file(path: Path) -> Iterator[None]:
+    """Put the file's name into an error about what it contains."""
     from skillcell.contract import SkillcellError
 
     try:
@@ -53,14 +55,17 @@ def _about(path: Path) -> Iterator[None]:
 
 
 def _kept(path: Path | None, verifier: "VerifierKey") -> list[str]:
+    """The checkpoint that was kept in this file, as a list of one. The list is empty if there is no file."""
     from skillcell.core.proofs.exports import read_kept
 
-    if path and not path.exists():
-        progress(f"warning: No checkpoint was kept in {path}, so a rewrite would not show. One is kept there now.")
-    if not (path and path.exists()):
+    if path is None:
         return []
-    with _about(path):
-        read_kept(note := _text(path), verifier)
+    if not path.exists():
+        progress(f"warning: No checkpoint was kept in {path}, so a rewrite would not show. One is kept there now.")
+        return []
+    with _naming_file(path):
+        note = _text(path)
+        read_kept(note, verifier)
     return [note]
 
 
@@ -87,7 +92,9 @@ def receipt(
         progress("warning: Not every entry has contents. They were erased, or it has none.")
     if out:
         write_private(out, json.dumps(found, indent=2))
-    show(as_json or not out, {"file": str(out)} if out else found, f"Wrote {out}.")
+        show(as_json, {"file": str(out)}, f"Wrote {out}.")
+    else:
+        say(json.dumps(found, ensure_ascii=False))
 
 
 @app.command()
@@ -120,13 +127,14 @@ def verify(
             verified = verify(lines, verifier, kept)
     else:
         verified = verify(lines_of("export", tenant=tenant), verifier, kept)
-        # This fails if the log takes no more events, though its entries are whole.
+        # A log can have intact entries and still refuse new events. This request fails if it does.
         admin("GET", ["audit", "checkpoint"], tenant=tenant)
     if checkpoint:
         write_private(checkpoint, verified.checkpoint)
     text = f"Verified {verified.entries} entries of {verifier.origin} against {verified.checkpoints} signed checkpoints"
     text += f" and {len(kept)} kept ones." if kept else "."
-    text += f"\nThe key was rotated. From now on use {verified.key}" * (verified.key != str(verifier))
+    if verified.key != str(verifier):
+        text += f"\nThe key was rotated. From now on use {verified.key}"
     show(as_json, {"ok": True, **asdict(verified)}, text)
 
 
@@ -142,7 +150,8 @@ def _verify_receipt(path: Path, verifier: "VerifierKey", as_json: bool) -> None:
         (name, json.dumps(fact, ensure_ascii=False) if isinstance(fact, dict) else fact)
         for name, fact in proved.items()
     )
-    show(as_json, {"ok": True, **proved}, f"The receipt holds.\n{table((row for row in rows if row[1]), '')}")
+    text = table(((name, value) for name, value in rows if value), "")
+    show(as_json, {"ok": True, **proved}, f"The receipt holds.\n{text}")
 
 
 @app.command("checkpoint")
@@ -154,7 +163,7 @@ def newest(keep: Kept = None, key: Key = None, tenant: Tenant = None, as_json: J
 
     verifier = _verifier(key, tenant)
     old = next((read_kept(note, verifier) for note in _kept(keep, verifier)), None)
-    found = admin("GET", ["audit", "checkpoint"], tenant=tenant, since=old and old.size)
+    found = admin("GET", ["audit", "checkpoint"], tenant=tenant, since=old.size if old else None)
     new = verifier.after(found["handovers"]).open(found["checkpoint"])
     if old and not merkle.extends(old.size, old.root, new.size, new.root, list(map(b64decode, found["consistency"]))):
         raise broken(f"its {new.size} entries do not extend the {old.size} of the kept checkpoint")

@@ -1,4 +1,4 @@
-"""Commands for releases. A plugin's name stands for all of its skills."""
+"""Commands for releases. A plugin's name means all of its skills."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -13,25 +13,32 @@ Label = Annotated[str, typer.Argument(metavar="NAME@VERSION", help="Of a skill o
 Reason = Annotated[str, typer.Option(help="Callers and the audit log see it.")]
 
 
+def _release_row(release: dict[str, Any], listing: dict[str, Any]) -> tuple[str | None, ...]:
+    manifest = release["manifest"]
+    is_current = listing["current"].get(manifest["name"]) == manifest["version"]
+    stage = release["stage"]
+    if release["digest"] in listing["untrusted"]:
+        stage += ", untrusted signer"
+    return (
+        manifest["name"],
+        manifest["version"],
+        "*" if is_current else "",
+        stage,
+        manifest["domain"],
+        release["digest"][:19],
+        f"plugin {manifest['plugin']}" if manifest["plugin"] else "",
+        f"from {release['origin']}" if release["origin"] else "",
+        release["reason"],
+    )
+
+
 @app.command("releases")
 def list_releases(
     name: Annotated[str | None, typer.Argument()] = None, tenant: Tenant = None, as_json: Json = False
 ) -> None:
     """List releases with their stages, and how each canary does. A star marks the current one."""
     found = admin("GET", ["releases"], tenant=tenant, name=name)
-    rows = (
-        (
-            *(one["manifest"][part] for part in ("name", "version")),
-            "*" * (found["current"].get(one["manifest"]["name"]) == one["manifest"]["version"]),
-            one["stage"] + ", untrusted signer" * (one["digest"] in found["untrusted"]),
-            one["manifest"]["domain"],
-            one["digest"][:19],
-            one["manifest"]["plugin"] and f"plugin {one['manifest']['plugin']}",
-            one["origin"] and f"from {one['origin']}",
-            one["reason"],
-        )
-        for one in found["releases"]
-    )
+    rows = (_release_row(one, found) for one in found["releases"])
     lines = [table(rows, "Nothing is published yet.")]
     lines += [
         "canary {name}@{version}, {percent:g}% of {baseline}: {evidence}".format(**one) for one in found["canaries"]
@@ -57,15 +64,16 @@ def release(
     from skillcell.publish.image import stated_manifest
 
     with connect() as connection:
-        access, refs = RegistryAccess(connection, registry_url), []
+        access = RegistryAccess(connection, registry_url)
+        refs = []
         form = re.escape(access.name("skills")) + "/([a-z0-9_-]+)/([a-z0-9_-]+)@(sha256:[0-9a-f]{64})"
         for reference in references:
             if not (match := re.fullmatch(form, reference)):
                 raise typer.BadParameter(f"write {access.name(repository('TENANT', 'NAME'))}@sha256:DIGEST")
             tenant, name, digest = match.groups()
             manifest = stated_manifest(access.registry, repository(tenant, name), digest)
-            stated = {"tenant": tenant, "name": name, "version": manifest.version, "digest": digest}
-            refs.append(validate(ImageRef, stated, "The reference", "invalid_request"))
+            fields = {"tenant": tenant, "name": name, "version": manifest.version, "digest": digest}
+            refs.append(validate(ImageRef, fields, "The reference", "invalid_request"))
         terms = Terms(stage=stage, accept_permissions=accept_permissions, assume_compatible=assume_compatible)
         publisher.release(connection, refs, terms, plugin=bool(manifest.plugin) or len(refs) > 1)
     show(as_json, {"images": [dict(ref) for ref in refs]}, f"Released {manifest.group}@{manifest.version}.")
@@ -95,14 +103,15 @@ def resign(
 
 
 def split(label: str) -> tuple[str, str]:
+    """`NAME@VERSION` as its two parts."""
     name, _, version = label.partition("@")
     if not name or not version:
         raise typer.BadParameter("write NAME@VERSION, such as order-total@1.2.0")
     return name, version
 
 
-def _change(act: str, label: str, tenant: str | None, body: object = None) -> Any:
-    return admin("POST", ["releases", *split(label), act], body, tenant=tenant)
+def _change(action: str, label: str, tenant: str | None, body: object = None) -> Any:
+    return admin("POST", ["releases", *split(label), action], body, tenant=tenant)
 
 
 @app.command("stage")
@@ -114,11 +123,8 @@ def move(
     as_json: Json = False,
 ) -> None:
     """Move a release to another stage."""
-    show(
-        as_json,
-        _change("stage", label, tenant, {"stage": stage, "reason": reason}),
-        f"The stage of {label} is {stage}.",
-    )
+    done = _change("stage", label, tenant, {"stage": stage, "reason": reason})
+    show(as_json, done, f"The stage of {label} is {stage}.")
 
 
 @app.command()

@@ -29,7 +29,9 @@ def fetch(
     from skillcell.dispatcher.search.model import fetch
 
     found = fetch(name)
-    show(as_json, {"model": found and found.name}, f"{found.name} is ready." if found else "No model is wanted.")
+    show(
+        as_json, {"model": found.name if found else None}, f"{found.name} is ready." if found else "No model is wanted."
+    )
 
 
 def _model(name: str | None) -> "Model | None":
@@ -59,7 +61,7 @@ def _local(paths: list[Path]) -> Iterator["Card"]:
 
 
 def _catalog(paths: list[Path], published: list["Card"]) -> list["Card"]:
-    """The local skills over the published ones. The admin's weights stay."""
+    """The published skills and the local ones. A local skill replaces its namesake, but keeps the admin's weight."""
     from skillcell.contract import SkillcellError
 
     known = {card.name: card for card in published}
@@ -101,7 +103,9 @@ def evaluate(
     cases = [case for path in queries or () for case in read_cases(path)]
     if traces:
         cases += map(Case.model_validate, admin("GET", ["search", "cases"], tenant=tenant)["cases"])
-    if not (cases := cases if queries or traces else evaluation.own_cases(cards)):
+    if not queries and not traces:
+        cases = evaluation.own_cases(cards)
+    if not cases:
         hint = "A call must pass on its search's `trace_id`." if traces else "Add `queries`, or give --queries."
         raise SkillcellError("invalid_request", "There are no queries to run.", hint)
     if save:
@@ -112,26 +116,28 @@ def evaluate(
     chosen = _model(model_name)
     evaluator = evaluation.Evaluator(chosen)
     outcomes = evaluator.run(cards, cases)
-    report = {"skills": len(cards), "model": chosen and chosen.name, **evaluation.rates(outcomes)}
+    report = {"skills": len(cards), "model": chosen.name if chosen else None, **evaluation.rates(outcomes)}
     report |= {"unknown_skills": unknown, "confusions": evaluation.confusions(outcomes)}
     if published and paths:
         report["changes"] = evaluation.changes(evaluator.run(before, cases), outcomes)
     if chooser:
-        report["chooser"] = _choices(chooser, cards, outcomes)
+        report["chooser"] = _score_chooser(chooser, cards, outcomes)
     show(as_json, report, "\n".join(_report_lines(report)))
-    raise typer.Exit((report["hit_at_1"] or 0) < min_hit_at_1)
+    if (report["hit_at_1"] or 0) < min_hit_at_1:
+        raise typer.Exit(1)
 
 
-def _choices(name: str, cards: list["Card"], outcomes: list["Outcome"]) -> dict[str, Any]:
+def _score_chooser(name: str, cards: list["Card"], outcomes: list["Outcome"]) -> dict[str, Any]:
     from skillcell import limits
     from skillcell.ask import Model, scoring
     from skillcell.contract.listing import SkillInfo
 
-    # A card's example queries are not among what is shown.
+    # The model sees what an agent would see, which leaves out each card's example queries.
     infos = {card.name: SkillInfo(version="", domain="", kind="", **card.model_dump()) for card in cards}
-    small = list(infos) if len(infos) <= limits.LISTED_SKILLS else []
+    # An agent is shown the whole of a small catalog, whatever search finds.
+    always_shown = list(infos) if len(infos) <= limits.LISTED_SKILLS else []
     trials = (
-        (one.case.query, one.case.expected, [infos[name] for name in dict.fromkeys(one.shown + small)])
+        (one.case.query, one.case.expected, [infos[name] for name in dict.fromkeys(one.shown + always_shown)])
         for one in outcomes
     )
     return scoring.score(Model(name), trials)
@@ -179,10 +185,11 @@ def _step_lines(step: dict[str, Any]) -> Iterator[str]:
         asked = repr(step["query"]) if step["query"] else "(erased, or not for this role)"
         head += f" searched {asked}: {step['verdict']} ({step['method']})"
     yield head
-    called, columns = {call["skill"] for call in step["calls"]}, ("score", "relevance", "lexical", "semantic")
+    called = {call["skill"] for call in step["calls"]}
+    columns = ("score", "relevance", "lexical", "semantic")
     rows = [
         (
-            "*" * (one["name"] in called),
+            "*" if one["name"] in called else "",
             f"{one['name']}@{one['version']}",
             *("" if one[column] is None else f"{one[column]:.3f}" for column in columns),
             one["wording"],

@@ -23,7 +23,7 @@ def offer(
     as_json: Json = False,
 ) -> None:
     """Let other tenants install a release."""
-    if bool(to) + everyone + withdraw != 1:
+    if [bool(to), everyone, withdraw].count(True) != 1:
         raise typer.BadParameter("give one of --to, --everyone and --withdraw")
     path = ["offers", *split(label)]
     if withdraw:
@@ -38,7 +38,7 @@ def _label(offer: dict[str, Any]) -> str:
     return "{publisher}/{name}@{version}".format(**offer)
 
 
-def _review(offer: dict[str, Any]) -> Iterator[str]:
+def _review_lines(offer: dict[str, Any]) -> Iterator[str]:
     yield _label(offer)
     for skill in offer["skills"]:
         yield f"\n{skill['name']} ({skill['kind']}), {skill['digest']}"
@@ -62,19 +62,25 @@ def offers(
     as_json: Json = False,
 ) -> None:
     """Find what other tenants offer, or review one offer's permissions and key."""
-    one = "@" in query and "/" in query
-    found = admin("GET", ["offers"], tenant=tenant, q="" if one else query.replace("/", " ").partition("@")[0])
-    if one:
-        found = {"offers": [offer for offer in found["offers"] if _label(offer) == query], "own": []}
-        show(
-            as_json, found, "\n".join(line for offer in found["offers"] for line in _review(offer)) or "No such offer."
-        )
-        raise typer.Exit(not found["offers"])
-    rows = ((_label(o), "installed" * o["installed"], o["description"][:100]) for o in found["offers"])
-    own = [
-        f"You offer {_label(o)} to {o['to'] if o['to'] == 'everyone' else ', '.join(o['to'])}." for o in found["own"]
-    ]
-    show(as_json, found, "\n".join([table(rows, "Nothing is on offer to this tenant."), *own]))
+    if "@" in query and "/" in query:
+        _review_offer(query, tenant, as_json)
+        return
+    found = admin("GET", ["offers"], tenant=tenant, q=query.replace("/", " ").partition("@")[0])
+    rows = ((_label(one), "installed" if one["installed"] else "", one["description"][:100]) for one in found["offers"])
+    lines = [table(rows, "Nothing is on offer to this tenant.")]
+    for one in found["own"]:
+        whom = "everyone" if one["to"] == "everyone" else ", ".join(one["to"])
+        lines.append(f"You offer {_label(one)} to {whom}.")
+    show(as_json, found, "\n".join(lines))
+
+
+def _review_offer(label: str, tenant: str | None, as_json: bool) -> None:
+    listed = admin("GET", ["offers"], tenant=tenant, q="")["offers"]
+    matching = [one for one in listed if _label(one) == label]
+    text = "\n".join(line for one in matching for line in _review_lines(one))
+    show(as_json, {"offers": matching, "own": []}, text or "No such offer.")
+    if not matching:
+        raise typer.Exit(1)
 
 
 @app.command()

@@ -41,7 +41,10 @@ def up(
             raise SkillcellError("conflict", f"The stack already runs at {running.url}.", "Run `skillcell down` first.")
         _show(as_json, running)
     else:
-        _show(as_json, stack.detach(home, [f"--workers={workers}", *([f"--port={port}"] if port else [])], progress))
+        options = [f"--workers={workers}"]
+        if port:
+            options.append(f"--port={port}")
+        _show(as_json, stack.detach(home, options, progress))
 
 
 @app.command()

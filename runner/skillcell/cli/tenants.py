@@ -37,8 +37,9 @@ def usage(
         show(as_json, {"file": str(csv)}, f"Wrote {csv}.")
     else:
         found = admin("GET", ["usage"], by=by.replace(",", " ").split(), **asked)
-        lines = [list(row) for row in found["usage"][:1]] + [list(row.values()) for row in found["usage"]]
-        show(as_json, found, table(lines, "No call has ended in that time."))
+        header = [list(found["usage"][0])] if found["usage"] else []
+        values = [list(row.values()) for row in found["usage"]]
+        show(as_json, found, table(header + values, "No call has ended in that time."))
 
 
 @tenant.command("list")
@@ -51,7 +52,8 @@ def list_tenants(as_json: Json = False) -> None:
 @tenant.command()
 def suspend(name: str, as_json: Json = False) -> None:
     """Refuse a tenant's calls and tokens, but for its auditors'. Its data stays."""
-    done, text = admin("POST", ["tenants", name, "suspend"]), f"Suspended {name}."
+    done = admin("POST", ["tenants", name, "suspend"])
+    text = f"Suspended {name}."
     if done["installed"]:
         text += "\n  ".join([" Removing it would revoke what others have installed:", *done["installed"]])
     show(as_json, done, text)
