@@ -69,7 +69,7 @@ class Example(Strict):
     files: tuple[InputFile, ...] = ()
 
 
-class Settings(Strict):
+class SkillSettings(Strict):
     """What an author states in front matter or `skill.yaml`."""
 
     name: Name
@@ -114,7 +114,7 @@ _SHOWN = (
 )
 
 
-class Manifest(Settings):
+class Manifest(SkillSettings):
     """Everything that is known of a release. It sits in the image, so one signature covers code and permissions."""
 
     format: Literal[1] = 1
@@ -169,19 +169,19 @@ class Manifest(Settings):
         )
 
 
-def lookup(facts: object, name: str) -> object:
+def find_fact(facts: object, name: str) -> object:
     if not isinstance(facts, dict):
         return None
     first, _, rest = name.partition(".")
-    return facts.get(name) if name in facts or not rest else lookup(facts.get(first), rest)
+    return facts.get(name) if name in facts or not rest else find_fact(facts.get(first), rest)
 
 
-def lacking(names: tuple[str, ...], facts: object) -> list[str]:
+def missing_facts(names: tuple[str, ...], facts: object) -> list[str]:
     """The dotted names that lead to nothing, or to null."""
-    return [name for name in names if lookup(facts, name) is None]
+    return [name for name in names if find_fact(facts, name) is None]
 
 
-def provided(data: Any, files: list[OutputFile]) -> dict[str, Any]:
+def provided_facts(data: Any, files: list[OutputFile]) -> dict[str, Any]:
     """What a result provides: its fields. A script also provides its files, and the JSON object that it printed."""
     if not isinstance(data, dict) or data.keys() != kinds.COMMAND_RESULT["properties"].keys():
         return data if isinstance(data, dict) else {}

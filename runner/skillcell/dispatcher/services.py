@@ -30,12 +30,12 @@ from skillcell.core.registry.tokens import Issuer
 from skillcell.core.settings import DispatcherSettings
 from skillcell.dispatcher.admin import access
 from skillcell.dispatcher.admin.canaries import Canaries
-from skillcell.dispatcher.admin.releasing import Releasing
-from skillcell.dispatcher.admin.tenants import Purging
+from skillcell.dispatcher.admin.releasing import Releaser
+from skillcell.dispatcher.admin.tenants import TenantPurger
 from skillcell.dispatcher.admin.writer import LedgerWriter
 from skillcell.dispatcher.audit.appender import Appender
 from skillcell.dispatcher.audit.log import AuditLog
-from skillcell.dispatcher.audit.upkeep import Upkeep
+from skillcell.dispatcher.audit.upkeep import AuditUpkeep
 from skillcell.dispatcher.calls.admission import Admission
 from skillcell.dispatcher.calls.approvals import Approvals
 from skillcell.dispatcher.calls.authorizer import Authorizer
@@ -78,7 +78,7 @@ class Services:
         self.events = EventWriter(self.redis, cipher)
         self.queue_stats = QueueStats(self.redis)
         self.queue_depth = QueueDepthSampler(self.queue_stats, self.ledger.catalog, self.audit)
-        self.upkeep = Upkeep(self.audit, self.ledger, self.events, settings.checkpoints_url)
+        self.upkeep = AuditUpkeep(self.audit, self.ledger, self.events, settings.checkpoints_url)
         self.files = Files(self.redis, cipher, settings)
 
         records = Records(self.redis, cipher, replication)
@@ -111,11 +111,11 @@ class Services:
         )
         self.verifier = ReleaseVerifier(self.ledger, self.registry)
         self.bundles = Bundles(self.registry)
-        self.releasing = Releasing(self.writer, self.registry, self.verifier)
+        self.releasing = Releaser(self.writer, self.registry, self.verifier)
         self.canaries = Canaries(self.writer, CanaryCounts(self.redis))
-        self.purging = Purging(self.writer, self.redis, records, self.appender, self.audit, self.files)
+        self.purging = TenantPurger(self.writer, self.redis, records, self.appender, self.audit, self.files)
         with connection.redis_errors():
-            access.found(self.writer, settings)
+            access.bootstrap(self.writer, settings)
 
     @asynccontextmanager
     async def running(self, _app: object) -> AsyncIterator[None]:

@@ -8,11 +8,11 @@ from typing import Any
 
 from skillcell.contract import SkillcellError
 from skillcell.contract.errors import quote
-from skillcell.contract.manifest import Limits, Permissions, Settings
+from skillcell.contract.manifest import Limits, Permissions, SkillSettings
 from skillcell.core import documents
 from skillcell.publish.folder import invalid
 
-KNOWN = {*Settings.model_fields, "parameters"}
+KNOWN = {*SkillSettings.model_fields, "parameters"}
 _NESTED = dict.fromkeys(Limits.model_fields, "limits") | dict.fromkeys(Permissions.model_fields, "permissions")
 # The Agent Skills format's own keys, which need no warning.
 _STANDARD = {"license", "compatibility", "metadata", "allowed_tools"}

@@ -8,7 +8,7 @@ from pydantic_core import to_json
 
 from skillcell.contract.errors import quote
 from skillcell.contract.kinds import KindName
-from skillcell.contract.manifest import Manifest, Schema, Settings
+from skillcell.contract.manifest import Manifest, Schema, SkillSettings
 from skillcell.core import documents
 from skillcell.core.registry.oci import digest_of
 from skillcell.publish import code, frontmatter, keywords, parameters, requirements, scripts, stated
@@ -20,7 +20,7 @@ from skillcell.publish.stated import Choices
 class Source:
     folder: Path
     kind: KindName
-    settings: Settings
+    settings: SkillSettings
     # Without a version of its own, it is numbered when it is published.
     versioned: bool
     files: dict[str, File]

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from skillcell.contract.errors import did_you_mean, quote, shorten
-from skillcell.contract.manifest import Settings
+from skillcell.contract.manifest import SkillSettings
 from skillcell.contract.names import NAME
 from skillcell.core import documents
 from skillcell.publish import frontmatter, parameters
@@ -75,7 +75,7 @@ def name(stated: object, folder: Path, warnings: list[str]) -> str:
 
 def settings(
     stated: dict[str, Any], body: str, source: str, choices: Choices, foreign: bool, warnings: list[str]
-) -> tuple[Settings, bool]:
+) -> tuple[SkillSettings, bool]:
     """The settings, and whether they state a version."""
     stated["domain"] = _domain(stated.get("domain"), source, choices, warnings)
     if not str(stated.get("description", "")).strip():
@@ -96,13 +96,13 @@ def settings(
             f"`environment: {quote(stated.pop('environment'))}` is not in Skillcell's form, and is ignored."
         )
     try:
-        return Settings.model_validate({"version": FIRST_VERSION, **stated}), "version" in stated
+        return SkillSettings.model_validate({"version": FIRST_VERSION, **stated}), "version" in stated
     except ValidationError as error:
         odd = sorted(_LOOSE & {problem["loc"][0] for problem in error.errors() if problem["loc"]}) if foreign else []
     for key in odd:
         warnings.append(f"`{key}: {quote(stated.pop(key))}` is not in Skillcell's form, and is ignored.")
     return documents.validate(
-        Settings, {"version": FIRST_VERSION, **stated}, source, "invalid_skill"
+        SkillSettings, {"version": FIRST_VERSION, **stated}, source, "invalid_skill"
     ), "version" in stated
 
 

@@ -7,7 +7,7 @@ from skillcell import limits
 from skillcell.contract import Envelope, Error, Issue, OutputFile, SkillcellError
 from skillcell.contract.admin import Trial
 from skillcell.contract.errors import shorten
-from skillcell.contract.manifest import Manifest, lacking, provided
+from skillcell.contract.manifest import Manifest, missing_facts, provided_facts
 from skillcell.core.queue.job import SkillJob
 from skillcell.core.queue.scripts import BreakerEffect
 from skillcell_worker.cells.cell import LOST, Run
@@ -104,7 +104,7 @@ def _classify(outcome: Outcome, error: Error, job: SkillJob, run: Run, failure: 
 
 
 def _check_provides(manifest: Manifest, answer: Answer, files: list[OutputFile]) -> None:
-    if missing := lacking(manifest.provides, provided(answer.data, files)):
+    if missing := missing_facts(manifest.provides, provided_facts(answer.data, files)):
         raise SkillcellError(
             "invalid_result",
             f"The result of {manifest.name} lacks {', '.join(missing)}, which it promises under `provides`.",

@@ -2,7 +2,7 @@
 
 from skillcell.contract import SkillcellError, hosts
 from skillcell.contract.errors import did_you_mean
-from skillcell.contract.manifest import Manifest, Settings
+from skillcell.contract.manifest import Manifest, SkillSettings
 from skillcell.core.policy.conditions import Condition
 from skillcell.core.policy.model import Agent, LimitCaps, Policy
 
@@ -14,7 +14,7 @@ def _refuse(rule: str, message: str, hint: str) -> SkillcellError:
     return SkillcellError("forbidden", f"{message} (rule {rule}).", hint, rule=rule)
 
 
-def check_cap(policy: Policy, skill: Settings) -> None:
+def check_cap(policy: Policy, skill: SkillSettings) -> None:
     """A skill may declare only what its domain's cap allows."""
     domain = policy.domains.get(skill.domain)
     if domain is None:
@@ -68,7 +68,7 @@ def authorise(policy: Policy, agent: str, skill: Manifest, now: float) -> str:
     return rule
 
 
-def conditions_on(policy: Policy, agent: str, skill: Settings) -> Conditions:
+def conditions_on(policy: Policy, agent: str, skill: SkillSettings) -> Conditions:
     listed = enumerate(policy.domains[skill.domain].conditions)
     return tuple(
         (f"domains.{skill.domain}.conditions[{n}]", one) for n, one in listed if one.concerns(agent, skill.name)

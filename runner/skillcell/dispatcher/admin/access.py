@@ -38,7 +38,7 @@ def _publisher_key(pem: str, domains: tuple[str, ...] | None = None) -> Publishe
     return PublisherKey(id=keys.key_id(pem), pem=keys.to_pem(keys.public_key(pem)), domains=domains)
 
 
-def found(writer: LedgerWriter, settings: DispatcherSettings) -> None:
+def bootstrap(writer: LedgerWriter, settings: DispatcherSettings) -> None:
     """An empty ledger starts with the operator whom the configuration names."""
     operator = Token(id=new_id(), tenant=None, role="admin", name="operator", expires_at=None)
     first = [

@@ -103,7 +103,7 @@ def _put(release: Release) -> Change:
     return Change("release", release.manifest.tenant, release.manifest.name, release)
 
 
-class Releasing:
+class Releaser:
     def __init__(self, writer: LedgerWriter, registry: Registry, verifier: ReleaseVerifier) -> None:
         self._writer, self._registry, self._verifier = writer, registry, verifier
         self._layers_of = lru_cache(64)(self._fetch_layers)

@@ -43,7 +43,7 @@ def set_status(catalog: Catalog, tenant: str, status: TenantStatus) -> Iterator[
     yield Mutation(tenant, TenantChanged(type=_TYPES[status]), [Change("tenant", tenant, tenant, status)])
 
 
-class Purging:
+class TenantPurger:
     def __init__(
         self,
         writer: LedgerWriter,

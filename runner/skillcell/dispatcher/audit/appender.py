@@ -17,7 +17,7 @@ from skillcell.core.proofs.checkpoint import broken
 from skillcell.core.redis_store import keys
 from skillcell.core.redis_store.replication import Replication
 from skillcell.dispatcher.audit.database import unavailable
-from skillcell.dispatcher.audit.log import AuditLog, Pending
+from skillcell.dispatcher.audit.log import AuditLog, PendingEvent
 
 _READ, _BATCH, _BATCH_BYTES = 100, 1000, 16 * limits.MB
 
@@ -55,8 +55,8 @@ class Appender:
             if tenant in self._stuck:
                 raise broken("its stored tree is damaged, so new events cannot be added")
 
-    def _read(self, start: bytes, end: bytes) -> dict[bytes, Pending]:
-        batch: dict[bytes, Pending] = {}
+    def _read(self, start: bytes, end: bytes) -> dict[bytes, PendingEvent]:
+        batch: dict[bytes, PendingEvent] = {}
         size = 0
         while len(batch) < _BATCH and size < _BATCH_BYTES:
             page: Any = self._redis.xrange(keys.AUDIT_EVENTS, start, end, count=_READ)
@@ -69,7 +69,7 @@ class Appender:
                 break
         return batch
 
-    def _open(self, encrypted: bytes) -> Pending:
+    def _open(self, encrypted: bytes) -> PendingEvent:
         try:
             event, payload = stream.decrypt(self._cipher, encrypted)
         except ForgedError:
@@ -79,7 +79,7 @@ class Appender:
             )
         return event, encrypted if payload else None
 
-    def _store(self, batch: dict[bytes, Pending]) -> None:
+    def _store(self, batch: dict[bytes, PendingEvent]) -> None:
         try:
             added = self._audit.append(list(batch.values()))
         except (sql.exc.OperationalError, sql.exc.InterfaceError) as error:

@@ -21,10 +21,10 @@ from skillcell.dispatcher.audit.database import open_database
 from skillcell.dispatcher.audit.tables import checkpoints, entries, handovers, meta, metadata, payloads
 
 # An event, and its encrypted payload if it has one.
-Pending = tuple[Event, bytes | None]
+PendingEvent = tuple[Event, bytes | None]
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     seq: int
     leaf: str
     event: Event
@@ -45,12 +45,12 @@ class AuditLog:
             connection.execute(meta.update().values(id=1))
             yield connection
 
-    def append(self, batch: Sequence[Pending]) -> list[Event]:
+    def append(self, batch: Sequence[PendingEvent]) -> list[Event]:
         """Adds and returns the events that are not there yet, and signs a checkpoint for each tree that grew."""
         with self.locked() as connection:
             ids = [event["id"] for event, _ in batch]
             seen = set(connection.scalars(sql.select(entries.c.id).where(entries.c.id.in_(ids))))
-            by_tenant: dict[str, list[Pending]] = defaultdict(list)
+            by_tenant: dict[str, list[PendingEvent]] = defaultdict(list)
             for event, payload in batch:
                 if event["id"] not in seen:
                     seen.add(event["id"])
@@ -60,7 +60,7 @@ class AuditLog:
         return [event for pending in by_tenant.values() for event, _ in pending]
 
     def _extend(
-        self, connection: sql.Connection, tenant: str, pending: list[Pending], successor: Signer | None = None
+        self, connection: sql.Connection, tenant: str, pending: list[PendingEvent], successor: Signer | None = None
     ) -> None:
         frontier, added = self._frontier(connection, tenant), [event for event, _ in pending]
         first, rows, encrypted = frontier.size, [], []
@@ -131,7 +131,7 @@ class AuditLog:
                     passed.append(tenant)
         return passed
 
-    def of_call(self, tenant: str, call_id: str, with_payloads: bool = False) -> list[Entry]:
+    def of_call(self, tenant: str, call_id: str, with_payloads: bool = False) -> list[LogEntry]:
         """Oldest first."""
         encrypted = sql.select(payloads.c.sealed).where(
             payloads.c.tenant == entries.c.tenant, payloads.c.seq == entries.c.seq
@@ -147,7 +147,7 @@ class AuditLog:
         with self.engine.connect() as connection:
             rows = connection.execute(query).all() if ID.match(call_id) else []
         return sorted(
-            Entry(seq, leaf, from_json(leaf), payload) for owner, seq, leaf, payload in rows if owner == tenant
+            LogEntry(seq, leaf, from_json(leaf), payload) for owner, seq, leaf, payload in rows if owner == tenant
         )
 
     def drop(self, tenant: str) -> None:

@@ -11,7 +11,7 @@ from skillcell.core.crypto.cipher import Cipher
 from skillcell.core.events import stream
 from skillcell.core.events.types import Event
 from skillcell.core.proofs import inclusion, merkle
-from skillcell.dispatcher.audit.log import AuditLog, Entry
+from skillcell.dispatcher.audit.log import AuditLog, LogEntry
 
 _WITH_CONTENT = ("accepted", "dry_run", "refused", "finished")
 
@@ -20,7 +20,7 @@ def _step(event: Event) -> str:
     return str(event["type"].partition(".")[2])
 
 
-def _entries(log: AuditLog, tenant: str, call_id: str, contents: bool, agent: str | None = None) -> list[Entry]:
+def _entries(log: AuditLog, tenant: str, call_id: str, contents: bool, agent: str | None = None) -> list[LogEntry]:
     stored, signed = log.of_call(tenant, call_id, contents), range(log.newest(tenant)[0])
     found = [one for one in stored if one.seq in signed and agent in (None, one.event.get("agent"))]
     if not found:

@@ -14,7 +14,7 @@ from skillcell.dispatcher.audit import erasure
 from skillcell.dispatcher.audit.log import AuditLog
 
 
-class Upkeep:
+class AuditUpkeep:
     def __init__(self, log: AuditLog, ledger: Ledger, events: EventWriter, copies_url: str | None) -> None:
         self._log, self._ledger, self._events = log, ledger, events
         with store_errors("checkpoint store"):

@@ -6,7 +6,7 @@ from typing import Any
 
 from skillcell import limits
 from skillcell.contract import InputFile, Issue, SkillcellError
-from skillcell.contract.manifest import Manifest, lacking
+from skillcell.contract.manifest import Manifest, missing_facts
 from skillcell.core.catalog.entries import Release
 from skillcell.core.files.records import StoredFile
 from skillcell.core.files.store import Files
@@ -14,7 +14,7 @@ from skillcell.dispatcher.identity import Caller
 
 
 def check_context(manifest: Manifest, context: dict[str, Any], callable: Callable[[], list[Release]]) -> None:
-    if not (missing := lacking(manifest.requires, context)):
+    if not (missing := missing_facts(manifest.requires, context)):
         return
     others, advice = [release.manifest for release in callable()], []
     for name in missing:

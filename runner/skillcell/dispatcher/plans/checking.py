@@ -10,7 +10,7 @@ from typing import Any
 from skillcell import limits
 from skillcell.contract import InputFile, Issue, SkillcellError
 from skillcell.contract.errors import did_you_mean, path_text
-from skillcell.contract.manifest import Manifest, lacking
+from skillcell.contract.manifest import Manifest, missing_facts
 from skillcell.contract.plans import Step
 from skillcell.core import documents
 from skillcell.core.schema import references, tree
@@ -207,7 +207,7 @@ def _depends_on(issue: Issue, places: list[str]) -> bool:
 
 
 def _find_providers(one: CheckedStep, offers: list[CheckedStep], context: dict[str, Any]) -> None:
-    for name in lacking(one.manifest.requires, context | one.step.context):
+    for name in missing_facts(one.manifest.requires, context | one.step.context):
         if any(isinstance(value, str) and f"{name}.".startswith(f"{key}.") for key, value in one.step.context.items()):
             continue  # A reference may fill it.
         able = [other.step.id for other in offers if other is not one and inputs.provides(other.manifest, name)]

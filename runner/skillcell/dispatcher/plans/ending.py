@@ -9,7 +9,7 @@ from skillcell import limits
 from skillcell.contract import Envelope, Error, SkillcellError
 from skillcell.contract.envelope import parse_answer
 from skillcell.contract.errors import shorten
-from skillcell.contract.manifest import Manifest, lacking
+from skillcell.contract.manifest import Manifest, missing_facts
 from skillcell.core.queue.job import Job, SkillJob
 from skillcell.core.schema.checker import Checker
 
@@ -55,7 +55,8 @@ def of_composite(
             # A step's result has been checked, but this one can be nested deeper.
             parse_answer(to_json({"data": data}))
         issues = Checker(manifest.returns, manifest.name).issues(data) if manifest.returns is not None else []
-        problem = "; ".join([*map(str, issues[:5]), *(f"it lacks {name}" for name in lacking(manifest.provides, data))])
+        missing = [f"it lacks {name}" for name in missing_facts(manifest.provides, data)]
+        problem = "; ".join([*map(str, issues[:5]), *missing])
     except SkillcellError as failure:
         problem = failure.error.message
     except ValueError as failure:

@@ -11,7 +11,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from skillcell import limits
 from skillcell.contract import CallRequest, Envelope, SkillcellError
-from skillcell.contract.manifest import lookup, provided
+from skillcell.contract.manifest import find_fact, provided_facts
 from skillcell.core import documents
 from skillcell.core.queue.job import Job
 from skillcell.core.schema import references
@@ -145,8 +145,8 @@ class PlanRun:
         context = self.program.context | filled["context"]
         for name, provider in one.providers.items():
             source = self.envelopes[provider]
-            facts = provided(source.data, source.files)
-            context = _with(context, [name] if name in facts else name.split("."), lookup(facts, name))
+            facts = provided_facts(source.data, source.files)
+            context = _with(context, [name] if name in facts else name.split("."), find_fact(facts, name))
         fields = {
             "skill": step.skill,
             "version": step.version,
