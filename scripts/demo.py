@@ -24,7 +24,7 @@ def step(title: str, command: str, fails: bool = False) -> None:
         sys.exit(f"The demo expected that command to {'fail' if fails else 'succeed'}.")
 
 
-def offer_unsigned_image() -> None:
+def try_to_release_unsigned_image() -> None:
     print("\n# An image that is in the registry, but unsigned, is refused", flush=True)
     with Connection() as connection:
         publisher = Publisher(connection, RegistryAccess(connection), keys.generate(), "acme")
@@ -51,14 +51,15 @@ def tour() -> None:
     step("Invalid arguments, with a hint", f"call order-total --agent support-bot --args '{mistake}'", fails=True)
     step("A call across domains is refused", f"call revenue-report --agent support-bot --args '{sales}'", fails=True)
     step("The domain's own agent may make it", f"call revenue-report --agent finance-bot --args '{sales}'")
-    offer_unsigned_image()
+    try_to_release_unsigned_image()
     step("All of it is in the audit log", "audit list --tenant acme")
     step("And the log verifies", "audit verify --tenant acme")
 
 
 with tempfile.TemporaryDirectory(prefix="skillcell-demo-") as home:
-    for name in [name for name in os.environ if name in ("SKILLCELL_URL", "SKILLCELL_TOKEN", "SKILLCELL_KEY")]:
-        del os.environ[name]
+    # These would point the commands at the user's own stack.
+    for name in ("SKILLCELL_URL", "SKILLCELL_TOKEN", "SKILLCELL_KEY"):
+        os.environ.pop(name, None)
     os.environ["SKILLCELL_HOME"] = home
     try:
         tour()

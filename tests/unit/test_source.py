@@ -3,7 +3,7 @@ import pytest
 from skillcell.contract import SkillcellError
 from skillcell.core.crypto import keys
 from skillcell.publish import collection, requirements, source
-from skillcell.publish.stated import Choices, read_overrides
+from skillcell.publish.options import LoadOptions, read_overrides
 from tests.support.stack import write_skill
 
 CODE = "def run(args): return 1"
@@ -93,7 +93,9 @@ def test_a_requirement_cannot_steer_the_admins_machine(line):
 
 
 def loaded(tmp_path, text, folder="my-skill", **files):
-    return source.load(write_skill(tmp_path, folder, None, {"SKILL.md": text, **files}), Choices("orders", ["orders"]))
+    return source.load(
+        write_skill(tmp_path, folder, None, {"SKILL.md": text, **files}), LoadOptions("orders", ["orders"])
+    )
 
 
 @pytest.mark.parametrize(
@@ -153,9 +155,9 @@ def test_a_script_that_will_not_work_as_meant_is_named(tmp_path, name, text, sai
 
 
 def test_an_override_is_found_by_the_published_name_and_a_stray_one_is_known(tmp_path):
-    choices = Choices(overrides={"pdf-tools": {"version": "1.10"}, "pfd": {}})
-    skill = source.load(write_skill(tmp_path, "PDF Tools"), choices)
-    assert (skill.settings.version, choices.unused()) == ("1.10.0", ["pfd"])
+    options = LoadOptions(overrides={"pdf-tools": {"version": "1.10"}, "pfd": {}})
+    skill = source.load(write_skill(tmp_path, "PDF Tools"), options)
+    assert (skill.settings.version, options.unused()) == ("1.10.0", ["pfd"])
 
 
 def test_an_overrides_version_is_never_rounded(tmp_path):

@@ -14,8 +14,9 @@ from skillcell.home import Home
 if TYPE_CHECKING:
     from skillcell.contract import SkillcellError
     from skillcell.contract.releases import Terms
+    from skillcell.publish.options import LoadOptions
     from skillcell.publish.publisher import Published, Publisher
-    from skillcell.publish.stated import Choices
+    from skillcell.publish.trials import TrialReport
 
 app = typer.Typer()
 
@@ -39,10 +40,10 @@ def _warn(text: str) -> None:
     progress(f"warning: {text}")
 
 
-def _choices(domain: str | None, overrides: Path | None, domains: list[str] | None) -> "Choices":
-    from skillcell.publish.stated import Choices, read_overrides
+def _load_options(domain: str | None, overrides: Path | None, domains: list[str] | None) -> "LoadOptions":
+    from skillcell.publish.options import LoadOptions, read_overrides
 
-    return Choices(domain, domains, read_overrides(overrides) if overrides else {})
+    return LoadOptions(domain, domains, read_overrides(overrides) if overrides else {})
 
 
 @contextmanager
@@ -54,6 +55,7 @@ def publishing(
     release: bool = True,
     terms: "Terms | None" = None,
 ) -> Iterator["Publisher"]:
+    """Connect a publisher that signs as the options say."""
     from skillcell.contract import SkillcellError
     from skillcell.core.documents import read_text
     from skillcell.publish.access import RegistryAccess, SigningCommand
@@ -72,7 +74,7 @@ def publishing(
 
 
 class _Reports:
-    """One for each folder, told as it comes."""
+    """The outcome of each folder. Text is printed as each one ends, and JSON once all have."""
 
     def __init__(self, as_json: bool) -> None:
         self._as_json = as_json
@@ -87,13 +89,13 @@ class _Reports:
         self._all.append({"folder": str(folder), "status": "error", "error": error.error.model_dump()})
         progress(f"{folder}: error: {error.error.message}\n  {error.error.hint}")
 
-    def end(self, choices: "Choices") -> None:
-        if unused := choices.unused():
+    def end(self, options: "LoadOptions") -> None:
+        if unused := options.unused():
             _warn(f"These overrides name none of the skills that were read: {', '.join(unused)}.")
         failed = sum(report["status"] == "error" for report in self._all)
         if self._as_json or len(self._all) > 1:
             show(self._as_json, {"skills": self._all}, f"{len(self._all)} skills, {failed} failed.")
-        raise typer.Exit(bool(failed))
+        raise typer.Exit(1 if failed else 0)
 
 
 @app.command()
@@ -117,13 +119,15 @@ def lint(folders: Folders, overrides: Overrides = None, as_json: Json = False) -
     from skillcell.publish import collection
     from skillcell.publish.lint import lint
 
-    reports, choices = _Reports(as_json), _choices("any", overrides, None)
+    reports = _Reports(as_json)
+    # With no stack, there is no tenant whose domains a skill could be checked against.
+    options = _load_options("any", overrides, None)
     for folder in collection.find(folders, _warn):
         try:
-            reports.add(folder, "ok", f"{folder}: ok", lint(folder, choices))
+            reports.add(folder, "ok", f"{folder}: ok", lint(folder, options))
         except SkillcellError as error:
             reports.fail(folder, error)
-    reports.end(choices)
+    reports.end(options)
 
 
 @app.command("test")
@@ -144,24 +148,31 @@ def try_skills(
 
     reports = _Reports(as_json)
     with publishing(tenant, key, sign_with, registry_url) as publisher:
-        # Nothing is released, so a skill that has no domain yet may borrow one.
-        borrowed = None if domain else next(iter(publisher.domains), None)
-        choices = _choices(domain or borrowed, overrides, None if borrowed else publisher.domains)
+        if not domain and publisher.domains:
+            # Nothing is released, so every skill may borrow a domain, whichever it names.
+            options = _load_options(publisher.domains[0], overrides, None)
+        else:
+            options = _load_options(domain or None, overrides, publisher.domains)
         for folder in collection.find(folders, _warn):
             try:
-                report = publisher.test(source.load(folder, choices), cases, progress)
+                report = publisher.test(source.load(folder, options), cases, progress)
             except SkillcellError as error:
                 reports.fail(folder, error)
                 continue
-            lines = [f"{folder}: {len(report.findings)} calls, {report.count('passed')} passed"]
-            for finding in {one.detail: one for one in report.findings[::-1] if one.verdict != "passed"}.values():
-                lines += [
-                    f"  {finding.verdict}: {finding}",
-                    *(f"    | {line}" for line in finding.printed.splitlines()),
-                ]
             status = "error" if report.failed else "ok"
-            reports.add(folder, status, "\n".join(lines), report.advice, findings=list(map(asdict, report.findings)))
-    reports.end(choices)
+            findings = [asdict(result) for result in report.results]
+            reports.add(folder, status, _trial_text(folder, report), report.advice, findings=findings)
+    reports.end(options)
+
+
+def _trial_text(folder: Path, report: "TrialReport") -> str:
+    lines = [f"{folder}: {len(report.results)} calls, {report.count('passed')} passed"]
+    # Of the cases that failed in the same way, only the first is shown, since the first is the simplest.
+    failures = {result.detail: result for result in reversed(report.results) if result.verdict != "passed"}
+    for failure in failures.values():
+        lines.append(f"  {failure.verdict}: {failure}")
+        lines += [f"    | {line}" for line in failure.printed.splitlines()]
+    return "\n".join(lines)
 
 
 @app.command()
@@ -191,12 +202,13 @@ def publish(
 
     if canary and (no_sign or stage == "production"):
         raise typer.BadParameter("--canary goes with neither --no-sign nor --stage production")
-    stage = stage or ("staged" if canary else None)
+    if canary and not stage:
+        stage = "staged"
     terms = Terms(stage=stage, accept_permissions=accept_permissions, assume_compatible=assume_compatible)
     reports = _Reports(as_json)
     with publishing(tenant, key, sign_with, registry_url, not no_sign, terms) as publisher:
-        choices = _choices(domain, overrides, publisher.domains)
-        for folder, outcome in collection.publish_all(publisher, collection.find(folders, _warn), choices, progress):
+        options = _load_options(domain, overrides, publisher.domains)
+        for folder, outcome in collection.publish_all(publisher, collection.find(folders, _warn), options, progress):
             try:
                 if isinstance(outcome, SkillcellError):
                     raise outcome
@@ -205,12 +217,13 @@ def publish(
                 reports.fail(folder, error)
                 continue
             facts = {"reference": publisher.access.reference(outcome.ref), **outcome.ref.model_dump()}
-            reports.add(folder, status, text, outcome.warnings, review=outcome.review and dict(outcome.review), **facts)
-    reports.end(choices)
+            review = dict(outcome.review) if outcome.review else None
+            reports.add(folder, status, text, outcome.warnings, review=review, **facts)
+    reports.end(options)
 
 
 def _announce(publisher: "Publisher", outcome: "Published", canary: float | None) -> tuple[str, str]:
-    """Starts its canary if one is wanted, and says how the release stands."""
+    """Start the release's canary if one is wanted. Return its status, and the text that says which calls get it."""
     from skillcell.contract import SkillcellError
 
     ref, review = outcome.ref, outcome.review
@@ -224,8 +237,9 @@ def _announce(publisher: "Publisher", outcome: "Published", canary: float | None
     if review:
         lines += [f"accepted: {line}" for line in review.widened]
         lines += [f"changed: {line}" for line in (*review.breaking, *review.undecided)]
-    group, stage, current = publisher.standing(ref)
-    lines[0] += f", in the plugin {group}@{ref.version}" * (group != ref.name)
+    group, stage, current = publisher.release_status(ref)
+    if group != ref.name:
+        lines[0] += f", in the plugin {group}@{ref.version}"
     if canary and (outcome.changed or stage != "production"):
         try:
             publisher.start_canary(group, ref.version, canary)

@@ -61,7 +61,7 @@ def release(
     from skillcell.core.documents import validate
     from skillcell.publish import publisher
     from skillcell.publish.access import RegistryAccess
-    from skillcell.publish.image import stated_manifest
+    from skillcell.publish.image import unverified_manifest
 
     with connect() as connection:
         access = RegistryAccess(connection, registry_url)
@@ -71,7 +71,7 @@ def release(
             if not (match := re.fullmatch(form, reference)):
                 raise typer.BadParameter(f"write {access.name(repository('TENANT', 'NAME'))}@sha256:DIGEST")
             tenant, name, digest = match.groups()
-            manifest = stated_manifest(access.registry, repository(tenant, name), digest)
+            manifest = unverified_manifest(access.registry, repository(tenant, name), digest)
             fields = {"tenant": tenant, "name": name, "version": manifest.version, "digest": digest}
             refs.append(validate(ImageRef, fields, "The reference", "invalid_request"))
         terms = Terms(stage=stage, accept_permissions=accept_permissions, assume_compatible=assume_compatible)

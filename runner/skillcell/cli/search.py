@@ -28,10 +28,10 @@ def fetch(
     """Download a model to this machine. A dispatcher takes it up when it next starts."""
     from skillcell.dispatcher.search.model import fetch
 
-    found = fetch(name)
-    show(
-        as_json, {"model": found.name if found else None}, f"{found.name} is ready." if found else "No model is wanted."
-    )
+    if found := fetch(name):
+        show(as_json, {"model": found.name}, f"{found.name} is ready.")
+    else:
+        show(as_json, {"model": None}, "No model is wanted.")
 
 
 def _model(name: str | None) -> "Model | None":
@@ -51,13 +51,13 @@ def _local(paths: list[Path]) -> Iterator["Card"]:
     from skillcell.dispatcher.search.cards import Card
     from skillcell.dispatcher.search.cases import read_cards
     from skillcell.publish import collection, source
-    from skillcell.publish.stated import Choices
+    from skillcell.publish.options import LoadOptions
 
     files = [path for path in paths if not path.is_dir() and path.name.lower() != "skill.md"]
     for file in files:
         yield from read_cards(file)
     for folder in collection.find([path for path in paths if path not in files], progress):
-        yield Card.of(source.load(folder, Choices("any")).manifest("eval"))
+        yield Card.of(source.load(folder, LoadOptions("any")).manifest("eval"))
 
 
 def _catalog(paths: list[Path], published: list["Card"]) -> list["Card"]:

@@ -29,6 +29,8 @@ class SkillKind:
     runs_command = False
     # A dispatcher runs it, as a plan of calls to other skills.
     runs_steps = False
+    # Its folder may have been written for another tool, so a harmless setting in another shape is ignored, not refused.
+    may_be_foreign = False
     # The schema of its results. With None, its author writes the schemas of both its arguments and its results.
     result_schema: dict[str, Any] | None = None
 
@@ -62,6 +64,7 @@ class Script(SkillKind):
 
     runs_code = True
     runs_command = True
+    may_be_foreign = True
     result_schema = COMMAND_RESULT
 
     # How argparse, Click and the shells say that they were called wrongly.
@@ -88,6 +91,7 @@ class Script(SkillKind):
 class Instructions(SkillKind):
     """Text for a model to follow. A call returns it."""
 
+    may_be_foreign = True
     result_schema = _TEXT
 
 

@@ -1,4 +1,4 @@
-"""The registry as an admin reaches it, and an admin's own way to sign."""
+"""How a publisher reaches the registry, and how it signs with a program of its own."""
 
 import os
 import shlex
@@ -17,9 +17,10 @@ from skillcell.publish.folder import invalid
 
 
 class RegistryAccess:
-    """The private registry, as an admin reaches it."""
+    """A client of the private registry with an admin's rights, and the full names of the images in it."""
 
     def __init__(self, connection: Connection, url: str | None = None) -> None:
+        """`url` is where this machine reaches the registry, if not at the address that the dispatcher names."""
         self.site = Site.model_validate(connection.request("GET", "/v1/admin/site"))
         named = self.site.registry_url
         url = urlsplit(url or named)._replace(path=urlsplit(named).path).geturl()
@@ -51,5 +52,7 @@ class SigningCommand:
         except (OSError, ValueError) as error:
             raise invalid(f"The signing command did not start: {error}.", "Check --sign-with.") from error
         if done.returncode:
-            said = shorten(" ".join(done.stdout.strip().splitlines()[-1:]), 800)
-            raise invalid(f"The signing command failed with status {done.returncode}: {said}", "Check --sign-with.")
+            last_line = shorten(" ".join(done.stdout.strip().splitlines()[-1:]), 800)
+            raise invalid(
+                f"The signing command failed with status {done.returncode}: {last_line}", "Check --sign-with."
+            )

@@ -31,7 +31,7 @@ compileall.compile_dir(
     invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH,
 )
 """
-# A cell gets this path, whatever the image says.
+# Every cell has this PATH, whatever its image sets.
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 _OLDEST_PYTHON = [3, 11]
 # The glibc versions that uv has a wheel platform for.
@@ -40,6 +40,7 @@ _MANYLINUX = (40, 39, 38, 37, 36, 35, 34, 33, 32, 31, 28, 17)
 
 def add(connection: Connection, access: RegistryAccess, engine: docker.DockerClient, name: str, image: str) -> Base:
     found, compiled = _probe(engine, image)
+    # The digest is not known until the push. A placeholder lets a bad name be refused before that.
     base = validate(Base, {"name": name, "digest": "sha256:" + "0" * 64, **found}, "The base", "invalid_request")
     if not compiled:
         image = _with_bytecode(engine, image)
@@ -58,7 +59,7 @@ def _probe(engine: docker.DockerClient, image: str) -> tuple[dict[str, object], 
             environment={"PATH": _PATH},
             user="65534",
             network_mode="none",
-            # Leaving even that network can deadlock Docker 20.10.
+            # Docker 20.10 can deadlock when a container leaves a network, even `none`, so it joins no network.
             network_disabled=True,
             cap_drop=["ALL"],
             read_only=True,
@@ -77,9 +78,12 @@ def _probe(engine: docker.DockerClient, image: str) -> tuple[dict[str, object], 
 
 
 def _with_bytecode(engine: docker.DockerClient, image: str) -> str:
-    """Official images ship none, and a cell's root is read-only, so every import would compile its module again."""
+    """Return the name of a copy of the image whose standard library is compiled.
+
+    Official images have no bytecode, and a cell's root is read-only, so every import would compile its module again.
+    """
     original = engine.api.inspect_image(image)
-    # The name keeps it for other homes on this engine.
+    # A tag keeps the image from being pruned, so other homes on this engine find the build cached.
     name = f"skillcell-compiled:{original['Id'].partition(':')[2][:12]}"
     command = ["/usr/bin/env", f"PATH={_PATH}", "python3", "-I", "-B", "-c", _COMPILE]
     steps = [f"RUN {json.dumps(command)}"]

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from typing import NamedTuple
 
 from pydantic_core import to_json
 
@@ -13,48 +14,62 @@ from skillcell.contract.manifest import Example, Manifest
 from skillcell.core.catalog.entries import Release
 from skillcell.core.crypto import cosign, keys
 from skillcell.core.registry import images, oci
-from skillcell.publish import trials
+from skillcell.publish import scripts, trials
 from skillcell.publish.access import RegistryAccess, SigningCommand
 from skillcell.publish.code import package_of
 from skillcell.publish.folder import invalid
 from skillcell.publish.image import Assembly
 from skillcell.publish.source import Source
 
-# A slow skill is not drift, and must not hold up its publisher.
+# A trial is cut short after this long. Being slow does not fail it, and must not hold up the publisher.
 _TRIAL_TIMEOUT_S = 5
-_SHOWN = 3
+_FAILURES_SHOWN = 3
+_MISSING_IMPORTS = "Nothing provides these imports"
 
 Progress = Callable[[str], None]
 
 
 def quiet(_: str) -> None:
-    pass
+    """Report no progress."""
+
+
+class Built(NamedTuple):
+    """A skill whose layers are in the registry and which has passed its trial. Its manifest is not pushed yet."""
+
+    assembly: Assembly
+    manifest: Manifest
+    warnings: list[str]
 
 
 class Builder:
+    """Builds, signs and tries the images of one tenant. It releases nothing: `Publisher` adds that."""
+
     def __init__(
         self, connection: Connection, access: RegistryAccess, key: str | SigningCommand | None, tenant: str | None
     ) -> None:
         """`key` is a private key in PEM, or a command."""
         if isinstance(key, str):
+            # Parsed now, so that a bad key is refused before anything is built.
             keys.private_key(key)
-        self._connection, self.access, self._key = connection, access, key
+        self._connection = connection
+        self.access = access
+        self._key = key
         policy = connection.request("GET", "/v1/admin/policy", tenant=tenant)
         self.tenant: str = policy["tenant"]
         self.domains: list[str] = list(policy["domains"])
         listed = connection.request("GET", "/v1/admin/keys", tenant=self.tenant)["keys"]
         self._trusted = {key["id"] for key in listed if not key["revoked"]}
 
-    def _build(
-        self, source: Source, manifest: Manifest, known: list[Release], progress: Progress
-    ) -> tuple[Assembly, Manifest, list[str]]:
+    def _build(self, source: Source, manifest: Manifest, known: list[Release], progress: Progress) -> Built:
         own = [one for one in known if one.manifest.name == manifest.name]
         assembly, manifest = self.assemble(source, manifest, own, progress)
-        warnings = source.warnings + self._unprovided(source, manifest)
-        if source.kind == "function":
-            manifest, report = self._try(source, manifest, assembly, progress, timeout_s=_TRIAL_TIMEOUT_S)
-            warnings += _gate(manifest, report, warnings)
-        return assembly, manifest, warnings
+        warnings = source.warnings + self._missing_dependencies(source, manifest)
+        if source.traits.runs_function:
+            manifest, report = self._run_trial(source, manifest, assembly, progress, timeout_s=_TRIAL_TIMEOUT_S)
+            _refuse_drift(manifest, report, warnings)
+            failures = {result.detail: str(result) for result in report.results if result.verdict == "warning"}
+            warnings += list(failures.values())[:_FAILURES_SHOWN] + report.advice
+        return Built(assembly, manifest, warnings)
 
     def _base(self, name: str) -> Base:
         bases = self.access.site.bases
@@ -64,6 +79,7 @@ class Builder:
         return bases[name]
 
     def manifest(self, source: Source) -> Manifest:
+        """The skill's manifest in this tenant, with the hashes of the base and packages that it is built on."""
         base = self._base(source.settings.base)
         packages = oci.digest_of(to_json([base.python, base.platform, source.requirements]))
         built_on = {"base_digest": base.digest, "packages_hash": packages if source.requirements else None}
@@ -72,6 +88,7 @@ class Builder:
     def assemble(
         self, source: Source, manifest: Manifest, known: list[Release], progress: Progress = quiet
     ) -> tuple[Assembly, Manifest]:
+        """Push the skill's layers. A `known` release that has the same requirements lends its layer of packages."""
         assembly = Assembly(self.access.registry, self.tenant, manifest.name, self._base(manifest.base))
         if source.requirements:
             trusted = (one for one in known if one.signer in self._trusted and not one.revoked)
@@ -84,13 +101,15 @@ class Builder:
         assembly.add_skill(source)
         return assembly, manifest
 
-    def _unprovided(self, source: Source, manifest: Manifest) -> list[str]:
-        base, found = self._base(manifest.base), []
+    def _missing_dependencies(self, source: Source, manifest: Manifest) -> list[str]:
+        """Warnings about the modules and interpreters that the skill uses but its image lacks."""
+        base = self._base(manifest.base)
+        found = []
         provided = {*sys.stdlib_module_names, *base.modules, *manifest.modules, "skillcell", "__main__"}
-        missing = {package_of(name): file for name, file in source.python.imports.items()}
-        if listed := [f"{name} (in {file})" for name, file in sorted(missing.items()) if name not in provided]:
-            found.append(f"Nothing provides these imports: {', '.join(listed)}. List their packages as requirements.")
-        programs = {words[0]: script for script, words in source.scripts.items() if words and words != ("-m",)}
+        imported = {package_of(name): file for name, file in source.python.imports.items()}
+        if missing := [f"{name} (in {file})" for name, file in sorted(imported.items()) if name not in provided]:
+            found.append(f"{_MISSING_IMPORTS}: {', '.join(missing)}. List their packages as requirements.")
+        programs = {words[0]: script for script, words in source.scripts.items() if not scripts.is_python(words)}
         for program, script in programs.items():
             if program not in base.programs:
                 found.append(f"{script} needs {program}, which base {base.name} lacks. See `skillcell base create`.")
@@ -107,7 +126,7 @@ class Builder:
             images.push_signature(self.access.registry, ref.repository, ref.digest, signature)
         return ref
 
-    def _try(
+    def _run_trial(
         self,
         source: Source,
         manifest: Manifest,
@@ -115,8 +134,8 @@ class Builder:
         progress: Progress,
         timeout_s: float | None = None,
         drawn: int = 0,
-    ) -> tuple[Manifest, trials.Report]:
-        """Returns the manifest with the schemas that only a cell could tell, and how the skill did."""
+    ) -> tuple[Manifest, trials.TrialReport]:
+        """Run the skill in a cell. Return its manifest, now with the schemas of its pydantic models, and the report."""
 
         def candidate() -> ImageRef:
             seconds = min(manifest.limits.timeout_s, timeout_s or manifest.limits.timeout_s)
@@ -128,8 +147,9 @@ class Builder:
             described = self._call(candidate(), None)
             if described.error:
                 raise SkillcellError.of(described.error)
-            stated, derived = {"parameters": source.parameters, "returns": manifest.returns}, described.data["data"]
-            found = {name: derived[name] for name, schema in stated.items() if schema is None and name in derived}
+            written = {"parameters": source.parameters, "returns": manifest.returns}
+            derived = described.data["data"]
+            found = {name: derived[name] for name, schema in written.items() if schema is None and name in derived}
             manifest = manifest.model_copy(update=found | {"typed": "parameters" in found})
         progress("trying it in a cell")
         image = candidate()
@@ -137,6 +157,7 @@ class Builder:
         return manifest, trials.run(manifest, lambda case: self._call(image, case), modules, drawn)
 
     def _call(self, image: ImageRef, case: Example | None) -> Envelope:
+        """Run one case on a candidate. With no case, the cell describes the skill's models instead."""
         request = TrialRequest(image=image, case=case)
         envelope = Envelope.model_validate(self._connection.request("POST", "/v1/admin/candidates", request))
         if not envelope.final:
@@ -146,11 +167,9 @@ class Builder:
         return envelope
 
 
-def _gate(manifest: Manifest, report: trials.Report, warnings: list[str]) -> list[str]:
-    """Drift stops a release. Other failures are returned as warnings."""
-    if drift := next((finding for finding in report.findings if finding.verdict == "drift"), None):
-        unprovided = [warning for warning in warnings if warning.startswith("Nothing provides")]
-        hint = " ".join([*unprovided, "Make the code and its schemas agree. `skillcell test` runs this check alone."])
-        raise invalid(f"{manifest.name} is not published: it failed its trial. {drift}", hint)
-    failures = {finding.detail: str(finding) for finding in report.findings if finding.verdict == "warning"}
-    return list(failures.values())[:_SHOWN] + report.advice
+def _refuse_drift(manifest: Manifest, report: trials.TrialReport, warnings: list[str]) -> None:
+    if drift := next((result for result in report.results if result.verdict == "drift"), None):
+        # A missing package is the likeliest cause, so the hint starts with it.
+        hints = [warning for warning in warnings if warning.startswith(_MISSING_IMPORTS)]
+        hints.append("Make the code and its schemas agree. `skillcell test` runs this check alone.")
+        raise invalid(f"{manifest.name} is not published: it failed its trial. {drift}", " ".join(hints))

@@ -4,16 +4,22 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from skillcell.contract import SkillcellError
 from skillcell.publish import plugins, source
 from skillcell.publish.folder import has_skill, invalid, is_clutter
-from skillcell.publish.plugins import Parcel
+from skillcell.publish.options import LoadOptions
+from skillcell.publish.plugins import SkillGroup
 from skillcell.publish.publisher import Published, Publisher
-from skillcell.publish.stated import Choices
 
 _AT_ONCE = 4
 _DEPTH = 8
+
+
+class _Started(NamedTuple):
+    group: SkillGroup
+    future: Future[list[Published] | SkillcellError]
 
 
 def find(paths: Iterable[Path], warn: Callable[[str], None]) -> list[Path]:
@@ -31,67 +37,77 @@ def find(paths: Iterable[Path], warn: Callable[[str], None]) -> list[Path]:
 
 
 def _below(folder: Path, depth: int, links: list[Path]) -> Iterator[Path]:
+    """Yield the skill folders in a tree. Links to skills are not followed, but are added to `links`."""
     try:
         if has_skill(folder):
             yield folder
         elif depth:
             for entry in sorted(folder.iterdir()):
                 if entry.is_symlink():
-                    links += [entry] * os.path.exists(entry / "SKILL.md")
+                    if os.path.exists(entry / "SKILL.md"):
+                        links.append(entry)
                 elif entry.is_dir() and entry.name != "node_modules" and not is_clutter(entry):
                     yield from _below(entry, depth - 1, links)
     except PermissionError:
+        # Loading it will report the error.
         yield folder
     except OSError:
         return
 
 
 def publish_all(
-    publisher: Publisher, folders: list[Path], choices: Choices, progress: Callable[[str], None]
+    publisher: Publisher, folders: list[Path], options: LoadOptions, progress: Callable[[str], None]
 ) -> Iterator[tuple[Path, Published | SkillcellError]]:
-    """The skills below a `plugin.yaml` are published together, or not at all."""
+    """Yield each folder with its outcome. The skills below a `plugin.yaml` are published together, or not at all."""
 
-    def publish(parcel: Parcel) -> list[Published] | SkillcellError:
+    def publish(group: SkillGroup) -> list[Published] | SkillcellError:
         try:
-            return publisher.publish_together(parcel, lambda step: progress(f"{parcel.name}: {step}"))
+            return publisher.publish_together(group, lambda step: progress(f"{group.name}: {step}"))
         except SkillcellError as error:
             return error
         except OSError as error:
-            return invalid(f"{error.filename or parcel.name}: {error.strerror}.", "Check the file and the disk.")
+            return invalid(f"{error.filename or group.name}: {error.strerror}.", "Check the file and the disk.")
 
-    taken: dict[str, Path] = {}
-    outcomes: dict[Path, tuple[Parcel, Future[list[Published] | SkillcellError]] | SkillcellError] = {}
+    folders_by_name: dict[str, Path] = {}
+    # By the folder of a plugin, or of a skill that is in none.
+    outcomes: dict[Path, _Started | SkillcellError] = {}
     pool = ThreadPoolExecutor(_AT_ONCE)
     try:
         for folder in folders:
-            file = plugins.file_of(folder)
-            if (place := file.parent if file else folder) in outcomes:
+            plugin_file = plugins.file_of(folder)
+            root = plugin_file.parent if plugin_file else folder
+            if root in outcomes:
                 continue
             try:
-                parcel = _load(place, file, folders, choices)
-                for skill in parcel.sources:
-                    if (first := taken.setdefault(skill.settings.name, skill.folder)) != skill.folder:
-                        message = f"{skill.folder} has the name {skill.settings.name}, as {first} does."
-                        raise invalid(message, "Rename one, in its front matter or in an override.")
-                outcomes[place] = parcel, pool.submit(publish, parcel)
+                group = _load(root, plugin_file, folders, options)
+                _reserve_names(group, folders_by_name)
+                outcomes[root] = _Started(group, pool.submit(publish, group))
             except SkillcellError as error:
-                outcomes[place] = error
-        for place, outcome in outcomes.items():
+                outcomes[root] = error
+        for root, outcome in outcomes.items():
             if isinstance(outcome, SkillcellError):
-                yield place, outcome
-            elif isinstance(result := outcome[1].result(), SkillcellError):
-                yield place, result
+                yield root, outcome
+            elif isinstance(result := outcome.future.result(), SkillcellError):
+                yield root, result
             else:
-                yield from zip((skill.folder for skill in outcome[0].sources), result, strict=True)
+                yield from zip((skill.folder for skill in outcome.group.sources), result, strict=True)
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _load(place: Path, plugin_file: Path | None, named: list[Path], choices: Choices) -> Parcel:
+def _reserve_names(group: SkillGroup, folders_by_name: dict[str, Path]) -> None:
+    for skill in group.sources:
+        first = folders_by_name.setdefault(skill.settings.name, skill.folder)
+        if first != skill.folder:
+            message = f"{skill.folder} has the name {skill.settings.name}, as {first} does."
+            raise invalid(message, "Rename one, in its front matter or in an override.")
+
+
+def _load(root: Path, plugin_file: Path | None, named: list[Path], options: LoadOptions) -> SkillGroup:
     if plugin_file is None:
-        return Parcel([source.load(place, choices)])
-    members = [one for one in _below(place, _DEPTH, []) if plugins.file_of(one) == plugin_file]
+        return SkillGroup([source.load(root, options)])
+    members = [one for one in _below(root, _DEPTH, []) if plugins.file_of(one) == plugin_file]
     if not members or not set(members) <= {one.resolve() for one in named}:
         message = f"The skills below {plugin_file} are a plugin, which is published as one."
-        raise invalid(message, f"Publish {place}, with each skill in a folder of its own.")
-    return plugins.load(plugin_file, members, choices)
+        raise invalid(message, f"Publish {root}, with each skill in a folder of its own.")
+    return plugins.load(plugin_file, members, options)

@@ -41,7 +41,8 @@ _SECRETS = (
     ".aws",
     ".skillcell",
 )
-_IS_CLUTTER, _IS_SECRET = (re.compile("|".join(map(fnmatch.translate, names)), re.I) for names in (_CLUTTER, _SECRETS))
+_IS_CLUTTER = re.compile("|".join(map(fnmatch.translate, _CLUTTER)), re.I)
+_IS_SECRET = re.compile("|".join(map(fnmatch.translate, _SECRETS)), re.I)
 
 _IS_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(\s|\\n)+([A-Za-z0-9+/]{60}|Proc-Type)")
 _KEY_BYTES = 64 * limits.KB
@@ -49,6 +50,8 @@ _KEY_BYTES = 64 * limits.KB
 
 @dataclass(frozen=True)
 class File:
+    """A file that goes into a skill's image, and where it is on this machine."""
+
     source: Path
     executable: bool
 
@@ -79,7 +82,9 @@ def find(files: dict[str, File], *names: str) -> Path | None:
 
 def list_files(folder: Path, warnings: list[str]) -> dict[str, File]:
     """Regular files by path in the image. A link within the folder is packed as a copy of its target."""
-    files, size, root = {}, 0, folder.resolve()
+    root = folder.resolve()
+    files = {}
+    size = 0
     for count, (name, source) in enumerate(_walk(root, root, "", (root,), warnings), 1):
         status = source.stat()
         size += status.st_size
@@ -96,10 +101,13 @@ def list_files(folder: Path, warnings: list[str]) -> dict[str, File]:
 def _walk(
     root: Path, folder: Path, prefix: str, above: tuple[Path, ...], warnings: list[str]
 ) -> Iterator[tuple[str, Path]]:
+    """Yield each entry's path in the image and on this machine. `above` is the folders that led here."""
     for entry in sorted(folder.iterdir()):
         if is_clutter(entry):
             continue
-        name, target = prefix + entry.name, Path(os.path.realpath(entry))
+        name = prefix + entry.name
+        target = Path(os.path.realpath(entry))
+        # In an image layer, a name that starts with `.wh.` deletes a file of the layers below.
         if (
             re.search("[\x00-\x1f\ud800-\udfff]", name)
             or entry.name.startswith(".wh.")
@@ -113,7 +121,8 @@ def _walk(
         ):
             warnings.append(f"{name} is left out: such a file may hold secrets.")
         elif target.is_dir():
-            yield name, target  # Counted, because links can multiply folders.
+            # Folders count towards the limit on files too, because links can multiply them.
+            yield name, target
             yield from _walk(root, target, name + "/", (*above, target), warnings)
         else:
             yield name, target

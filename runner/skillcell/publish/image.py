@@ -12,14 +12,14 @@ from skillcell.contract.admin import Base, ImageRef, repository
 from skillcell.contract.manifest import MANIFEST_LABEL, SKILL_DIR, Manifest
 from skillcell.core.registry import images, oci
 from skillcell.core.registry.client import Registry
-from skillcell.publish import layers, packages
+from skillcell.publish import layers, packages, scripts
 from skillcell.publish.folder import invalid
 from skillcell.publish.layers import Layer
 from skillcell.publish.source import Source
 
 
-def stated_manifest(registry: Registry, repository: str, digest: str) -> Manifest:
-    """What an image says of itself. The dispatcher checks it against the signature."""
+def unverified_manifest(registry: Registry, repository: str, digest: str) -> Manifest:
+    """The manifest in an image, with no check of its signature. The dispatcher checks that before it releases it."""
     try:
         config = oci.Config.model_validate_json(images.fetch_image(registry, repository, digest).config)
         return Manifest.model_validate_json((config.config or {})["Labels"][MANIFEST_LABEL])
@@ -28,10 +28,11 @@ def stated_manifest(registry: Registry, repository: str, digest: str) -> Manifes
 
 
 class Assembly:
-    """Each `add` puts layers in the skill's repository. `push` ties them to a manifest."""
+    """A skill's image under construction. Each `add_` method pushes a layer, and `push` makes an image of them."""
 
     def __init__(self, registry: Registry, tenant: str, name: str, base: Base) -> None:
-        self._registry, self._base = registry, base
+        self._registry = registry
+        self._base = base
         self._repository = repository(tenant, name)
         self._config, self._layers = self._read(base.repository, base.digest)
         for layer in self._layers:
@@ -61,23 +62,25 @@ class Assembly:
         return tuple(packages.pins(locked)), layer.modules
 
     def add_packages_of(self, digest: str) -> None:
-        """Keeps an earlier release's packages exactly, whatever the index has come to offer."""
-        self._add(self._read(self._repository, digest)[1][-2])
+        """Reuse an earlier release's packages exactly, whatever newer versions the index now has."""
+        _, earlier = self._read(self._repository, digest)
+        # An image's last layer is the skill, and the one before it is the packages.
+        self._add(earlier[-2])
 
     def add_skill(self, source: Source) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             root = Path(scratch, "skill")
             for name, file in source.files.items():
-                (root / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file.source, root / name)
-                if source.scripts.get(name) not in (None, (), ("-m",), ("env",)):
-                    # A shell reads a BOM or a carriage return as a part of a command.
-                    text = (root / name).read_bytes().removeprefix(codecs.BOM_UTF8)
-                    (root / name).write_bytes(text.replace(b"\r\n", b"\n") if b"\0" not in text else text)
+                copy = root / name
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file.source, copy)
+                command = source.scripts.get(name)
+                if command is not None and not scripts.is_python(command) and command != scripts.BINARY:
+                    _convert_windows_text(copy)
                 # An archive or a checkout on Windows loses the bit that lets one script start another.
-                (root / name).chmod(0o755 if file.executable or name in source.scripts else 0o644)
-            # The supervisor compiles run.py itself.
-            if source.kind in ("function", "script"):
+                copy.chmod(0o755 if file.executable or command is not None else 0o644)
+            if source.traits.runs_code:
+                # The supervisor compiles run.py itself.
                 layers.compile_bytecode(root, SKILL_DIR, self._base.python, skip="run.py")
             self._add(layers.pack(root, SKILL_DIR, Path(scratch, "layer.tar.gz")))
 
@@ -94,3 +97,12 @@ class Assembly:
         )
         digest = images.push_image(self._registry, self._repository, config, [one.descriptor for one in self._layers])
         return ImageRef(tenant=manifest.tenant, name=manifest.name, version=manifest.version, digest=digest)
+
+
+def _convert_windows_text(script: Path) -> None:
+    """Remove a BOM and carriage returns, which a shell would read as parts of commands."""
+    text = script.read_bytes().removeprefix(codecs.BOM_UTF8)
+    # A script with a binary payload, such as a self-extracting archive, would be corrupted.
+    if b"\0" not in text:
+        text = text.replace(b"\r\n", b"\n")
+    script.write_bytes(text)

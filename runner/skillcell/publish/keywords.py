@@ -1,4 +1,4 @@
-"""Finds slips such as `min` for `minimum`, which a validator passes over in silence."""
+"""Finds keys in a schema that are not JSON Schema, such as `min` for `minimum`. A validator ignores them silently."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from skillcell.core.schema import tree
 from skillcell.core.schema.wording import BOUNDS
 
+# The keywords whose value is not itself a schema.
 _PLAIN = {
     *BOUNDS,
     *("type", "enum", "const", "required", "dependentRequired", "dependencies", "uniqueItems"),

@@ -15,7 +15,7 @@ from uv import find_uv_bin
 from skillcell.contract import SkillcellError
 from skillcell.core.registry import oci
 
-# Fixed, because what one interpreter compiled before a file can change that file's bytes.
+# A file's bytecode can depend on what the same process compiled before it, so batches have a fixed size.
 _FILES_PER_PROCESS = 200
 
 _COMPILE = """
@@ -30,10 +30,13 @@ for path in sys.argv[2:]:
 
 
 class Layer(BaseModel):
+    """One layer of an image."""
+
     descriptor: oci.Descriptor
     diff_id: str
+    # Its archive on this machine. A layer that is already in the registry has none.
     path: Path | None = None
-    # The names at its top that can be imported.
+    # The top-level modules that it provides.
     modules: tuple[str, ...] = ()
 
 
@@ -57,8 +60,9 @@ def compile_bytecode(root: Path, mounted_at: str, version: str, skip: str = "") 
         command = [_interpreter(version), "-P", "-S", "-W", "ignore", "-c", _COMPILE, mounted_at, *batch]
         subprocess.run(command, cwd=root, env={"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}, check=True)
 
+    batches = (paths[at : at + _FILES_PER_PROCESS] for at in range(0, len(paths), _FILES_PER_PROCESS))
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(run, (paths[at : at + _FILES_PER_PROCESS] for at in range(0, len(paths), _FILES_PER_PROCESS))))
+        list(pool.map(run, batches))
 
 
 def pack(root: Path, mounted_at: str, archive: Path) -> Layer:
@@ -85,7 +89,8 @@ def pack(root: Path, mounted_at: str, archive: Path) -> Layer:
 
 
 def _add(tar: tarfile.TarFile, name: str, path: Path) -> None:
-    entry, status = tarfile.TarInfo(name), path.stat()
+    entry = tarfile.TarInfo(name)
+    status = path.stat()
     entry.mode = 0o755 if status.st_mode & 0o100 else 0o644
     if path.is_dir():
         entry.type = tarfile.DIRTYPE

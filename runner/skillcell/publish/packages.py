@@ -21,7 +21,7 @@ from skillcell.home import write_private
 from skillcell.publish import layers
 from skillcell.publish.folder import invalid
 
-# Part of the cache's key: raise it when the same lock should give another layer.
+# This is a part of the cache's key. Increase it when a change here makes the same lock give another layer.
 _RECIPE = 2
 _UV_S = 1800
 
@@ -41,7 +41,7 @@ def _uv(*arguments: str, folder: Path) -> str:
 
 
 def _scratch() -> tempfile.TemporaryDirectory[str]:
-    # uv reads settings from the folders above it, and anyone can write to the system's temporary one.
+    # Not in the system's temporary folder: anyone can write there, and uv reads settings from the folders above it.
     return tempfile.TemporaryDirectory(dir=user_cache_path("skillcell", ensure_exists=True))
 
 
@@ -52,10 +52,13 @@ def _target(base: Base) -> list[str]:
 
 def lock(requirements: list[str], base: Base) -> str:
     """Every package that is needed, pinned and with its hashes."""
-    hashed = [line for line in requirements if "--hash=" in line]
-    if hashed:
-        # The author has locked them already, and the install holds every file to these hashes.
-        return "\n".join(hashed) + "\n" if hashed == requirements else _unhashed(requirements)
+    unhashed = [line for line in requirements if "--hash=" not in line]
+    if len(unhashed) < len(requirements):
+        if unhashed:
+            message = f"Some requirements have hashes, but {unhashed[0]} has none."
+            raise invalid(message, "Give hashes for all of them or for none.")
+        # The author has locked them already, and the install checks every file against these hashes.
+        return "\n".join(requirements) + "\n"
     with _scratch() as scratch:
         Path(scratch, "in.txt").write_text("\n".join(requirements), "utf-8")
         options = ("--generate-hashes", "--no-header", "--no-annotate", "--output-file", "lock.txt")
@@ -63,12 +66,8 @@ def lock(requirements: list[str], base: Base) -> str:
         return Path(scratch, "lock.txt").read_text("utf-8")
 
 
-def _unhashed(requirements: list[str]) -> str:
-    bare = next(line for line in requirements if "--hash=" not in line)
-    raise invalid(f"Some requirements have hashes, but {bare} has none.", "Give hashes for all of them or for none.")
-
-
 def pins(locked: str) -> list[str]:
+    """The `name==version` of each package in a lock."""
     return re.findall(r"^[A-Za-z0-9][^\s;]*", locked, re.M)
 
 
@@ -76,7 +75,8 @@ def layer(locked: str, base: Base, progress: Callable[[str], None]) -> layers.La
     """The layer for a lock, built once for each user of a machine."""
     key = hashlib.sha256(f"{_RECIPE} {base.python} {base.platform}\n{locked}".encode()).hexdigest()
     cache = user_cache_path("skillcell", ensure_exists=True)
-    archive, record = cache / f"{key}.tar.gz", cache / f"{key}.json"
+    archive = cache / f"{key}.tar.gz"
+    record = cache / f"{key}.json"
     with FileLock(cache / f"{key}.lock"):
         if not (record.exists() and archive.exists()):
             with _scratch() as scratch:
@@ -91,21 +91,13 @@ def layer(locked: str, base: Base, progress: Callable[[str], None]) -> layers.La
 
 def _install(locked: str, base: Base, root: Path) -> None:
     root.mkdir()
-    (root / "requirements.lock").write_text(locked, "utf-8")
+    lock_file = root / "requirements.lock"
+    lock_file.write_text(locked, "utf-8")
     options = ("--require-hashes", "--no-installer-metadata", "--link-mode=copy", "--no-compile-bytecode")
-    _uv(
-        "pip",
-        "install",
-        "--target",
-        str(root),
-        "-r",
-        str(root / "requirements.lock"),
-        *options,
-        *_target(base),
-        folder=root.parent,
-    )
+    _uv("pip", "install", "--target", str(root), "-r", str(lock_file), *options, *_target(base), folder=root.parent)
     (root / ".lock").unlink(missing_ok=True)
-    # Launchers name this machine's Python, and records hold the launchers' hashes.
+    # The layer must not depend on this machine. But the launchers in bin/ have the path of this machine's Python,
+    # and each RECORD file has the launchers' hashes.
     for script in root.glob("bin/*"):
         if script.is_file() and os.fsencode(sys.prefix) in (content := script.read_bytes())[:1024]:
             body = re.sub(rb"\A#![^\n]*\n('''exec'[^\n]*\n' '''\n)?", b"", content)

@@ -19,7 +19,9 @@ def read(path: Path) -> list[str]:
 
 
 def parse(text: str, source: object) -> list[str]:
-    found, line = [], ""
+    found = []
+    line = ""
+    # The empty line at the end completes a last line that ends in a backslash.
     for number, physical in enumerate([*text.split("\n"), ""], 1):
         line += re.sub(r"(^|\s)#.*", "", physical).rstrip()
         if line.endswith("\\"):
@@ -33,6 +35,7 @@ def parse(text: str, source: object) -> list[str]:
 
 
 def _named(line: str, place: str) -> str:
+    """The requirement in its normal form. It must name a package, and not a file or a URL."""
     try:
         requirement = Requirement(line)
         if not requirement.url and not requirement.name.lower().endswith(_ARCHIVES) and line.isprintable():

@@ -7,6 +7,11 @@ from pathlib import PurePosixPath
 from skillcell.contract.manifest import Schema
 from skillcell.publish.folder import File, is_test
 
+# A script's command is the words that go before its path. These three do not name an interpreter.
+PYTHON: tuple[str, ...] = ()
+PYTHON_MODULE = ("-m",)
+BINARY = ("env",)
+
 _BY_EXTENSION = {
     ".sh": "bash",
     ".bash": "bash",
@@ -20,25 +25,35 @@ _BY_EXTENSION = {
     ".r": "Rscript",
     ".ps1": "pwsh",
 }
-_PYTHON = re.compile(r"python[0-9.]*|uv")
+_PYTHON_PROGRAM = re.compile(r"python[0-9.]*|uv")
 
 
-def command(name: str, file: File) -> tuple[str, ...] | None:
-    """The words before the script's path. Python needs none, and a file that is no script gives None."""
+def commands(files: dict[str, File]) -> dict[str, tuple[str, ...]]:
+    """The command of each file that can be run, by its path."""
+    return {name: words for name, file in files.items() if (words := _command(name, file)) is not None}
+
+
+def is_python(command: tuple[str, ...]) -> bool:
+    return command in (PYTHON, PYTHON_MODULE)
+
+
+def _command(name: str, file: File) -> tuple[str, ...] | None:
     path = PurePosixPath(name)
     if path.name == "__init__.py" or (is_test(name) and path.parts[0] != "scripts") or "node_modules" in path.parts:
         return None
     if path.suffix == ".py":
-        return ()
+        return PYTHON
     with file.source.open("rb") as content:
         first = content.readline(256).decode("utf-8-sig", "replace")
     if first.startswith("#!") and (words := _shebang(first[2:])):
-        return () if _PYTHON.fullmatch(words[0]) else words
+        return PYTHON if _PYTHON_PROGRAM.fullmatch(words[0]) else words
     if path.parts[0] == "scripts" and file.executable and first.startswith("\x7fELF"):
-        return ("env",)
+        return BINARY
     interpreter = _BY_EXTENSION.get(path.suffix.lower())
-    # Elsewhere, a .js file with no shebang is most likely a part of a page.
-    return (interpreter,) if interpreter and (path.parts[0] == "scripts" or interpreter == "bash") else None
+    # Outside scripts/, a file such as a .js with no shebang is most likely a part of a web page.
+    if interpreter and (path.parts[0] == "scripts" or interpreter == "bash"):
+        return (interpreter,)
+    return None
 
 
 def _shebang(line: str) -> tuple[str, ...]:
@@ -48,7 +63,7 @@ def _shebang(line: str) -> tuple[str, ...]:
         return ()
     if words and PurePosixPath(words[0]).name == "env":
         words = words[2:] if words[1:2] == ["-S"] else words[1:]
-    # By name, because its author's machine had it in another folder.
+    # Only the interpreter's name is kept, because the base may have it in another folder than its author's machine.
     return (PurePosixPath(words[0]).name, *words[1:]) if words else ()
 
 

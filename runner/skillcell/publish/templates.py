@@ -1,6 +1,7 @@
 """The folder that `skillcell init` starts an author with."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from skillcell.contract import SkillcellError
 from skillcell.contract.kinds import KindName
@@ -40,14 +41,22 @@ examples:
   - args: {script: scripts/count.py, stdin: one two three}
     result: {exit_code: 0, stdout: "3\\n"}
 """
-_KINDS: dict[KindName, tuple[str, str, dict[str, str]]] = {
-    "function": (_FUNCTION, "Words are what stands between spaces.", {"run.py": _RUN}),
-    "script": (
+
+
+class _Template(NamedTuple):
+    settings: str
+    instructions: str
+    files: dict[str, str]
+
+
+_TEMPLATES: dict[KindName, _Template] = {
+    "function": _Template(_FUNCTION, "Words are what stands between spaces.", {"run.py": _RUN}),
+    "script": _Template(
         _SCRIPT,
         "Run `scripts/count.py` with the text as its standard input.",
         {"scripts/count.py": "import sys\n\nprint(len(sys.stdin.read().split()))\n"},
     ),
-    "instructions": ("", "Split the text at spaces, count the parts, and answer with the number.", {}),
+    "instructions": _Template("", "Split the text at spaces, count the parts, and answer with the number.", {}),
 }
 
 
@@ -58,9 +67,11 @@ def create(folder: Path, kind: KindName, domain: str | None) -> list[Path]:
             raise SkillcellError("invalid_request", f"{name!r} cannot be a name.", hint)
     if folder.exists() and any(folder.iterdir()):
         raise SkillcellError("conflict", f"{folder} is not empty.", "Choose a new folder.")
-    more, body, files = _KINDS[kind]
-    front = _FRONT.format(name=folder.resolve().name, more=(f"domain: {domain}\n" if domain else "") + more, body=body)
-    for name, text in {"SKILL.md": front, **files}.items():
+    template = _TEMPLATES[kind]
+    settings = f"domain: {domain}\n{template.settings}" if domain else template.settings
+    skill_md = _FRONT.format(name=folder.resolve().name, more=settings, body=template.instructions)
+    files = {"SKILL.md": skill_md, **template.files}
+    for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, "utf-8")
-    return [folder / name for name in ("SKILL.md", *files)]
+    return [folder / name for name in files]
