@@ -18,5 +18,5 @@ _PLAIN = {
 def unknown(schema: Any) -> Iterator[str]:
     for place, part in tree.walk(schema):
         for key, value in part.items():
-            if key not in _PLAIN and not key.startswith(("$", "x-")) and tree.inner(key, value) is None:
+            if key not in _PLAIN and not key.startswith(("$", "x-")) and tree.subschemas(key, value) is None:
                 yield place + key

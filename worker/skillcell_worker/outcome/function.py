@@ -12,7 +12,7 @@ from skillcell.contract import Issue, SkillcellError
 from skillcell.contract.envelope import parse_answer
 from skillcell.contract.errors import path_text, quote, shorten
 from skillcell.contract.manifest import Manifest
-from skillcell.core.schema.checker import Checker
+from skillcell.core.schema.checker import SchemaChecker
 from skillcell_worker.cells.cell import Run
 from skillcell_worker.outcome import endings
 from skillcell_worker.outcome.answer import Answer, Failure, Reading
@@ -97,8 +97,8 @@ def _check_result(manifest: Manifest, data: Any) -> None:
 
 
 @lru_cache(1024)
-def _checker(schema: str, name: str) -> Checker:
-    return Checker(json.loads(schema), f"{name}'s result")
+def _checker(schema: str, name: str) -> SchemaChecker:
+    return SchemaChecker(json.loads(schema), f"{name}'s result")
 
 
 def summary(name: str, data: Any) -> str:

@@ -1,48 +1,58 @@
-"""How one release's schemas differ from the one before, for those who call it."""
+"""Says how a new release would break the callers of an older one."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from skillcell.contract.manifest import Manifest
 from skillcell.core.schema.contracts import arguments_of
-from skillcell.core.schema.shapes import Shapes
-from skillcell.core.schema.subset import Comparison, Gap
+from skillcell.core.schema.shapes import ComparableSchema
+from skillcell.core.schema.subset import Gap, SubsetProof
 
-# A sentence, and whether it is certain to break a caller.
-Finding = tuple[str, bool]
+# A sentence for the publisher, and whether the change is certain to break a caller.
+Incompatibility = tuple[str, bool]
 
 _OF_ARGUMENTS = {"required": "is now required", "name": "is no longer taken"}
 _OF_RESULT = {"required": "may now be missing", "field": "was removed"}
 
 
-def findings(old: Manifest, new: Manifest) -> Iterator[Finding]:
-    """Nothing, if the change is compatible."""
+def findings(old: Manifest, new: Manifest) -> Iterator[Incompatibility]:
+    """Each way in which `new` may break a caller of `old`. A compatible change has none."""
     if _differ(old.parameters, new.parameters) or old.typed != new.typed:
-        before, after = (Shapes(one.parameters, filled=not one.typed) for one in (old, new))
-        gaps = Comparison(before, after).gaps(*([one.parameters, arguments_of(one).closure] for one in (old, new)))
-        yield from (_worded(gap, "argument", _OF_ARGUMENTS, "no longer takes") for gap in gaps)
+        before = ComparableSchema(old.parameters, fills_defaults=not old.typed)
+        after = ComparableSchema(new.parameters, fills_defaults=not new.typed)
+        for gap in SubsetProof(before, after).gaps(_argument_schemas(old), _argument_schemas(new)):
+            subject = f"argument `{gap.path}`" if gap.place else "the call"
+            yield _worded(gap, subject, _OF_ARGUMENTS, "no longer takes")
     promised, returned = old.result_schema, new.result_schema
     if promised is not None and returned is None:
         yield "the result no longer has a schema", False
     elif promised is not None and returned is not None and _differ(promised, returned):
-        gaps = Comparison(Shapes(returned, False), Shapes(promised, False), result=True).gaps([returned], [promised])
-        yield from (_worded(gap, "result", _OF_RESULT, "may now be") for gap in gaps)
+        after = ComparableSchema(returned, fills_defaults=False)
+        before = ComparableSchema(promised, fills_defaults=False)
+        for gap in SubsetProof(after, before, result=True).gaps([returned], [promised]):
+            subject = f"result `{gap.path}`" if gap.place else "the result"
+            yield _worded(gap, subject, _OF_RESULT, "may now be")
     yield from ((f"it now requires {name} in the context", True) for name in new.requires if name not in old.requires)
     yield from ((f"it no longer provides {name}", True) for name in old.provides if name not in new.provides)
 
 
 def extends(old: Manifest, new: Manifest) -> bool:
-    """Whether a caller could see any difference in what it takes or gives, prose aside."""
+    """Whether `new` takes or promises anything that `old` does not, so that going back could break a caller."""
     return any(findings(new, old))
 
 
+def _argument_schemas(manifest: Manifest) -> list[Any]:
+    return [manifest.parameters, arguments_of(manifest).top_level]
+
+
 def _differ(old: Any, new: Any) -> bool:
-    # To Python, 1 is True.
+    # `==` would miss a change from 1 to true.
     return repr(old) != repr(new)
 
 
-def _worded(gap: Gap, noun: str, fixed: dict[str, str], verb: str) -> Finding:
-    subject = f"{noun} `{gap.path}`" if gap.place else f"the {noun}" if noun == "result" else "the call"
-    if gap.what in fixed:
-        return f"{subject} {fixed[gap.what]}", gap.certain
-    return (f"{subject} {verb} {gap.what}" if gap.certain else f"{subject}: {gap.what}"), gap.certain
+def _worded(gap: Gap, subject: str, phrases: dict[str, str], verb: str) -> Incompatibility:
+    if gap.what in phrases:
+        return f"{subject} {phrases[gap.what]}", gap.certain
+    if gap.certain:
+        return f"{subject} {verb} {gap.what}", True
+    return f"{subject}: {gap.what}", False

@@ -11,14 +11,16 @@ from skillcell.contract.errors import Issue, did_you_mean, path_text, quote, sho
 from skillcell.contract.manifest import Schema
 from skillcell.core.schema import tree, wording
 from skillcell.core.schema.compiled import Compiled
-from skillcell.core.schema.problems import Finder, Problem
+from skillcell.core.schema.problems import Problem, ProblemFinder
 from skillcell.core.schema.tree import Path, Tree
 
 
-class Checker:
+class SchemaChecker:
+    """Validates values against one schema, and explains a refusal without showing a sensitive value."""
+
     def __init__(self, schema: Schema, what: str) -> None:
         self.compiled, self.tree = Compiled(schema, what), Tree(schema)
-        self._finder = Finder(self.compiled, self.tree)
+        self._finder = ProblemFinder(self.compiled, self.tree)
         self.has_secrets = b'"writeOnly":true' in to_json(schema)
 
     def accepts(self, value: Any) -> bool:
@@ -58,25 +60,32 @@ class Checker:
         return Issue(path=path_text(path), expected=expected, received=received, example=quote(self.example(path)))
 
     def redacted(self, value: Any, path: Path = ()) -> Any:
-        """A copy for a person's eyes, without what is marked as sensitive."""
+        """A copy that people and the audit log may see, with "(hidden)" in place of what is or may be sensitive."""
         if not self.has_secrets:
             return value
         parts = self.tree.at(path, maybe=True)
-        # Below a name that the schema reaches only by a pattern, nothing can be told.
-        # Text in place of an object may be its JSON, which a plan holds before it is repaired.
-        packed = isinstance(value, str) and (not path or {"object", "array"} & set(tree.types(parts)))
-        if self.tree.sensitive(parts) or (not parts and path) or packed:
+        # If no part is known to apply here, a mark cannot be ruled out.
+        undescribed = bool(path) and not parts
+        # A plan holds arguments that are not yet repaired, so a string may be the JSON of an object with marks in it.
+        may_be_json = isinstance(value, str) and (not path or _takes_container(parts))
+        if self.tree.sensitive(parts) or undescribed or may_be_json:
             return "(hidden)"
         if isinstance(value, dict):
             return {name: self.redacted(item, [*path, name]) for name, item in value.items()}
-        return [self.redacted(item, [*path, at]) for at, item in enumerate(value)] if isinstance(value, list) else value
+        if isinstance(value, list):
+            return [self.redacted(item, [*path, index]) for index, item in enumerate(value)]
+        return value
 
     def show(self, path: Path, value: Any) -> str:
         """A value for a message, unless it is or may hold a sensitive one."""
         if self.has_secrets:
             levels = [self.tree.at(path[:depth], maybe=True) for depth in range(len(path) + 1)]
             marked = any(map(self.tree.sensitive, levels))
-            may_hold = isinstance(value, dict | list) or {"object", "array"} & set(tree.types(levels[-1]))
+            may_hold = isinstance(value, dict | list) or _takes_container(levels[-1])
             if marked or may_hold or not levels[-1]:
                 return f"a hidden {wording.type_of(value)}"
         return quote(value)
+
+
+def _takes_container(parts: list[Schema]) -> bool:
+    return not {"object", "array"}.isdisjoint(tree.types(parts))

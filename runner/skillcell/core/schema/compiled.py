@@ -1,6 +1,6 @@
 """Validators that fetch nothing and match patterns in linear time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ _OPTIONS: dict[str, Any] = {"offline": True, "validate_formats": True, "pattern_
 
 
 def compile_schema(schema: Schema, what: str) -> jsonschema_rs.Validator:
+    """`what` names the schema's owner in the error, if the schema is not valid."""
     try:
         return jsonschema_rs.validator_for(schema, **_OPTIONS)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
@@ -27,7 +28,10 @@ def compile_schema(schema: Schema, what: str) -> jsonschema_rs.Validator:
 
 
 class Compiled:
-    """A schema's validator, and on demand one for each of its parts."""
+    """A schema's validator, and on demand one for each of its parts.
+
+    Parts are known by identity, so pass the very objects that are in the schema, and not copies of them.
+    """
 
     def __init__(self, schema: Schema, what: str) -> None:
         self.schema = schema
@@ -38,18 +42,29 @@ class Compiled:
         validators = jsonschema_rs.validator_map_for(self.schema, **_OPTIONS)
         return {id(part): validators.get(pointer) for pointer, part in _objects("#", self.schema)}
 
-    def knows(self, part: Schema) -> bool:
+    def has_validator(self, part: Schema) -> bool:
         return self._parts.get(id(part)) is not None
 
     def fits(self, part: Any, value: Any) -> bool:
+        """Whether one part accepts the value. A part that is absent, or has no validator, accepts anything."""
         if not isinstance(part, dict):
             return part is not False
         validator = self._parts.get(id(part))
         return validator is None or bool(validator.is_valid(value))
 
 
+def members(value: Any) -> Iterable[tuple[str | int, Any]]:
+    """The properties of an object or the items of an array, each with its name or index. Other values have none."""
+    if isinstance(value, dict):
+        return value.items()
+    if isinstance(value, list | tuple):
+        return enumerate(value)
+    return ()
+
+
 def _objects(pointer: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Every object within a value, with its JSON Pointer."""
     if isinstance(value, dict):
         yield pointer, value
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+    for key, item in members(value):
         yield from _objects(f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}", item)

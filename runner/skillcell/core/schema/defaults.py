@@ -6,84 +6,114 @@ from typing import Any
 
 from skillcell.contract.manifest import Schema
 from skillcell.core.schema import tree
-from skillcell.core.schema.checker import Checker
+from skillcell.core.schema.checker import SchemaChecker
 
-# One default of a schema, and a choice among them.
-Slot = tuple["Filler", str]
-Wanted = Callable[[Slot], bool]
+# Identifies one default in a schema, by the filler of its property and the name of that property.
+DefaultId = tuple["DefaultFiller", str]
+
+# Stands for every property name that the schema does not declare.
+_UNDECLARED = "\0"
+_NO_DEFAULT = object()
+# Beyond this, a float may not be the integer that the caller wrote.
+_EXACT_FLOATS = 2**53
 
 
-class Filler:
-    """One for each set of schema parts, made as values reach it."""
+class DefaultFiller:
+    """Fills in the defaults of the values that one list of parts describes.
 
-    def __init__(self, checker: Checker, parts: list[Schema], made: dict[tuple[int, ...], "Filler"]) -> None:
-        self._checker, self._parts, self._made = checker, parts, made
-        self._children: dict[str | int, Filler] = {}
+    The fillers of properties and items are made when a value first reaches them. `shared` holds them all by the ids of
+    their parts, so that a recursive schema needs only a finite number.
+    """
+
+    def __init__(
+        self, checker: SchemaChecker, parts: list[Schema], shared: dict[tuple[int, ...], "DefaultFiller"]
+    ) -> None:
+        self._checker, self._parts, self._shared = checker, parts, shared
+        self._children: dict[str | int, DefaultFiller] = {}
         self._names = set(tree.names(parts))
-        self._positions = max(
-            (len(p[k]) for p in parts for k in ("prefixItems", "items") if isinstance(p.get(k), list)), default=0
-        )
-        kinds = tree.types(parts)
-        self._whole = "integer" in kinds and "number" not in kinds
+        self._tuple_length = tree.tuple_length(parts)
+        types = tree.types(parts)
+        self._wants_integer = "integer" in types and "number" not in types
 
-    def _below(self, step: str | int) -> "Filler":
-        # Unknown names share one child, and so do the items of a list.
-        key = min(step, self._positions) if isinstance(step, int) else step if step in self._names else "\0"
-        if key not in self._children:
-            parts = self._checker.tree.below(self._parts, key)
-            same = tuple(map(id, parts))
-            self._children[key] = self._made.get(same) or self._made.setdefault(
-                same, Filler(self._checker, parts, self._made)
-            )
-        return self._children[key]
+    def _child(self, step: str | int) -> "DefaultFiller":
+        # Undeclared names share one child, and so do the items of a list, so that callers cannot grow the cache.
+        if isinstance(step, int):
+            step = min(step, self._tuple_length)
+        elif step not in self._names:
+            step = _UNDECLARED
+        if step not in self._children:
+            parts = self._checker.tree.below(self._parts, step)
+            filler = DefaultFiller(self._checker, parts, self._shared)
+            self._children[step] = self._shared.setdefault(tuple(map(id, parts)), filler)
+        return self._children[step]
 
     @cached_property
     def _defaults(self) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for name in tree.names(self._parts):
             parts = self._checker.tree.below(self._parts, name)
-            default = tree.keyword(parts, "default", found)
+            default = tree.keyword(parts, "default", _NO_DEFAULT)
+            if default is _NO_DEFAULT:
+                continue
             # `default: null` where null is not allowed is a common way to say that there is none.
-            if default is not found and (default is not None or self._checker.compiled.fits(parts[0], None)):
+            if default is not None or self._checker.compiled.fits(parts[0], None):
                 found[name] = default
         return found
 
-    def fill(self, value: Any, wanted: Wanted = lambda _: True, taken: set[Slot] | None = None) -> Any:
-        """A default is filled like a given value. Inside one, no container repeats: schemas can be cyclic."""
+    def fill(
+        self,
+        value: Any,
+        wanted: Callable[[DefaultId], bool] = lambda _: True,
+        expanded: set[DefaultId] | None = None,
+    ) -> Any:
+        """The value with each missing default that `wanted` approves. The given value is not changed.
+
+        A default that is an object or an array gets the defaults inside it too. In a recursive schema that would never
+        end, so `expanded` holds those that the outermost such default has used, and none is used twice.
+        """
         if not self._parts:
             return value
         if isinstance(value, dict):
-            filled = {name: self._below(name).fill(item, wanted, taken) for name, item in value.items()}
+            filled = {name: self._child(name).fill(item, wanted, expanded) for name, item in value.items()}
             for name, default in self._defaults.items():
-                if name in value or not wanted(slot := (self._below(name), name)):
+                if name in value:
+                    continue
+                child = self._child(name)
+                if not wanted((child, name)):
                     continue
                 if not isinstance(default, dict | list):
-                    filled[name] = slot[0].fill(default)
-                elif slot not in (inside := set() if taken is None else taken):
-                    inside.add(slot)
-                    filled[name] = slot[0].fill(default, wanted, inside)
+                    filled[name] = child.fill(default)
+                    continue
+                used = set() if expanded is None else expanded
+                if (child, name) not in used:
+                    used.add((child, name))
+                    filled[name] = child.fill(default, wanted, used)
             return filled
         if isinstance(value, list):
-            return [self._below(index).fill(item, wanted, taken) for index, item in enumerate(value)]
-        return (
-            int(value)
-            if self._whole and isinstance(value, float) and value.is_integer() and abs(value) <= 2**53
-            else value
-        )
+            return [self._child(index).fill(item, wanted, expanded) for index, item in enumerate(value)]
+        if self._wants_integer and isinstance(value, float) and value.is_integer() and abs(value) <= _EXACT_FLOATS:
+            return int(value)
+        return value
 
 
-def fill_what_fits(filler: Filler, value: Any, accepts: Callable[[Any], bool]) -> Any:
-    """A default can clash with what was given, as under oneOf. That one stays out, and the others go in."""
-    slots: dict[Slot, bool] = {}
-    filler.fill(value, lambda slot: slots.setdefault(slot, True))
-    kept: set[Slot] = set()
-    for slot in slots:
-        if accepts(filler.fill(value, (kept | {slot}).__contains__)):
-            kept.add(slot)
-    return filler.fill(value, kept.__contains__)
+def fill_what_fits(filler: DefaultFiller, value: Any, accepts: Callable[[Any], bool]) -> Any:
+    """Adds the defaults one by one, and leaves out any that makes the value invalid, as can happen under `oneOf`."""
+    missing: list[DefaultId] = []
+
+    def record(default: DefaultId) -> bool:
+        missing.append(default)
+        return True
+
+    filler.fill(value, record)
+    kept: set[DefaultId] = set()
+    for default in dict.fromkeys(missing):
+        kept.add(default)
+        if not accepts(filler.fill(value, lambda one: one in kept)):
+            kept.remove(default)
+    return filler.fill(value, lambda one: one in kept)
 
 
-def broken(checker: Checker) -> Iterator[tuple[list[str | int], Any]]:
+def broken(checker: SchemaChecker) -> Iterator[tuple[list[str | int], Any]]:
     """Each default that its own schema refuses, with its place."""
     waiting: list[list[str | int]] = [[]]
     seen: set[int] = set()
@@ -96,7 +126,7 @@ def broken(checker: Checker) -> Iterator[tuple[list[str | int], Any]]:
             if part.get("default") is not None and not checker.compiled.fits(part, part["default"]):
                 yield path, part["default"]
         if fresh:
-            # A default that a $ref brings must also meet what stands beside the $ref.
+            # A default that comes through a `$ref` must also meet the keywords next to that `$ref`.
             always = checker.tree.at(path)
             default = tree.keyword(always, "default")
             if default is not None and not all(checker.compiled.fits(part, default) for part in always):

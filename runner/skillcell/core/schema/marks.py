@@ -1,4 +1,4 @@
-"""Which sensitive arguments a new release would let into the log."""
+"""Finds the arguments that a new release no longer marks as sensitive, and so would let into the audit log."""
 
 from collections.abc import Iterator
 
@@ -7,71 +7,79 @@ from skillcell.contract.errors import path_text
 from skillcell.contract.manifest import Manifest, Schema
 from skillcell.core.schema import tree
 from skillcell.core.schema.contracts import arguments_of
-from skillcell.core.schema.tree import Tree
+from skillcell.core.schema.tree import Place, Tree
 
-# They reach names and places that cannot be listed.
-_LOOSE = ("patternProperties", "unevaluatedProperties", "unevaluatedItems")
+# These keywords apply to names and indexes that cannot be listed, so the marks under them are compared as sets.
+_OPEN_ENDED = ("patternProperties", "unevaluatedProperties", "unevaluatedItems")
 
 
 def unmarked(old: Manifest, new: Manifest) -> list[str]:
-    """The arguments that are still taken, and no longer marked as sensitive."""
-    before, after, closure = Tree(old.parameters), Tree(new.parameters), arguments_of(new).closure
+    """The paths of the arguments that are still taken, and no longer marked as sensitive."""
+    before, after = Tree(old.parameters), Tree(new.parameters)
     found: list[str] = []
-    root: tuple[str | int, ...] = ()
-    # A place, its parts before and after, and those that now apply to every value there.
-    waiting = [(root, before.at((), maybe=True), after.at((), maybe=True), [*after.at(()), closure])]
+    # Both schemas are walked together. Each entry has a path, the parts that may apply there in the old schema and in
+    # the new one, and the parts of the new one that always apply there.
+    waiting: list[tuple[Place, list[Schema], list[Schema], list[Schema]]] = [
+        ((), before.at((), maybe=True), after.at((), maybe=True), [*after.at(()), arguments_of(new).top_level])
+    ]
     seen: set[tuple[int, ...]] = set()
     while waiting and len(seen) < limits.COMPARISON_STEPS:
-        path, was, now, sure = waiting.pop()
-        if after.sensitive(now) or (pair := tuple(map(id, (*was, *now)))) in seen:
+        path, old_parts, new_parts, binding_parts = waiting.pop()
+        pair = tuple(map(id, (*old_parts, *new_parts)))
+        if after.sensitive(new_parts) or pair in seen:
             continue
         seen.add(pair)
-        if before.sensitive(was):
+        if before.sensitive(old_parts):
             found.append(path_text(path) or "args")
             continue
-        loose = _loosely_marked(before, was)
-        if loose - _loosely_marked(after, now):
+        open_ended = _open_ended_marks(before, old_parts)
+        if open_ended - _open_ended_marks(after, new_parts):
             found.append(path_text((*path, "*")))
-        for step in _steps([*was, *now]):
-            if any(tree.child(part, step) is False for part in sure):
-                continue
-            inner, kept = before.below(was, step, maybe=True), after.below(now, step, maybe=True)
-            if any(map(before.holds_mark, inner)):
-                waiting.append(((*path, step), inner, kept, after.below(sure, step)))
-            elif (
-                not inner and kept and not after.sensitive(kept) and any(key != "patternProperties" for key, _ in loose)
-            ):
-                # It was among the unevaluated ones, and now has a schema of its own.
+        marked_unevaluated = any(keyword != "patternProperties" for keyword, _ in open_ended)
+        for step in _steps([*old_parts, *new_parts]):
+            if any(tree.child(part, step) is False for part in binding_parts):
+                continue  # The new release refuses any value here, so none can be logged.
+            old_below = before.below(old_parts, step, maybe=True)
+            new_below = after.below(new_parts, step, maybe=True)
+            if any(map(before.holds_mark, old_below)):
+                waiting.append(((*path, step), old_below, new_below, after.below(binding_parts, step)))
+            elif marked_unevaluated and not old_below and new_below and not after.sensitive(new_below):
+                # `unevaluatedProperties` or `unevaluatedItems` marked it. Now it has a schema of its own, unmarked.
                 found.append(path_text((*path, step)))
-    return sorted(set(found)) + ["(the schema is too large to tell)"] * bool(waiting)
+    paths = sorted(set(found))
+    if waiting:
+        paths.append("(the schema is too large to tell)")
+    return paths
 
 
 def _steps(parts: list[Schema]) -> Iterator[str | int]:
-    """Every name and place that the parts know, and one of each that they do not."""
-    tuples = [one for part in parts for key in ("prefixItems", "items") if isinstance(one := part.get(key), list)]
-    yield from range(max(map(len, tuples), default=0) + 1)
-    names, other = tree.names(parts), "*"
-    while other in names:
-        other += "*"
-    yield from (*names, other)
+    """Every index and name that the parts declare, and one more of each to stand for all the others."""
+    yield from range(tree.tuple_length(parts) + 1)
+    names = tree.names(parts)
+    undeclared = "*"
+    while undeclared in names:
+        undeclared += "*"
+    yield from (*names, undeclared)
 
 
-def _loosely_marked(schema: Tree, parts: list[Schema]) -> set[tuple[str, object]]:
-    """Each such keyword that leads to a mark, with its pattern and the names on the way."""
+def _open_ended_marks(schema: Tree, parts: list[Schema]) -> set[tuple[str, object]]:
+    """Each mark under an open-ended keyword, known by that keyword, its pattern and the names that lead to it."""
     found: set[tuple[str, object]] = set()
     for part in parts:
-        for keyword in part.keys() & _LOOSE:
-            for pattern, inner in (tree.inner(keyword, part[keyword]) or {}).items():
-                found |= {(keyword, (pattern, place)) for place in _marks(schema, inner)}
+        for keyword in part.keys() & _OPEN_ENDED:
+            for pattern, subschema in (tree.subschemas(keyword, part[keyword]) or {}).items():
+                found |= {(keyword, (pattern, place)) for place in _marks(schema, subschema)}
     return found
 
 
 def _marks(schema: Tree, start: object) -> Iterator[str]:
+    """The names that lead from `start` to each mark, also through references."""
     waiting, seen = [("", start)], set()
     while waiting:
         above, one = waiting.pop()
         if schema.holds_mark(one) and id(one) not in seen:
             seen.add(id(one))
             for place, part in tree.walk(one, above):
-                yield from [place] * schema.sensitive([part])
+                if schema.sensitive([part]):
+                    yield place
                 waiting.append((place, schema.resolve(part.get("$ref"))))

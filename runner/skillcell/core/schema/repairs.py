@@ -1,4 +1,4 @@
-"""The slips that models make, where the value that they meant is certain and nothing is lost."""
+"""Repairs common mistakes of models, such as "3" for 3, where the intended value is certain and nothing is lost."""
 
 import re
 from decimal import Decimal
@@ -11,17 +11,18 @@ from skillcell.core.schema.problems import Problem
 from skillcell.core.schema.tree import Tree
 from skillcell.core.schema.wording import type_of
 
-# What `repaired` gives for an argument that is left out, and for one that it cannot mend.
+# `repaired` returns DROP for an argument that should be left out, and KEEP for one that it cannot repair.
 DROP, KEEP = object(), object()
 
-# JSON's own spelling, so that "007" and "1,000" stay errors.
+# Only JSON's own spelling of a number is accepted, so that "007" and "1,000" stay errors.
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,100})?([eE][+-]?[0-9]{1,2})?\Z")
 
 
 def repaired(schema: Tree, problem: Problem) -> Any:
     path, value = problem.path, problem.value
     if value is None and path and isinstance(path[-1], str):
-        # A key that the caller chose, as in a map of changes, is data even if its value is null.
+        # Models send null for an optional argument that they mean to leave out. Under an undeclared key, as in a map
+        # of changes, a null may mean something, so it stays.
         declared = path[-1] in tree.names(schema.at(path[:-1], maybe=True))
         return DROP if declared and path[-1] not in tree.required(schema.at(path[:-1])) else KEEP
     if not isinstance(value, str):
@@ -44,7 +45,8 @@ def _from_text(text: str, wanted: set[str]) -> Any:
         exact = Decimal(text)
         if exact == int(exact):
             return int(exact)
-        return float(text) if "number" in wanted and Decimal(repr(float(text))) == exact else KEEP
+        loses_digits = Decimal(repr(float(text))) != exact
+        return float(text) if "number" in wanted and not loses_digits else KEEP
     if {"{": "object", "[": "array"}.get(text.lstrip()[:1]) in wanted:
         try:
             return documents.parse_json(text, "", "invalid_args")

@@ -1,4 +1,7 @@
-"""Takes a schema apart into plain alternatives, so that two schemas can be compared."""
+"""Takes a schema apart into plain alternatives, so that `subset.py` can compare it with another.
+
+For example, `{allOf: [A], anyOf: [B, C]}` has two alternatives: the parts A and B, and the parts A and C.
+"""
 
 import itertools
 import re
@@ -14,76 +17,102 @@ from skillcell.core.schema.compiled import Compiled
 from skillcell.core.schema.tree import Tree
 from skillcell.core.schema.wording import type_of
 
-# A `number` here has a fraction, so that no value is of two kinds.
+# These are JSON Schema's types, except that a `number` always has a fraction, so that no value is of two kinds.
 KINDS = ("null", "boolean", "integer", "number", "string", "array", "object")
-_FEW: dict[str, list[Any]] = {"null": [None], "boolean": [False, True]}
-_ALTERNATIVES = 256
-_RULES = {
+_ALL_VALUES: dict[str, list[Any]] = {"null": [None], "boolean": [False, True]}
+_MAX_ALTERNATIVES = 256
+_MAX_DEPTH = 32
+# Keywords that look at several properties or items at once.
+_CROSS_PROPERTY_RULES = {
     *("not", "if", "minProperties", "maxProperties", "propertyNames", "patternProperties", "uniqueItems", "contains"),
     *("dependentRequired", "dependentSchemas", "dependencies", "unevaluatedProperties"),
 }
-_NOTES = ("description", "title", "examples", "$comment")
-# Schemas that all apply.
+_PROSE = ("description", "title", "examples", "$comment")
+# Subschemas that all apply to the same value.
 Parts = list[Schema]
 
 
 class UndecidedError(Exception):
-    """Its text says what could not be worked out."""
+    """The comparison cannot decide. The message says why, and is shown to the publisher."""
 
 
 def kind_of(value: Any) -> str:
-    return "integer" if isinstance(value, float) and value.is_integer() else type_of(value)
+    if isinstance(value, float) and value.is_integer():
+        return "integer"
+    return type_of(value)
 
 
 def kinds(parts: Parts) -> list[str]:
+    """The kinds of value that the `type`, `const` and `enum` of every part allow."""
     found = set(KINDS)
     for part in parts:
         if "type" in part:
-            stated = {part["type"]} if isinstance(part["type"], str) else set(part["type"])
-            found &= stated | ({"integer"} if "number" in stated else set())
+            declared = set(tree.types([part]))
+            if "number" in declared:
+                declared.add("integer")
+            found &= declared
         if (values := listed(part)) is not None:
             found &= set(map(kind_of, values))
     return [kind for kind in KINDS if kind in found]
 
 
 def listed(part: Schema) -> list[Any] | None:
+    """The values of its `const` or `enum`, or None if it has neither."""
     return [part["const"]] if "const" in part else part.get("enum")
 
 
-def _overlap(part: Schema) -> bool:
+def _has_several_containers(part: Schema) -> bool:
+    """Whether several of its options take an object or an array, so that a default inside can decide which fits."""
     options = (one for key in ("anyOf", "oneOf") for one in part.get(key, ()) if isinstance(one, dict))
     return sum(bool({"object", "array"} & set(kinds([one]))) for one in options) > 1
 
 
-class Shapes:
-    def __init__(self, schema: Schema, filled: bool) -> None:
-        """With `filled`, defaults are put in before a value is checked."""
-        self.root, self.filled, self.tree = schema, filled, Tree(schema)
+class ComparableSchema:
+    """One side of a comparison: a whole schema, and the questions that the proof asks about its parts.
+
+    With `fills_defaults`, its defaults are filled in before a value is checked against it.
+    """
+
+    def __init__(self, schema: Schema, fills_defaults: bool) -> None:
+        self._root = schema
+        self._fills_defaults = fills_defaults
+        self._tree = Tree(schema)
         self._compiled = Compiled(schema, "the skill")
+        self._steps = 0
         named = re.search(r"draft-0[0-9]|2019-09", str(schema.get("$schema", "")))
         self.draft = named[0] if named else "2020-12"
-        # Whether a rule looks at several names at once, so that one default can decide it.
-        self.ruled = any(part.keys() & _RULES or _overlap(part) for _, part in tree.walk(schema))
-        self._steps = 0
+        # If so, the default of one property can decide whether the others are valid.
+        self.has_cross_property_rules = any(
+            part.keys() & _CROSS_PROPERTY_RULES or _has_several_containers(part) for _, part in tree.walk(schema)
+        )
 
-    def spend(self) -> None:
+    def count_step(self) -> None:
+        """Bounds the work, which a small schema could otherwise make exponential."""
         self._steps += 1
         if self._steps > limits.COMPARISON_STEPS:
             raise UndecidedError("it is too large to compare")
 
     def default(self, parts: Parts, name: str) -> bytes | None:
-        """As JSON, if one would be filled in."""
-        below = self.tree.below(parts, name) if self.filled else []
-        return next((to_json(part["default"]) for part in below if "default" in part), None)
+        """The default that would be filled in for a property. It is JSON, so that null differs from no default."""
+        if self._fills_defaults:
+            for part in self._tree.below(parts, name):
+                if "default" in part:
+                    return to_json(part["default"])
+        return None
 
-    def target(self, part: Schema) -> Any:
-        if (found := self.tree.resolve(part["$ref"])) is None:
+    def _referenced(self, part: Schema) -> Any:
+        if (found := self._tree.resolve(part["$ref"])) is None:
             raise UndecidedError(f"it uses the reference {part['$ref']}")
         return found
 
-    def own(self, part: Schema) -> Schema:
-        """What is in force of it. Before 2019, nothing beside a `$ref` was."""
-        if "$id" in part and part is not self.root:
+    def conjuncts(self, part: Schema) -> list[Any]:
+        """The subschemas that always apply together with it: the target of its `$ref`, and those in its `allOf`."""
+        referenced = [self._referenced(part)] if "$ref" in part else []
+        return [*referenced, *part.get("allOf", ())]
+
+    def effective(self, part: Schema) -> Schema:
+        """The keywords of a part that a validator obeys. Drafts before 2019-09 ignore all that is next to a `$ref`."""
+        if "$id" in part and part is not self._root:
             raise UndecidedError("it has an $id of its own")
         if self.draft.startswith("draft") and "$ref" in part:
             return {"$ref": part["$ref"]}
@@ -92,56 +121,66 @@ class Shapes:
         return part
 
     def alternatives(self, schemas: Iterable[Any], depth: int = 0) -> list[Parts]:
-        """Every value that all of `schemas` accept is accepted by all the parts of some alternative."""
-        self.spend()
-        if depth > 32:
+        """Every value that all of `schemas` accept is accepted by all the parts of some alternative.
+
+        The reverse need not hold, since `oneOf` is read as `anyOf`. That can add a gap, but never hide one.
+        """
+        self.count_step()
+        if depth > _MAX_DEPTH:
             raise UndecidedError("its references go round in a circle")
         found: list[Parts] = [[]]
         for schema in schemas:
-            for choices in self._choices(schema, depth + 1):
-                if len(found) * len(choices) > _ALTERNATIVES:
-                    raise UndecidedError(f"it has over {_ALTERNATIVES} alternatives")
-                found = [
-                    list({id(one): one for one in (*a, *b)}.values()) for a, b in itertools.product(found, choices)
-                ]
+            for choice in self._choices(schema, depth + 1):
+                if len(found) * len(choice) > _MAX_ALTERNATIVES:
+                    raise UndecidedError(f"it has over {_MAX_ALTERNATIVES} alternatives")
+                found = [_union(parts, more) for parts, more in itertools.product(found, choice)]
         return found
 
     def _choices(self, schema: Any, depth: int) -> Iterator[list[Parts]]:
+        """Lists of alternatives. A value that fits the schema fits one alternative of each list."""
+        if schema is False:
+            yield []
         if not isinstance(schema, dict):
-            yield [] if schema is False else [[]]
             return
-        part = self.own(schema)
-        yield [[part]] if part is schema else [[]]
-        yield self.alternatives([*([self.target(part)] if "$ref" in part else []), *part.get("allOf", ())], depth)
+        part = self.effective(schema)
+        if part is schema:
+            yield [[part]]
+        yield self.alternatives(self.conjuncts(part), depth)
         for keyword in ("anyOf", "oneOf"):
             if keyword in part:
                 yield [one for option in part[keyword] for one in self.alternatives([option], depth)]
 
     def values(self, parts: Parts, kind: str) -> list[Any] | None:
-        """All the values of that kind, if they can be listed."""
-        few = next((found for part in parts if (found := listed(part)) is not None), None)
-        if few is None and (few := _FEW.get(kind)) is None:
+        """All the values of that kind that the parts accept, or None if they cannot be listed."""
+        enums = (values for part in parts if (values := listed(part)) is not None)
+        candidates = next(enums, _ALL_VALUES.get(kind))
+        if candidates is None:
             return None
-        return [one for one in few if kind_of(one) == kind and all(self._compiled.fits(part, one) for part in parts)]
+        of_kind = (value for value in candidates if kind_of(value) == kind)
+        return [value for value in of_kind if all(self._compiled.fits(part, value) for part in parts)]
 
     def accepts(self, schema: Any, value: Any) -> bool:
-        if isinstance(schema, dict) and not self._compiled.knows(schema):
+        if isinstance(schema, dict) and not self._compiled.has_validator(schema):
             raise UndecidedError("it cannot be checked apart from the rest")
         return self._compiled.fits(schema, value)
 
-    def outline(self, value: Any, seen: tuple[str, ...] = ()) -> Any:
-        """A schema with its references written out and without its prose, to tell whether it has changed."""
-        self.spend()
+    def outline(self, value: Any, followed: tuple[str, ...] = ()) -> Any:
+        """A subschema with its references written out and without its prose, to tell whether it has changed."""
+        self.count_step()
         if not isinstance(value, dict):
             return to_json(value)
         if "$dynamicRef" in value or "$recursiveRef" in value:
             raise UndecidedError("its references are too involved")
         found: dict[str, Any] = {}
         for key, item in value.items():
-            if (held := tree.inner(key, item)) is not None:
-                found[key] = {name: self.outline(one, seen) for name, one in held.items()}
-            elif key == "$ref" and item not in seen:
-                found[key] = self.outline(self.target(value), (*seen, item))
-            elif key not in _NOTES:
+            if (subschemas := tree.subschemas(key, item)) is not None:
+                found[key] = {name: self.outline(one, followed) for name, one in subschemas.items()}
+            elif key == "$ref" and item not in followed:
+                found[key] = self.outline(self._referenced(value), (*followed, item))
+            elif key not in _PROSE:
                 found[key] = to_json(item)
         return found
+
+
+def _union(first: Parts, second: Parts) -> Parts:
+    return list({id(part): part for part in (*first, *second)}.values())

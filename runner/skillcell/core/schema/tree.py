@@ -8,7 +8,9 @@ from urllib.parse import unquote
 from skillcell.contract.manifest import Schema
 from skillcell.core.schema.compiled import compile_schema
 
+# The property names and array indexes that lead to a place in a value. `Place` is the hashable form.
 Path = Sequence[str | int]
+Place = tuple[str | int, ...]
 # Keywords whose values are schemas by name, and those whose values are a schema or a list of them.
 _BY_NAME = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
 _NESTED = {
@@ -19,11 +21,17 @@ _NESTED = {
 
 
 class Tree:
+    """Navigates a schema by the paths of the values that it describes, through references and combinators.
+
+    By default its methods give the parts that apply to every value at a place. With `maybe` they add those that apply
+    only to some, such as the options of an `anyOf`.
+    """
+
     def __init__(self, root: Schema) -> None:
         self.root = root
 
     def parts(self, schemas: Iterable[Any], maybe: bool = False) -> list[Schema]:
-        """The schemas with all that they pull in. `maybe` adds the parts that apply only to some values."""
+        """The given schemas, and all that they bring in for the same value."""
         found: dict[int, Schema] = {}
         waiting = list(schemas)[::-1]
         while waiting:
@@ -37,7 +45,7 @@ class Tree:
         yield self.resolve(schema.get("$ref"))
         yield from schema.get("allOf", ())
         for keyword in ("anyOf", "oneOf"):
-            options = [one for one in schema.get(keyword, ()) if one != {"type": "null"}]
+            options = without_null(schema.get(keyword, ()))
             if maybe or len(options) == 1:
                 yield from options
         if maybe:
@@ -46,6 +54,7 @@ class Tree:
                 yield from schema.get(keyword, {}).values()
 
     def resolve(self, ref: object) -> Any:
+        """The target of a `$ref` that is a JSON Pointer into this schema. Any other reference gives None."""
         if not isinstance(ref, str) or not (ref == "#" or ref.startswith("#/")):
             return None
         target: Any = self.root
@@ -57,19 +66,23 @@ class Tree:
         return target
 
     def sensitive(self, parts: Iterable[Schema]) -> bool:
-        """A reference that cannot be followed may lead to the mark."""
+        """Whether any part is marked. A reference that cannot be followed counts, since it may lead to a mark."""
         return any(
             part.get("writeOnly") or "$dynamicRef" in part or ("$ref" in part and self.resolve(part["$ref"]) is None)
             for part in parts
         )
 
     def below(self, parts: Iterable[Schema], step: str | int, maybe: bool = False) -> list[Schema]:
+        """The parts that apply to one property or item of a value that `parts` describe."""
         parts = list(parts)
         marked = (one for part in parts if maybe for one in self._marked_for(part, step))
         return self.parts((*(child(part, step) for part in parts), *marked), maybe)
 
     def _marked_for(self, part: Schema, step: str | int) -> list[Any]:
-        """What applies beside `child`, where missing it would show a sensitive value."""
+        """The `contains` and `patternProperties` that may apply to this step and lead to a mark.
+
+        `child` ignores those keywords, but to miss a mark in them would show a sensitive value.
+        """
         if isinstance(step, int):
             return [part["contains"]] if "contains" in part and self.holds_mark(part["contains"]) else []
         patterns = part.get("patternProperties", {}).items()
@@ -77,28 +90,33 @@ class Tree:
 
     def holds_mark(self, schema: Any) -> bool:
         """Whether it is sensitive, or leads to a part that is."""
-        return id(schema) in self._holders
+        return id(schema) in self._parts_leading_to_marks
 
     @cached_property
-    def _holders(self) -> set[int]:
-        above: dict[int, list[int]] = {id(self.root): []}
-        waiting, marks = [self.root], []
+    def _parts_leading_to_marks(self) -> set[int]:
+        """Their ids. It goes down the schema to find the marks, and then up from each mark through its parents."""
+        parents: dict[int, list[int]] = {id(self.root): []}
+        waiting = [self.root]
+        marked: list[int] = []
         while waiting:
             schema = waiting.pop()
-            marks += [id(schema)] * self.sensitive([schema])
-            held = [one for keyword, value in schema.items() for one in (inner(keyword, value) or {}).values()]
-            for one in (*held, self.resolve(schema.get("$ref"))):
+            if self.sensitive([schema]):
+                marked.append(id(schema))
+            nested = [one for keyword, value in schema.items() for one in (subschemas(keyword, value) or {}).values()]
+            for one in (*nested, self.resolve(schema.get("$ref"))):
                 if isinstance(one, dict):
-                    waiting += [one] * (id(one) not in above)
-                    above.setdefault(id(one), []).append(id(schema))
+                    if id(one) not in parents:
+                        waiting.append(one)
+                    parents.setdefault(id(one), []).append(id(schema))
         found: set[int] = set()
-        while marks:
-            if (mark := marks.pop()) not in found:
-                found.add(mark)
-                marks += above[mark]
+        while marked:
+            if (part_id := marked.pop()) not in found:
+                found.add(part_id)
+                marked += parents[part_id]
         return found
 
     def at(self, path: Path, maybe: bool = False) -> list[Schema]:
+        """The parts that apply at a path from the root."""
         parts = self.parts([self.root], maybe)
         for step in path:
             parts = self.below(parts, step, maybe)
@@ -110,8 +128,8 @@ def _matcher(pattern: str) -> Callable[[str], bool]:
     return compile_schema({"pattern": pattern}, "a name").is_valid
 
 
-def inner(keyword: str, value: Any) -> dict[str, Any] | None:
-    """The schemas that a keyword holds, by name or number. None if it is not of that kind."""
+def subschemas(keyword: str, value: Any) -> dict[str, Any] | None:
+    """The schemas that a keyword holds, by name or index, or None if it is not a keyword that holds schemas."""
     if keyword in _BY_NAME or (keyword == "dependencies" and isinstance(value, dict)):
         return value if isinstance(value, dict) else {}
     if keyword in _NESTED:
@@ -124,11 +142,12 @@ def walk(schema: Any, place: str = "") -> Iterator[tuple[str, Schema]]:
     if isinstance(schema, dict):
         yield place, schema
         for keyword, value in schema.items():
-            for name, part in (inner(keyword, value) or {}).items():
+            for name, part in (subschemas(keyword, value) or {}).items():
                 yield from walk(part, f"{place}{name}." if keyword in _BY_NAME else place)
 
 
 def child(schema: Schema, step: str | int) -> Any:
+    """The subschema that one part gives to a property or an item, or None if it gives none that is sure to apply."""
     if isinstance(step, str):
         extra = None if schema.get("patternProperties") else schema.get("additionalProperties")
         return schema.get("properties", {}).get(step, extra)
@@ -139,7 +158,19 @@ def child(schema: Schema, step: str | int) -> Any:
     return prefix[step] if step < len(prefix) else items
 
 
+def without_null(options: Iterable[Any]) -> list[Any]:
+    """The real options of an `anyOf` or `oneOf`. "X or null" is only how an optional X is written."""
+    return [option for option in options if option != {"type": "null"}]
+
+
+def tuple_length(parts: Iterable[Schema]) -> int:
+    """How many leading items of an array have a schema of their own position."""
+    lists = (part.get(key) for part in parts for key in ("prefixItems", "items"))
+    return max((len(one) for one in lists if isinstance(one, list)), default=0)
+
+
 def names(parts: Iterable[Schema]) -> list[str]:
+    """The properties that any of the parts declares."""
     return list(dict.fromkeys(name for part in parts for name in part.get("properties", ())))
 
 
@@ -153,4 +184,5 @@ def types(parts: Iterable[Schema]) -> list[str]:
 
 
 def keyword(parts: Iterable[Schema], name: str, default: Any = None) -> Any:
+    """The value of a keyword in the first part that has it."""
     return next((part[name] for part in parts if name in part), default)

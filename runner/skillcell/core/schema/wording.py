@@ -1,4 +1,4 @@
-"""A schema's demands in plain words, and a value that meets them."""
+"""Puts what a schema demands into plain words, and makes an example of a value that meets it."""
 
 import math
 from collections.abc import Mapping
@@ -44,6 +44,7 @@ def type_of(value: object) -> str:
 
 
 def describe(parts: list[Schema]) -> str:
+    """What sort of value the parts ask for, such as "string or null"."""
     if options := tree.keyword(parts, "enum"):
         return shorten("one of " + ", ".join(map(quote, options)), 600)
     choices = [one for key in ("anyOf", "oneOf") for one in tree.keyword(parts, key, ()) if isinstance(one, dict)]
@@ -51,6 +52,7 @@ def describe(parts: list[Schema]) -> str:
 
 
 def expectation(keyword: str, facts: Mapping[str, Any], parts: list[Schema]) -> str:
+    """What one broken keyword asks for, such as "at most 5 items"."""
     if keyword in BOUNDS and facts:
         return BOUNDS[keyword].format(shorten(str(next(iter(facts.values())))))
     if keyword == "type":
@@ -91,6 +93,7 @@ def example(schema: Tree, parts: list[Schema], depth: int = 0) -> Any:
 
 
 def _number(parts: list[Schema], kind: str) -> float:
+    """The first of a few likely numbers that lies within the bounds, or 1 if none does."""
     low, high = tree.keyword(parts, "minimum", -math.inf), tree.keyword(parts, "maximum", math.inf)
     above, below = tree.keyword(parts, "exclusiveMinimum", -math.inf), tree.keyword(parts, "exclusiveMaximum", math.inf)
     tries = [tree.keyword(parts, "multipleOf", 1), low, high, above + 1, below - 1]

@@ -6,7 +6,7 @@ from skillcell.contract import Envelope
 from skillcell.contract.manifest import Manifest
 from skillcell.core.catalog.entries import Release
 from skillcell.core.queue.job import Job
-from skillcell.core.schema.checker import Checker
+from skillcell.core.schema.checker import SchemaChecker
 
 
 def envelope(job: Job, release: Release, args: Any) -> Envelope:
@@ -35,5 +35,5 @@ def _sample_result(manifest: Manifest, args: Any) -> tuple[Any, str]:
         matching = (one for one in examples if isinstance(args, dict) and one.args.items() <= args.items())
         return next(matching, examples[0]).result, "The data is the skill's example, not a real result."
     if manifest.returns is not None:
-        return Checker(manifest.returns, manifest.name).example(), "The data only shows the shape of a result."
+        return SchemaChecker(manifest.returns, manifest.name).example(), "The data only shows the shape of a result."
     return None, "The skill has no example result."

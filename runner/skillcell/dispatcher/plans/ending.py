@@ -11,7 +11,7 @@ from skillcell.contract.envelope import parse_answer
 from skillcell.contract.errors import shorten
 from skillcell.contract.manifest import Manifest, missing_facts
 from skillcell.core.queue.job import Job, SkillJob
-from skillcell.core.schema.checker import Checker
+from skillcell.core.schema.checker import SchemaChecker
 
 
 def _failure(job: Job, steps: dict[str, Envelope], cancelled: bool) -> Error | None:
@@ -54,7 +54,7 @@ def of_composite(
             data = result(manifest.result)
             # A step's result has been checked, but this one can be nested deeper.
             parse_answer(to_json({"data": data}))
-        issues = Checker(manifest.returns, manifest.name).issues(data) if manifest.returns is not None else []
+        issues = SchemaChecker(manifest.returns, manifest.name).issues(data) if manifest.returns is not None else []
         missing = [f"it lacks {name}" for name in missing_facts(manifest.provides, data)]
         problem = "; ".join([*map(str, issues[:5]), *missing])
     except SkillcellError as failure:
