@@ -17,21 +17,24 @@ _SUCCESSOR = "next-key "
 
 
 def broken(message: str, unless: str = "") -> SkillcellError:
-    hint = "Treat the log as altered, and compare it with an earlier export or a backup."
-    hint = f"Unless {unless}, t{hint[1:]}" if unless else hint
+    """The error for a log that fails a check. `unless` names an innocent explanation, if there is one."""
+    advice = "the log as altered, and compare it with an earlier export or a backup."
+    hint = f"Unless {unless}, treat {advice}" if unless else f"Treat {advice}"
     return SkillcellError("audit_broken", f"The audit log does not verify: {message}.", hint)
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A statement that the log's first `size` entries have this Merkle root."""
+
     size: int
     root: bytes
-    # The key that signs from here on. Both it and the old key sign such a checkpoint.
+    # Set on a *handover*: the key that signs from here on. Both it and the old key sign such a checkpoint.
     successor: str | None = None
 
 
 def parse_unverified(note: str) -> tuple[str, Checkpoint]:
-    """A note's log and checkpoint, whoever signed it."""
+    """The name of a note's log (its origin), and its checkpoint. No signature is checked."""
     try:
         origin, size, root, *more = note.partition("\n\n")[0].split("\n")
         successor = next((line.removeprefix(_SUCCESSOR) for line in more if line.startswith(_SUCCESSOR)), None)
@@ -42,6 +45,8 @@ def parse_unverified(note: str) -> tuple[str, Checkpoint]:
 
 
 class VerifierKey:
+    """The public key of one log, in the text form of signed notes: `origin+id+key`."""
+
     def __init__(self, origin: str, key: Ed25519PublicKey) -> None:
         self.origin, self._key = origin, key
         self._typed = _ED25519 + key.public_bytes_raw()
@@ -62,6 +67,7 @@ class VerifierKey:
         raise SkillcellError("invalid_request", "That is not a verifier key.", "`skillcell audit key` prints it.")
 
     def open(self, note: str) -> Checkpoint:
+        """The checkpoint in a note, if this key has signed it. Signatures by other keys are ignored."""
         text, _, signatures = note.partition("\n\n")
         for line in signatures.splitlines():
             try:
@@ -78,7 +84,7 @@ class VerifierKey:
         raise broken("a checkpoint is not signed by this key", unless="it is another tenant's, or of an earlier key")
 
     def after(self, handovers: Iterable[str]) -> "VerifierKey":
-        """The key that this one has handed over to, in any number of steps. Earlier handovers are passed over."""
+        """Follows the handovers from this key to the latest one. Those from before this key are ignored."""
         current = self
         for note in handovers:
             with suppress(SkillcellError):
@@ -87,7 +93,7 @@ class VerifierKey:
 
 
 class Signer:
-    """Each tenant's log has a key of its own, derived from the installation's."""
+    """Signs one tenant's checkpoints, with a key of that tenant's own that is derived from the installation's."""
 
     def __init__(self, seed_hex: str, installation: str, tenant: str) -> None:
         origin = f"skillcell/{installation}/{tenant}"
@@ -96,10 +102,14 @@ class Signer:
         )
         self.verifier = VerifierKey(origin, self._key.public_key())
 
-    def _line(self, text: str) -> str:
+    def _signature_line(self, text: str) -> str:
         return f"— {self.verifier.origin} {b64encode(self.verifier.id + self._key.sign(text.encode())).decode()}\n"
 
     def sign(self, size: int, root: bytes, successor: "Signer | None" = None) -> str:
+        """With `successor` the note is a handover, which names the next key and is signed by both."""
         text = f"{self.verifier.origin}\n{size}\n{b64encode(root).decode()}\n"
-        text += f"{_SUCCESSOR}{successor.verifier}\n" if successor else ""
-        return f"{text}\n{self._line(text)}{successor._line(text) if successor else ''}"
+        signers = [self]
+        if successor:
+            text += f"{_SUCCESSOR}{successor.verifier}\n"
+            signers.append(successor)
+        return text + "\n" + "".join(signer._signature_line(text) for signer in signers)
