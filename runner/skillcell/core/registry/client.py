@@ -20,7 +20,7 @@ from skillcell.core.registry import oci
 from skillcell.core.registry.transport import body, exchange, too_slow
 from skillcell.core.registry.transport import http_client as http_client
 
-# Gives the Authorization header for some scopes.
+# Takes scopes such as `repository:acme/skill:pull`, and returns the value of the Authorization header.
 Authoriser = Callable[[Sequence[str]], str]
 
 _ACCEPT = ", ".join((oci.MANIFEST, oci.DOCKER_MANIFEST, oci.INDEX, oci.DOCKER_INDEX))
@@ -36,7 +36,7 @@ def image_name(url: str, repository: str) -> str:
 
 
 class Registry:
-    """The path of `url` is a prefix for every repository."""
+    """Reads and writes the manifests and blobs of one registry. The path of `url` is a prefix for every repository."""
 
     def __init__(self, url: str, authorise: Authoriser, ca_file: Path | None = None) -> None:
         self._url, self._authorise = url, authorise
@@ -44,10 +44,10 @@ class Registry:
         self._deadline = math.inf
 
     def within(self, seconds: float) -> Self:
-        """The same registry, with one allowance of time for all requests."""
-        hurried = copy.copy(self)
-        hurried._deadline = min(self._deadline, time.monotonic() + seconds)
-        return hurried
+        """A copy of this client whose requests, all together, must end within `seconds`."""
+        limited = copy.copy(self)
+        limited._deadline = min(self._deadline, time.monotonic() + seconds)
+        return limited
 
     def _name(self, repository: str) -> str:
         return image_name(self._url, repository).partition("/")[2]
@@ -68,9 +68,10 @@ class Registry:
         absent: Sequence[int] = (),
         **options: Any,
     ) -> Iterator[httpx2.Response]:
+        """`seconds` is allowed on top of the time for a small read. A status in `absent` is not an error."""
         request = self._http.build_request(method, url, **options)
         deadline = min(self._deadline, time.monotonic() + limits.REGISTRY_READ_S + seconds)
-        # Followed here, because the library would read and inflate the whole body of each redirect.
+        # Redirects are followed here, because the library would read and decompress the whole body of each one.
         for _ in range(1 + _REDIRECTS):
             if self._is_own(request.url):
                 request.headers["Authorization"] = self._authorise(scopes)
@@ -91,16 +92,18 @@ class Registry:
                 return
         raise SkillcellError("unavailable", "The registry redirects too often.", "See the registry's log.")
 
-    def _copy(self, repository: str, path: str, target: IO[bytes], most: int) -> bool:
+    def _copy(self, repository: str, path: str, target: IO[bytes], max_bytes: int) -> bool:
+        """Streams a manifest, a blob or a list of referrers into `target`. Returns False if there is none."""
         kind, _, reference = path.partition("/")
         url, scopes = f"/v2/{self._name(repository)}/{path}", [self.scope(repository)]
         absent = _UNSUPPORTED if kind == "referrers" else (404,)
-        # A megabyte a second, on top of the time for a small read.
-        deadline, digest = time.monotonic() + limits.REGISTRY_READ_S, hashlib.sha256()
-        with self._send("GET", url, scopes, most / limits.MB, absent, headers={"Accept": _ACCEPT}) as answer:
+        digest = hashlib.sha256()
+        # The registry gets the time for a small read, and one more second for each megabyte that it has sent.
+        deadline = time.monotonic() + limits.REGISTRY_READ_S
+        with self._send("GET", url, scopes, max_bytes / limits.MB, absent, headers={"Accept": _ACCEPT}) as answer:
             if answer.status_code in absent:
                 return False
-            for chunk in body(answer, f"{repository}/{path}", most):
+            for chunk in body(answer, f"{repository}/{path}", max_bytes):
                 target.write(chunk)
                 digest.update(chunk)
                 if time.monotonic() > deadline + target.tell() / limits.MB:
@@ -109,12 +112,12 @@ class Registry:
             raise SkillcellError("untrusted_image", f"What the registry holds as {reference} has another digest.")
         return True
 
-    def _read(self, repository: str, path: str, most: int) -> bytes | None:
+    def _read(self, repository: str, path: str, max_bytes: int) -> bytes | None:
         data = io.BytesIO()
-        return data.getvalue() if self._copy(repository, path, data, most) else None
+        return data.getvalue() if self._copy(repository, path, data, max_bytes) else None
 
-    def download(self, repository: str, digest: str, target: IO[bytes], most: int) -> None:
-        if not self._copy(repository, f"blobs/{digest}", target, most):
+    def download(self, repository: str, digest: str, target: IO[bytes], max_bytes: int) -> None:
+        if not self._copy(repository, f"blobs/{digest}", target, max_bytes):
             raise SkillcellError(
                 "untrusted_image", f"The registry has lost a layer of {repository}.", "Publish it again."
             )
@@ -123,20 +126,20 @@ class Registry:
         return self._read(repository, f"manifests/{reference}", limits.IMAGE_MANIFEST_BYTES)
 
     def referrers(self, repository: str, digest: str) -> bytes | None:
-        """The index of what refers to an image. The specification keeps it under a tag where the API is missing."""
+        """The index of the manifests that refer to an image. A registry without that API keeps it under a tag."""
         listed = self._read(repository, f"referrers/{digest}", limits.IMAGE_MANIFEST_BYTES)
         return listed or self.manifest(repository, digest.replace(":", "-"))
 
     def resolve(self, repository: str, tag: str, architecture: str) -> str:
-        """The digest of one platform's image. Some engines push an index around it."""
+        """The digest of a tag's image. Some engines push an index around it, and then the architecture selects it."""
         manifest = self.manifest(repository, tag) or b"{}"
         for entry in from_json(manifest).get("manifests", ()):
             if entry.get("platform", {}).get("architecture") == architecture:
                 return str(entry["digest"])
         return oci.digest_of(manifest)
 
-    def blob(self, repository: str, digest: str, most: int) -> bytes | None:
-        return self._read(repository, f"blobs/{digest}", most)
+    def blob(self, repository: str, digest: str, max_bytes: int) -> bytes | None:
+        return self._read(repository, f"blobs/{digest}", max_bytes)
 
     def put_manifest(self, repository: str, reference: str, manifest: bytes) -> None:
         url, headers = f"/v2/{self._name(repository)}/manifests/{reference}", {"Content-Type": oci.MANIFEST}
@@ -164,6 +167,7 @@ class Registry:
             pass
 
     def mount_blob(self, repository: str, digest: str, source: str) -> None:
+        """Links a blob of the repository `source` into this one, without uploading it again."""
         url = f"/v2/{self._name(repository)}/blobs/uploads/"
         scopes = [self.scope(repository, push=True), self.scope(source)]
         with self._send("POST", url, scopes, params={"mount": digest, "from": self._name(source)}) as answer:

@@ -1,4 +1,4 @@
-"""Images and their signatures, to and from a registry."""
+"""Fetches and pushes images and their cosign signatures."""
 
 import base64
 import binascii
@@ -25,7 +25,7 @@ class ImageDocuments:
 
 def fetch_image(registry: Registry, repository: str, digest: str) -> ImageDocuments:
     manifest = registry.manifest(repository, digest)
-    config = manifest and registry.blob(repository, parse(manifest).config.digest, limits.IMAGE_CONFIG_BYTES)
+    config = registry.blob(repository, parse(manifest).config.digest, limits.IMAGE_CONFIG_BYTES) if manifest else None
     if not manifest or not config:
         raise SkillcellError("untrusted_image", f"The private registry has no {repository}@{digest}.", "Publish it.")
     return ImageDocuments(manifest, config)
@@ -39,7 +39,8 @@ def fetch_signed_image(registry: Registry, repository: str, digest: str) -> Imag
 
 
 def _simple_signatures(registry: Registry, repository: str, digest: str) -> Iterator[cosign.Signature]:
-    # The newest come last.
+    """Signatures in cosign's older format: the layers of a manifest that is tagged after the image's digest."""
+    # The newest come last, so those are the ones to read if there are too many.
     for layer in _signature_layers(registry, repository, digest)[-limits.SIGNATURES :]:
         if layer.mediaType == cosign.PAYLOAD_TYPE and layer.size <= limits.SIGNATURE_BYTES:
             try:
@@ -51,14 +52,15 @@ def _simple_signatures(registry: Registry, repository: str, digest: str) -> Iter
 
 
 def _bundled_signatures(registry: Registry, repository: str, digest: str) -> Iterator[cosign.Signature]:
+    """Signatures in cosign's newer format: Sigstore bundles, in manifests that refer to the image."""
     # cosign mislabels `artifactType` in the index, so only a referrer's own layer tells what it is.
     for entry in _referrers(registry, repository, digest)[-limits.SIGNATURES :]:
         manifest = registry.manifest(repository, entry.digest)
-        for layer in parse(manifest).layers[:1] if manifest else ():
-            if layer.mediaType == cosign.BUNDLE_TYPE and layer.size <= limits.SIGNATURE_BYTES:
-                bundle = registry.blob(repository, layer.digest, limits.SIGNATURE_BYTES)
-                if signature := bundle and cosign.unbundle(bundle):
-                    yield signature
+        layers = parse(manifest).layers if manifest else []
+        if layers and layers[0].mediaType == cosign.BUNDLE_TYPE and layers[0].size <= limits.SIGNATURE_BYTES:
+            bundle = registry.blob(repository, layers[0].digest, limits.SIGNATURE_BYTES)
+            if bundle and (signature := cosign.unbundle(bundle)):
+                yield signature
 
 
 def _referrers(registry: Registry, repository: str, digest: str) -> list[oci.Descriptor]:

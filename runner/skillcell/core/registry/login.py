@@ -26,7 +26,11 @@ def _loopback(url: httpx2.URL) -> bool:
 
 
 def check_private(url: str, registry: str) -> None:
-    """Whether a password may go to `url`. A remote registry cannot send it to a plain port of this machine."""
+    """Raises unless a password may be sent to `url`.
+
+    Plain HTTP is allowed only on loopback, and only if the registry is there too. Otherwise a remote registry could
+    direct the password to any port of this machine.
+    """
     try:
         target = httpx2.URL(url)
         local = target.scheme == "http" and _loopback(target) and _loopback(httpx2.URL(registry))
@@ -39,13 +43,18 @@ def check_private(url: str, registry: str) -> None:
 
 
 class Login:
+    """The user and password of an external registry. Called with scopes, it returns the Authorization header."""
+
     def __init__(self, url: str, user: str, password: str, ca_file: Path | None = None) -> None:
         check_private(url, url)
         self._url, self._user, self._password, self._ca_file = url, user, password, ca_file
 
     @cached_property
     def _tokens(self) -> TokenSource | None:
-        """Asked for ahead, as engines do, because an upload cannot be sent twice."""
+        """The registry's token service, or None if it takes the password itself.
+
+        The challenge is fetched before the first real request, as engines do, because an upload cannot be sent twice.
+        """
         with http_client(self._url, self._ca_file) as http:
             request = http.build_request("GET", httpx2.URL(self._url).join("/v2/"))
             with exchange(http, request, time.monotonic() + limits.REGISTRY_READ_S) as answer:
@@ -56,10 +65,10 @@ class Login:
         if scheme.lower() != "bearer":
             return None
         pairs = (one.partition("=") for one in parse_http_list(rest))
-        stated = {name.strip().lower(): value.strip().strip('"') for name, _, value in pairs}
-        realm = stated.get("realm", "")
+        challenge = {name.strip().lower(): value.strip().strip('"') for name, _, value in pairs}
+        realm = challenge.get("realm", "")
         check_private(realm, self._url)
-        return TokenSource(realm, self._user, self._password, stated.get("service", ""), self._ca_file)
+        return TokenSource(realm, self._user, self._password, challenge.get("service", ""), self._ca_file)
 
     def __call__(self, scopes: Sequence[str]) -> str:
         if self._tokens:
@@ -67,8 +76,9 @@ class Login:
         return "Basic " + base64.b64encode(f"{self._user}:{self._password}".encode()).decode()
 
     def for_engine(self, scopes: Sequence[str]) -> dict[str, str]:
-        """The password, because a token may expire during a long pull."""
-        self(scopes)  # The engine would follow a challenge that we refuse.
+        """Credentials for a Docker engine. It gets the password, because a token may expire during a long pull."""
+        # Log in first, which raises if the challenge is unsafe. The engine would follow it without that check.
+        self(scopes)
         address = httpx2.URL(self._url).netloc.decode()
         return {"username": self._user, "password": self._password, "serveraddress": address}
 

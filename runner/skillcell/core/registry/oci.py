@@ -20,6 +20,8 @@ def digest_of(data: bytes) -> str:
 
 
 class Descriptor(BaseModel):
+    """A pointer to a blob or a manifest, by its digest."""
+
     mediaType: str
     digest: Digest
     size: int = Field(ge=0)
@@ -28,6 +30,8 @@ class Descriptor(BaseModel):
 
 
 class Image(BaseModel):
+    """An image manifest, which points to the image's config and layers."""
+
     schemaVersion: int = 2
     mediaType: str = MANIFEST
     config: Descriptor
@@ -38,15 +42,21 @@ class Image(BaseModel):
 
 
 class Index(BaseModel):
+    """A list of manifests, such as those that refer to an image."""
+
     manifests: list[Descriptor] | None = None
 
 
 class RootFs(BaseModel):
+    """The digests of an image's layers when they are uncompressed."""
+
     type: str = "layers"
     diff_ids: list[Digest]
 
 
 class Config(BaseModel):
+    """An image's configuration: its platform, its layers, and in `config` its labels and how to run it."""
+
     architecture: str
     os: str
     config: dict[str, Any] | None = None

@@ -24,8 +24,8 @@ ISSUER = "skillcell"
 WORKER_USER = "worker"
 
 _ANSWER_BYTES = 64 * limits.KB
-# A token lasts a minute at the least.
-_KEPT_S = 30
+# The token specification says that a token lasts at least a minute, so half of that is safe with any registry.
+_CACHE_S = 30
 
 
 def certificate(private_pem: str) -> str:
@@ -46,6 +46,8 @@ def parse_scopes(scopes: Iterable[str]) -> list[tuple[str, list[str]]]:
 
 
 class Issuer:
+    """Signs the tokens that the built-in registry accepts. Called with scopes, it authorises the dispatcher itself."""
+
     def __init__(self, private_pem: str, certificate_pem: str, now: Callable[[], float]) -> None:
         self._now = now
         self._key = keys.private_key(private_pem)
@@ -71,17 +73,17 @@ class Issuer:
 
 
 class TokenSource:
-    """Asks one address, and follows no redirect."""
+    """Gets registry tokens from one token service and caches them. It follows no redirect."""
 
     def __init__(self, url: str, user: str, password: str, service: str = SERVICE, ca_file: Path | None = None) -> None:
         self._http, self._url, self._service = http_client(url, ca_file), httpx2.URL(url), service
         self._login = {"Authorization": "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()}
         self._tokens: dict[tuple[str, ...], str] = {}
-        self._until = 0.0
+        self._cache_expires = 0.0
 
     def token(self, scopes: Sequence[str]) -> str:
-        if time.monotonic() > self._until:
-            self._tokens, self._until = {}, time.monotonic() + _KEPT_S
+        if time.monotonic() > self._cache_expires:
+            self._tokens, self._cache_expires = {}, time.monotonic() + _CACHE_S
         if not (token := self._tokens.get(tuple(scopes))):
             token = self._tokens[tuple(scopes)] = self._ask(scopes)
         return token
@@ -92,10 +94,10 @@ class TokenSource:
         with exchange(self._http, request, time.monotonic() + limits.REGISTRY_READ_S) as answer:
             text = b"".join(body(answer, "The registry's token", _ANSWER_BYTES))
         try:
-            said = from_json(text)
+            document = from_json(text)
             if answer.status_code == 409:  # A dispatcher with an external registry says what to do instead.
-                raise SkillcellError.of(Error.model_validate(said["error"]))
-            token = said.get("token") or said["access_token"]
+                raise SkillcellError.of(Error.model_validate(document["error"]))
+            token = document.get("token") or document["access_token"]
             if answer.is_success and re.fullmatch("[!-~]+", token):
                 return str(token)
         except (ValueError, KeyError, TypeError, AttributeError):

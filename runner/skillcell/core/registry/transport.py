@@ -1,4 +1,4 @@
-"""HTTP towards a server that may be hostile: an exchange ends on time, and nothing is read unasked or inflated."""
+"""HTTP to a server that may be hostile. Each exchange has a deadline, and a body is capped and never decompressed."""
 
 import socket
 import ssl
@@ -28,7 +28,7 @@ def http_client(url: str, ca_file: Path | None = None) -> httpx2.Client:
         # A proxy from the environment must not see what is meant for a private network.
         trust_env=url.startswith("https:"),
         headers={"Accept-Encoding": "identity"},
-        # `exchange` can cut only a connection that it saw being made.
+        # No connection is reused, because `exchange` can cut only one that it saw being made.
         limits=httpx2.Limits(max_keepalive_connections=0),
     )
 
@@ -39,7 +39,10 @@ def too_slow() -> SkillcellError:
 
 @contextmanager
 def exchange(client: httpx2.Client, request: httpx2.Request, deadline: float) -> Iterator[httpx2.Response]:
-    """A timeout bounds each read, so a server that drips its headers would never meet one."""
+    """Sends a request, and cuts its connection at the deadline.
+
+    The library's timeout applies to each read, so a server that sends its headers byte by byte would never reach it.
+    """
     was_cut = threading.Event()
 
     def cut(connection: socket.socket) -> None:
@@ -49,7 +52,7 @@ def exchange(client: httpx2.Client, request: httpx2.Request, deadline: float) ->
 
     def watch(event: str, info: dict[str, Any]) -> None:
         if event.endswith("connect_tcp.complete"):
-            # A copy, because TLS takes the original over.
+            # The socket is duplicated, because wrapping it in TLS detaches the original.
             connection = cleanup.enter_context(info["return_value"].get_extra_info("socket").dup())
             timer = threading.Timer(deadline - time.monotonic(), cut, [connection])
             timer.daemon = True
@@ -68,15 +71,15 @@ def exchange(client: httpx2.Client, request: httpx2.Request, deadline: float) ->
             if not was_cut.is_set():
                 message = f"{request.url.netloc.decode()} did not answer: {error}."
                 raise SkillcellError("unavailable", message, "Check that it runs, with `skillcell doctor`.") from error
-    # Also without an error: a body of no stated length seems complete when it is cut.
+    # This is checked even if nothing was raised, because a body with no Content-Length looks complete when it is cut.
     if was_cut.is_set():
         raise too_slow()
 
 
-def body(response: httpx2.Response, what: str, most: int) -> Iterator[bytes]:
+def body(response: httpx2.Response, what: str, max_bytes: int) -> Iterator[bytes]:
     if response.headers.get("Content-Encoding", "identity") != "identity":
         raise SkillcellError("untrusted_image", f"{what} came compressed, though it was asked for as it is.")
     for chunk in response.iter_raw():
-        if response.num_bytes_downloaded > most:
-            raise SkillcellError("untrusted_image", f"{what} is larger than {most} bytes.")
+        if response.num_bytes_downloaded > max_bytes:
+            raise SkillcellError("untrusted_image", f"{what} is larger than {max_bytes} bytes.")
         yield chunk
