@@ -6,6 +6,8 @@ from pathlib import Path
 
 
 class Home:
+    """The paths within a local stack's folder, which is `SKILLCELL_HOME` or else `~/.skillcell`."""
+
     def __init__(self, path: Path | None = None) -> None:
         self.path = (path or Path(os.environ.get("SKILLCELL_HOME") or "~/.skillcell")).expanduser().resolve()
         self.dispatcher = self.path / "dispatcher"

@@ -7,7 +7,7 @@ from types import GenericAlias
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    # Importing `typing` would make every fork slower.
+    # Each call forks the process that imported this file, and having `typing` loaded would make that slower.
     from collections.abc import Iterable
     from typing import Any, Literal
 

@@ -1,4 +1,7 @@
-"""Reads the files that people write, and explains what is wrong with them."""
+"""Reads the YAML and JSON files that people write, and explains what is wrong with them.
+
+`source` names the document in a message, and `code` is the code of the `SkillcellError` that is raised.
+"""
 
 import json
 import math
@@ -15,33 +18,34 @@ from ruamel.yaml.error import YAMLError
 from skillcell import limits
 from skillcell.contract.errors import Issue, SkillcellError, did_you_mean, path_text, quote, shorten
 
-Model = TypeVar("Model", bound=BaseModel)
+ModelT = TypeVar("ModelT", bound=BaseModel)
 
-_FENCED = re.compile(r"(\s*)---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.S | re.M)
+_FRONT_MATTER = re.compile(r"(\s*)---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.S | re.M)
 
 
-class _Decimal(float):
+class _SpelledFloat(float):
     """A float that remembers its spelling, since version 1.10 is not 1.1."""
 
     text: str
 
 
 class _Constructor(SafeConstructor):
-    def decimal(self, node: Any) -> _Decimal:
-        number = _Decimal(self.construct_yaml_float(node))
+    def decimal(self, node: Any) -> _SpelledFloat:
+        number = _SpelledFloat(self.construct_yaml_float(node))
         number.text = node.value
         return number
 
 
 _Constructor.add_constructor("tag:yaml.org,2002:float", _Constructor.decimal)
+# JSON has no dates and no counterpart of YAML's bare `=`, so both stay text.
 for _tag in ("timestamp", "value"):
     _Constructor.add_constructor(f"tag:yaml.org,2002:{_tag}", _Constructor.construct_scalar)
 
 
-def read_text(path: Path, code: str, most: int = limits.DOCUMENT_BYTES) -> str:
+def read_text(path: Path, code: str, max_bytes: int = limits.DOCUMENT_BYTES) -> str:
     try:
-        if path.stat().st_size > most:
-            raise SkillcellError(code, f"{path} is larger than {most // limits.MB} MB.", "Split it.")
+        if path.stat().st_size > max_bytes:
+            raise SkillcellError(code, f"{path} is larger than {max_bytes // limits.MB} MB.", "Split it.")
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise SkillcellError(code, f"{path} is not UTF-8 text (byte {error.start}).", "Save it as UTF-8.") from error
@@ -50,8 +54,8 @@ def read_text(path: Path, code: str, most: int = limits.DOCUMENT_BYTES) -> str:
 
 
 def split_front_matter(text: str) -> tuple[str, str]:
-    """A Markdown file's YAML and its body. Blank lines keep the YAML's line numbers true."""
-    if fenced := _FENCED.match(text):
+    """A Markdown file's YAML and its body. The YAML is padded with blank lines, so errors name the file's own lines."""
+    if fenced := _FRONT_MATTER.match(text):
         return "\n" * (fenced[1].count("\n") + 1) + fenced[2], text[fenced.end() :]
     return "", text
 
@@ -61,28 +65,28 @@ def parse_yaml(text: str, source: object, code: str) -> list[Any]:
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
     try:
-        return [_Plain().of(document, ()) for document in yaml.load_all(text) if document is not None]
+        return [_JsonCopier().of(document, ()) for document in yaml.load_all(text) if document is not None]
     except (YAMLError, ValueError, TypeError, LookupError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = "it nests too deeply" if isinstance(error, RecursionError) else getattr(error, "problem", error)
         raise SkillcellError(
             code,
             f"{source}{f' line {mark.line + 1}' if mark else ''} is not valid YAML: {shorten(str(problem))}.",
-            _pasted(text)
+            _paste_hint(text)
             or "Indent with spaces, write each key once, and quote text that has ': ' or starts with a symbol.",
         ) from error
 
 
 def parse_json(text: str, source: object, code: str) -> Any:
     try:
-        return _Plain().of(json.loads(text, object_pairs_hook=_unique), ())
+        return _JsonCopier().of(json.loads(text, object_pairs_hook=_unique), ())
     except (ValueError, RecursionError) as error:
-        hint = _pasted(text) or "JSON has double quotes, no comments and no comma before a closing bracket."
+        hint = _paste_hint(text) or "JSON has double quotes, no comments and no comma before a closing bracket."
         raise SkillcellError(code, f"{source} is not valid JSON: {shorten(str(error))}.", hint) from error
 
 
-def _pasted(text: str) -> str:
-    """Faults that come from copying out of a page, and that are hard to see."""
+def _paste_hint(text: str) -> str:
+    """A hint about the faults that come from copying out of a web page or a chat, which are hard to see."""
     if text.lstrip().startswith("```"):
         return "Remove the ``` lines around it."
     return "It has non-breaking spaces: replace them with plain ones." if "\xa0" in text else ""
@@ -97,33 +101,36 @@ def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-class _Plain:
-    """Copies a document within a budget, because YAML aliases can multiply it."""
+class _JsonCopier:
+    """Copies a parsed document as plain JSON values. It limits the size, because YAML aliases can multiply it."""
 
     def __init__(self) -> None:
         self._left = limits.DOCUMENT_VALUES
 
     def of(self, value: Any, path: tuple[str, ...]) -> Any:
-        self._left -= 1 + (len(value) // 32 if isinstance(value, str) else 0)
+        self._left -= 1
+        if isinstance(value, str):
+            # A long string counts as many values.
+            self._left -= len(value) // 32
         if self._left < 0 or len(path) > limits.DOCUMENT_DEPTH:
             raise ValueError(f"it has more than {limits.DOCUMENT_VALUES} values or {limits.DOCUMENT_DEPTH} levels")
         if isinstance(value, dict):
             return _unique((self.of(str(key), path), self.of(item, (*path, str(key)))) for key, item in value.items())
         if isinstance(value, list):
             return [self.of(item, (*path, "")) for item in value]
-        if isinstance(value, _Decimal) and path in (("version",), ("metadata", "version")):
+        if isinstance(value, _SpelledFloat) and path in (("version",), ("metadata", "version")):
             return value.text
         if isinstance(value, float) and math.isfinite(value):
             return float(value)
         if isinstance(value, str):
-            value.encode()  # An escape can spell half a character.
+            value.encode()  # Raises for a lone surrogate, which an escape such as \ud800 can produce.
             return value
         if value is None or isinstance(value, int):
             return value
         raise ValueError(f"the value of {'.'.join(path)} has no JSON form")
 
 
-def validate(model: type[Model], data: object, source: object, code: str) -> Model:
+def validate(model: type[ModelT], data: object, source: object, code: str) -> ModelT:
     try:
         return model.model_validate(data)
     except ValidationError as error:
@@ -133,12 +140,14 @@ def validate(model: type[Model], data: object, source: object, code: str) -> Mod
 def explain(
     errors: Iterable[Mapping[str, Any]], source: object, code: str, model: type[BaseModel] | None = None
 ) -> SkillcellError:
-    """Pydantic's findings in our words."""
+    """Turns pydantic's errors into one of ours. With `model`, it suggests a known key for a misspelt one."""
     issues, hints = [], []
     found = list(errors)[: limits.ISSUES]
-    # A list whose first item is wrong is also called too short.
-    holders = {tuple(one["loc"][:end]) for one in found for end in range(len(one["loc"]))}
-    for error in (one for one in found if not (one["type"] == "too_short" and tuple(one["loc"]) in holders)):
+    parents = {tuple(one["loc"][:end]) for one in found for end in range(len(one["loc"]))}
+    for error in found:
+        if error["type"] == "too_short" and tuple(error["loc"]) in parents:
+            # Pydantic does not count invalid items, so it calls their list too short as well. That would mislead.
+            continue
         place = [part for part in error["loc"] if part != "[key]"]
         expected = error["msg"].removeprefix("Value error, ").removeprefix("Input should be ")
         received = quote(error["input"])

@@ -13,6 +13,8 @@ FILE = "settings.json"
 
 
 class ServiceSettings(BaseSettings):
+    """The settings that dispatchers and workers have in common."""
+
     model_config = SettingsConfigDict(env_prefix="SKILLCELL_", env_ignore_empty=True, extra="forbid")
 
     format: int = Field(1, ge=1, le=1)
@@ -20,7 +22,7 @@ class ServiceSettings(BaseSettings):
     installation: str
     redis_url: SecretStr
     redis_password: SecretStr | None = None
-    # How many replicas must confirm a write. Absent: one, with Sentinel or once one has been seen.
+    # How many replicas must confirm a write. By default one must, with Sentinel or once a replica has been seen.
     redis_replicas: int | None = Field(None, ge=0)
     # Encrypts and authenticates jobs, payloads and audit events in Redis.
     data_key: SecretStr
@@ -28,13 +30,13 @@ class ServiceSettings(BaseSettings):
     registry_url: str
     # The registry as publishers and Docker engines reach it, if that differs.
     registry_public_url: str | None = None
-    # An existing registry, which takes the place of both. Its path is a prefix for every repository.
+    # An existing registry, which replaces both URLs above. Its path is a prefix for every repository.
     external_registry_url: str | None = Field(None, pattern=r"^https?://[^/@?#\s]+(/[a-z0-9][a-z0-9._-]*)*/?$")
     registry_user: str = ""
     registry_password: SecretStr = SecretStr("")
     registry_ca_file: Path | None = None
     worker_password: SecretStr
-    # Absent: the folder `files` beside the state folder.
+    # Where the files of calls are stored. The default is the folder `files` beside the state folder.
     files_url: str | None = None
     file_quota_mb: int = Field(10_240, ge=1)
     file_retention_s: int = Field(86400, ge=1)
@@ -58,6 +60,7 @@ class ServiceSettings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
+        # The first source wins, so the environment overrides the file, which `load` passes in as arguments.
         return env_settings, init_settings
 
     @classmethod
@@ -74,9 +77,11 @@ class ServiceSettings(BaseSettings):
 
 
 class DispatcherSettings(ServiceSettings):
+    """A dispatcher's settings, including the signing keys that no worker has."""
+
     host: str = "127.0.0.1"
     port: int = 8750
-    # For /mcp: the names that it answers under beside loopback, and the web pages that may use it.
+    # The host names, other than loopback, under which /mcp answers, and the origins of the web pages that may use it.
     allowed_hosts: list[str] = []
     allowed_origins: list[str] = []
     root_key: SecretStr
@@ -86,7 +91,7 @@ class DispatcherSettings(ServiceSettings):
     audit_url: SecretStr | None = None
     # A second place for checkpoints, such as file:///mnt/witness or s3://bucket/prefix.
     checkpoints_url: str | None = None
-    # How often they are copied there, and how often payloads expire.
+    # How often checkpoints are copied there, and expired payloads are erased.
     upkeep_every_s: float = Field(60, gt=0)
     registry_token_key: SecretStr
     registry_token_certificate: str
@@ -96,18 +101,20 @@ class DispatcherSettings(ServiceSettings):
     result_retention_s: int = Field(86400, ge=1)
     # How much of that time a result also stays in Redis.
     result_hot_s: int = Field(300, ge=1)
-    # A model's name on the hub, a folder, or `none`. Absent: the default one.
+    # A model's name on the hub, a folder, or `none`. Unset, it means the default model.
     search_model: str | None = None
 
 
 class WorkerSettings(ServiceSettings):
+    """A worker's settings, including the size of its pool of cells."""
+
     registry_token_url: str
-    # When the backup was made that this home was restored from.
+    # If this home was restored from a backup, the time at which that backup was made.
     restored_ms: int = 0
-    # Authorities of internal hosts, beside the public ones.
+    # The certificate authorities of internal hosts, which are trusted in addition to the public ones.
     egress_ca_file: Path | None = None
     slots: int = Field(8, ge=1, le=512)
-    # The sum of the memory limits of all cells. Absent: half of the engine's memory.
+    # The sum of the memory limits of all cells. The default is half of the engine's memory.
     pool_memory_mb: int | None = Field(None, ge=32)
     cell_idle_s: float = Field(600, gt=0)
     cell_age_s: float = Field(3600, gt=0)
