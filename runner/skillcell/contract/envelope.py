@@ -13,20 +13,26 @@ from skillcell.contract.names import ID_PATTERN
 from skillcell.contract.strict import Strict
 
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-((?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2})(-.*)?")
+# How deeply pydantic's parser lets JSON nest.
 _PARSER_DEPTH = 200
 Status = Literal["success", "error", "queued", "running", "awaiting_approval"]
 
 
 def parse_answer(text: bytes | bytearray) -> Any:
-    """JSON with a result as its `data`. It is read as deep down as it can come to lie in another envelope."""
-    around = _PARSER_DEPTH - limits.RESULT_DEPTH - 1
+    """Parses JSON that has a result as its `data`, and refuses a result that nests more than `limits.RESULT_DEPTH`
+    deep.
+
+    A result must stay readable when it is later nested in a plan's envelope. The parser's own limit cannot be set, so
+    the text is wrapped in enough brackets to use up the difference.
+    """
+    padding = _PARSER_DEPTH - limits.RESULT_DEPTH - 1
     try:
-        value = from_json(b"[" * around + text + b"]" * around, allow_inf_nan=False)
+        value = from_json(b"[" * padding + text + b"]" * padding, allow_inf_nan=False)
     except ValueError as error:
         if "recursion limit" in str(error):
             raise ValueError(f"it is nested more than {limits.RESULT_DEPTH} deep") from None
         raise
-    for _ in range(around):
+    for _ in range(padding):
         (value,) = value
     return value
 
@@ -45,22 +51,32 @@ class Request(Strict):
 
     @property
     def trace(self) -> str | None:
-        """What the audit log files it under."""
-        return self.trace_id or (self.traceparent and self.traceparent[3:35])
+        """The id of its trace in the audit log: `trace_id`, or else the trace id within `traceparent`."""
+        if self.trace_id:
+            return self.trace_id
+        return self.traceparent[3:35] if self.traceparent else None
 
     @field_validator("traceparent")
     @classmethod
     def _readable(cls, text: str | None) -> str | None:
         """The standard says to ignore one that is not valid, and to read a later version as this one."""
         match = _TRACEPARENT.fullmatch(text or "")
-        return f"00-{match[1]}" if match and not (text and text.startswith("00") and match[2]) else None
+        if not match:
+            return None
+        fields, extra = match.groups()
+        # Only a version after 00 may have further fields.
+        if extra and match[0].startswith("00"):
+            return None
+        return f"00-{fields}"
 
     @field_validator("args", "context", "steps", "given", check_fields=False)
     @classmethod
     def _finite(cls, value: Any) -> Any:
-        """A parser reads 1e999 as infinity, which JSON cannot carry on."""
+        """Refuses a number such as 1e999, which a parser reads as infinity and which JSON cannot express."""
         plain = [dict(step) for step in value] if isinstance(value, tuple) else value
-        if b"Infinity" in (text := to_json(plain)) or b"NaN" in text:
+        text = to_json(plain)
+        # The search is fast, but also finds these words inside strings. Parsing tells the two apart.
+        if b"Infinity" in text or b"NaN" in text:
             try:
                 from_json(text, allow_inf_nan=False)
             except ValueError:
@@ -69,6 +85,8 @@ class Request(Strict):
 
 
 class CallRequest(Request):
+    """A request to run one skill."""
+
     skill: str = Field(max_length=128)
     args: Any = Field(default_factory=dict, description="What the skill's schema asks for.")
     version: str | None = Field(None, max_length=128, description="Exact, or a range such as ^1.9.0.")
@@ -83,6 +101,8 @@ class CallRequest(Request):
 
 
 class Envelope(BaseModel):
+    """The state of a call and, once it has ended, its result or its error. A refusal has this same shape."""
+
     call_id: str
     skill: str | None = None
     version: str | None = None

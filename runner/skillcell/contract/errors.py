@@ -11,7 +11,7 @@ from skillcell import limits
 
 Kind = Literal["retryable", "correctable", "fatal"]
 
-# Code: the HTTP status of a refusal, and the kind. A call that was accepted always answers 200.
+# For each code, its HTTP status and its usual_kind kind. A call that was accepted has status 200, however it ends.
 CODES: dict[str, tuple[int, Kind]] = {
     "invalid_request": (400, "correctable"),
     "unauthenticated": (401, "fatal"),
@@ -48,7 +48,7 @@ CODES: dict[str, tuple[int, Kind]] = {
 
 
 class Issue(BaseModel):
-    """One thing that is wrong, at one place."""
+    """One thing that is wrong in a value, with its path and what was expected there."""
 
     path: str
     expected: str
@@ -60,6 +60,8 @@ class Issue(BaseModel):
 
 
 class Error(BaseModel):
+    """A failure as callers receive it. `kind` says whether to try again, correct the request or give up."""
+
     code: str
     kind: Kind
     message: str
@@ -84,10 +86,10 @@ class SkillcellError(Exception):
         retry_after_s: int | None = None,
     ) -> None:
         super().__init__(f"{message} {hint}".strip())
-        self.status, usual = CODES.get(code, CODES["internal_error"])
+        self.status, usual_kind = CODES.get(code, CODES["internal_error"])
         self.error = Error(
             code=code,
-            kind=kind or usual,
+            kind=kind or usual_kind,
             message=message,
             hint=hint,
             issues=list(issues),

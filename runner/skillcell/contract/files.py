@@ -21,6 +21,7 @@ def relative_path(path: str) -> str:
 
 
 def check_distinct(paths: Iterable[str]) -> None:
+    """Raises if the paths could not all exist in one folder."""
     files: set[str] = set()
     folders: set[str] = set()
     for path in paths:
@@ -32,6 +33,8 @@ def check_distinct(paths: Iterable[str]) -> None:
 
 
 class InputFile(Strict):
+    """A file for a call's working folder. Its content is given as `text`, as `base64` or by `ref`."""
+
     path: Annotated[str, AfterValidator(relative_path)]
     text: str | None = None
     base64: str | None = None
@@ -56,6 +59,8 @@ class InputFile(Strict):
 
 
 class OutputFile(BaseModel):
+    """A file that a call wrote. Download it from `url`, or pass it to another call by `ref`."""
+
     path: str
     size: int
     sha256: str

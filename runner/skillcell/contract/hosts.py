@@ -1,29 +1,34 @@
-"""The one parser of hosts. What the policy checks is exactly what the proxy dials."""
+"""Parses `host:port`. The policy and the egress proxy share this parser, so the host that is checked is the one
+dialled.
+"""
 
 import ipaddress
 import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-# What a host with no port stands for.
+# A host that is written with no port means these.
 WEB_PORTS = (443, 80)
 
 _AUTHORITY = re.compile(
     r"(?:\[(?P<v6>[0-9a-f:.]{2,45})\]|(?P<name>[a-z0-9*_.-]{1,253}))(?::(?P<port>[1-9][0-9]{0,4}))?"
 )
 _LABEL = re.compile(r"(?!-)[a-z0-9_-]{1,63}(?<!-)")
-# A resolver reads 0x7f.1 and 2130706433 as addresses.
+# A resolver reads 0x7f.1 and 2130706433 as addresses. So a host that ends in a number must be a plain IPv4 address.
 _NUMERIC = re.compile(r"[0-9]+|0x[0-9a-f]*")
 
 
 @dataclass(frozen=True, slots=True)
 class Destination:
+    """A host that a skill connects to, or a pattern of the hosts that it may connect to."""
+
     # A name, or an address in its shortest form.
     host: str
     port: int | None
 
     def __str__(self) -> str:
-        return (f"[{self.host}]" if ":" in self.host else self.host) + (f":{self.port}" if self.port else "")
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{host}:{self.port}" if self.port else host
 
     @property
     def is_address(self) -> bool:
@@ -34,7 +39,7 @@ class Destination:
         return (self.port,) if self.port else WEB_PORTS
 
     def covers(self, other: "Destination") -> bool:
-        """Whole labels and the port must match. `*.a.example` covers what is below `a.example`, not itself."""
+        """Whether this pattern allows all of `other`. `*.a.example` covers its subdomains, but not `a.example`."""
         below = self.host.startswith("*.") and other.host.endswith(self.host[1:])
         return (below or self.host == other.host) and all(port in self.ports for port in other.ports)
 
@@ -49,7 +54,9 @@ def parse(text: str, wildcard: bool = False) -> Destination:
     labels = match["name"].split(".")
     if _NUMERIC.fullmatch(labels[-1]):
         return Destination(str(ipaddress.IPv4Address(match["name"])), port)
-    if not all(map(_LABEL.fullmatch, labels[1:] if wildcard and labels[0] == "*" and len(labels) > 1 else labels)):
+    if wildcard and labels[0] == "*" and len(labels) > 1:
+        labels = labels[1:]
+    if not all(map(_LABEL.fullmatch, labels)):
         raise ValueError("a host name of letters, digits and '-', with '*.' only at its start")
     return Destination(match["name"], port)
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, StringConstraints
 
-# The log of what belongs to no tenant. No tenant can have this name.
+# The name of the audit log for events that belong to no tenant. It is not a valid name, so no tenant can take it.
 SYSTEM = "_system"
 
 NAME = re.compile(r"(?=.{1,64}\Z)[a-z0-9]+([-_][a-z0-9]+)*\Z")
@@ -32,13 +32,16 @@ def _version(value: str) -> str:
 
 
 def _as_list(value: object) -> object:
-    """People leave a list empty, or write its one item bare."""
-    return [] if value is None else [value] if isinstance(value, str) else value
+    """In YAML, people leave the value of a list blank, or write its only item without brackets."""
+    if value is None:
+        return []
+    return [value] if isinstance(value, str) else value
 
 
 Name = Annotated[str, AfterValidator(_name)]
 Version = Annotated[str, AfterValidator(_version)]
 Digest = Annotated[str, StringConstraints(pattern=r"^sha256:[0-9a-f]{64}$")]
+# Annotations for fields that people write: a list that may be blank or one string, and a mapping that may be blank.
 Listed = BeforeValidator(_as_list)
 Blank = BeforeValidator(lambda value: {} if value is None else value)
 

@@ -14,6 +14,8 @@ StepId = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 
 
 class Step(Strict):
+    """One call in a plan. It runs after the steps that it refers to, and those that it names in `after`."""
+
     id: StepId
     skill: str = Field(max_length=128)
     args: Annotated[Any, Blank] = Field(default_factory=dict, description="May hold references such as {{a.data.x}}.")
@@ -27,6 +29,8 @@ Steps = Annotated[tuple[Step, ...], Field(min_length=1, max_length=limits.PLAN_S
 
 
 class PlanRequest(Request):
+    """A request to run several calls that may use each other's results."""
+
     steps: Steps
     given: dict[StepId, dict[str, Any]] = Field(
         default_factory=dict,
@@ -37,6 +41,8 @@ class PlanRequest(Request):
 
 
 class PlanEnvelope(BaseModel):
+    """The state of a plan, with the envelope of each of its steps."""
+
     plan_id: str
     status: Status
     result_summary: str
@@ -50,7 +56,7 @@ class PlanEnvelope(BaseModel):
 
 
 class ModelChoice(Strict):
-    """As the agent reports it."""
+    """What a model chose to do after a search. The agent reports it for the trace, and nothing verifies it."""
 
     trace_id: str = Field(pattern=ID_PATTERN)
     model: str = Field(max_length=256)
