@@ -10,7 +10,7 @@ from skillcell.dispatcher.search import decisions, evaluation, overlap, ranking
 from skillcell.dispatcher.search import model as models
 from skillcell.dispatcher.search.cards import Card
 from skillcell.dispatcher.search.cases import Case, read_cards, read_cases
-from skillcell.dispatcher.search.index import Hit, Index
+from skillcell.dispatcher.search.index import Hit, SearchIndex
 from skillcell.dispatcher.search.terms import terms
 from skillcell.publish import source
 from tests.support.stack import write_skill
@@ -33,7 +33,7 @@ def model():
 
 def search(catalog, query, model=None):
     vector = model.embed(query) if model and model.reads(query) else None
-    return ranking.rank(Index.of(catalog, model and model.embed).search(query, vector, 50)[0], {})
+    return ranking.rank(SearchIndex.of(catalog, model and model.embed).search(query, vector, 50)[0], {})
 
 
 def names(ranked):
@@ -88,12 +88,12 @@ def test_a_folder_without_a_model_is_explained(tmp_path):
 
 @given(st.lists(cards, min_size=1, max_size=12), st.sets(st.sampled_from("abcdef")), words)
 def test_history_and_hidden_skills_leave_no_mark_on_scores(history, hidden, query):
-    index = Index()
+    index = SearchIndex()
     for card in history:
         index.put(card)
         index.search(query, None, 9)
     visible = np.array([card.name not in hidden for card in index.cards])
-    fresh = Index.of({card.name: card for card in history if card.name not in hidden}.values(), None)
+    fresh = SearchIndex.of({card.name: card for card in history if card.name not in hidden}.values(), None)
     assert index.search(query, None, 9, visible) == fresh.search(query, None, 9)
 
 
@@ -103,7 +103,7 @@ def test_any_text_can_be_searched(text):
 
 
 def test_a_late_vector_of_a_replaced_card_is_dropped(model):
-    index = Index.of(SHOP[:1], None)
+    index = SearchIndex.of(SHOP[:1], None)
     index.put(SHOP[0].model_copy(update={"description": "Other words."}))
     index.learn(SHOP[0], model.embed("parcel"))
     assert index.search("parcel", model.embed("parcel"), 1)[1] == "lexical"
@@ -177,6 +177,13 @@ def test_query_files(tmp_path, encoding):
 def test_a_bad_line_is_named(tmp_path, read, text):
     (tmp_path / "f").write_text(text)
     with pytest.raises(SkillcellError, match="line 2"):
+        read(tmp_path / "f")
+
+
+@pytest.mark.parametrize("read", [read_cases, read_cards])
+def test_a_utf16_file_is_refused_with_its_cause(tmp_path, read):
+    (tmp_path / "f").write_text("a -> b", "utf-16")
+    with pytest.raises(SkillcellError, match=r"is not UTF-8 text.*Save it as UTF-8"):
         read(tmp_path / "f")
 
 

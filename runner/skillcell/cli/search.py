@@ -10,8 +10,8 @@ from skillcell.cli.common import Json, Tenant, admin, group, progress, show, tab
 
 if TYPE_CHECKING:
     from skillcell.dispatcher.search.cards import Card
-    from skillcell.dispatcher.search.evaluation import Outcome
-    from skillcell.dispatcher.search.model import Model
+    from skillcell.dispatcher.search.evaluation import CaseResult
+    from skillcell.dispatcher.search.model import EmbeddingModel
 
 app = typer.Typer()
 model = group("The embedding model that search uses.")
@@ -34,7 +34,7 @@ def fetch(
         show(as_json, {"model": None}, "No model is wanted.")
 
 
-def _model(name: str | None) -> "Model | None":
+def _model(name: str | None) -> "EmbeddingModel | None":
     from skillcell.contract import SkillcellError
     from skillcell.dispatcher.search.model import load
 
@@ -127,7 +127,7 @@ def evaluate(
         raise typer.Exit(1)
 
 
-def _score_chooser(name: str, cards: list["Card"], outcomes: list["Outcome"]) -> dict[str, Any]:
+def _score_chooser(name: str, cards: list["Card"], outcomes: list["CaseResult"]) -> dict[str, Any]:
     from skillcell import limits
     from skillcell.ask import Model, scoring
     from skillcell.contract.listing import SkillInfo

@@ -20,8 +20,8 @@ from skillcell.dispatcher.search.cases import Case
 router = APIRouter(prefix="/v1/admin", tags=["search"])
 
 
-class Explained(decisions.Step):
-    finding: decisions.Finding
+class Explained(decisions.TraceStep):
+    finding: decisions.Diagnosis
 
 
 class Trace(BaseModel):

@@ -14,28 +14,30 @@ from skillcell.dispatcher.search.terms import spaced
 
 
 class Card(BaseModel):
-    """Also a line of `tools.jsonl`, whose other keys are passed over."""
+    """The text and preferences by which a skill is found. A line of `tools.jsonl` is read as one, too."""
 
     model_config = ConfigDict(frozen=True, str_strip_whitespace=True)
 
     name: str = Field(min_length=1)
     description: str
     when_to_use: str = ""
-    # Shown to a model, and never indexed.
+    # It is shown to a model but never indexed, since its words would attract the very requests that it warns against.
     when_not_to_use: str = ""
     parameters: Annotated[dict[str, Any], Blank] = Field(default_factory=dict)
     queries: Annotated[tuple[str, ...], Listed] = ()
     priority: int = Field(0, ge=-10, le=10)
     yields_to: Annotated[tuple[str, ...], Listed] = ()
-    # The admin's.
+    # An admin sets this in the policy. The other fields come from the skill's author.
     weight: float = Field(1, ge=0.1, le=10)
 
     @classmethod
     def of(cls, manifest: Manifest) -> "Card":
-        stated = {name: getattr(manifest, name) for name in cls.model_fields if name != "weight"}
-        # Every script skill has the same arguments, and only the names of its scripts tell it apart.
-        scripts = {"enum": [spaced(path.removeprefix("scripts/").rsplit(".", 1)[0]) for path in manifest.scripts]}
-        return cls(**stated | ({"parameters": scripts} if manifest.kind == "script" else {}))
+        fields = {name: getattr(manifest, name) for name in cls.model_fields if name != "weight"}
+        if manifest.traits.runs_command:
+            # All such skills have the same arguments, and only the names of their scripts tell them apart.
+            scripts = [spaced(path.removeprefix("scripts/").rsplit(".", 1)[0]) for path in manifest.scripts]
+            fields["parameters"] = {"enum": scripts}
+        return cls(**fields)
 
     @property
     def purpose(self) -> str:
@@ -51,7 +53,7 @@ class Card(BaseModel):
 
     @property
     def wording(self) -> str:
-        """Names the text that a model is shown. It stays the same when only the code changes."""
+        """A short hash of the text that a model is shown. It stays the same when only the code changes."""
         shown = [self.name, self.description, self.when_to_use, self.when_not_to_use, self.parameters]
         return hashlib.sha256(to_json(shown)).hexdigest()[:12]
 
@@ -68,8 +70,9 @@ def _words(schema: object) -> Iterator[str]:
     if isinstance(schema.get("enum"), list):
         yield from (choice for choice in schema["enum"] if isinstance(choice, str))
     for key in ("properties", "$defs", "definitions"):
-        for name, inner in schema[key].items() if isinstance(schema.get(key), dict) else ():
-            yield spaced(name)
-            yield from _words(inner)
+        if isinstance(schema.get(key), dict):
+            for name, subschema in schema[key].items():
+                yield spaced(name)
+                yield from _words(subschema)
     for key in ("items", "anyOf", "oneOf", "allOf"):
         yield from _words(schema.get(key))

@@ -19,6 +19,8 @@ _ARROW = re.compile(r"(.*\S)\s*(?:->|=>|→)(.*)")
 
 
 class Case(BaseModel):
+    """A test query, with the skills that are right for it."""
+
     model_config = ConfigDict(frozen=True, str_strip_whitespace=True)
 
     query: str = Field(min_length=1)
@@ -27,9 +29,11 @@ class Case(BaseModel):
 
 
 def _lines(path: Path) -> Iterator[tuple[str, str]]:
-    """Each line that says something, and its place."""
+    """Each line that is neither blank nor a comment, with its file and number for messages."""
     for number, raw in enumerate(documents.read_text(path, _CODE, limits.EVALUATION_BYTES).split("\n"), 1):
-        if (line := raw.strip("\ufeff\x1a").strip()) and not line.startswith("#"):
+        # Files that were joined on Windows can have a byte order mark or an end-of-file character on any line.
+        line = raw.strip("\ufeff\x1a").strip()
+        if line and not line.startswith("#"):
             yield line, f"{path} line {number}"
 
 
@@ -43,6 +47,7 @@ def read_cards(path: Path) -> list[Card]:
 
 
 def read_cases(path: Path) -> list[Case]:
+    """Each line is a JSON object, or `query -> skill, skill`."""
     cases = []
     for line, place in _lines(path):
         if line.startswith("{") and (line.endswith(("}", "},")) or not _ARROW.match(line)):

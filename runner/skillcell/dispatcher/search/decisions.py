@@ -1,4 +1,4 @@
-"""From the events of a trace to what was chosen, and why."""
+"""Reads the audit events of a trace, and explains which skill an agent chose and why."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
@@ -11,26 +11,30 @@ Cause = Literal["right", "not_called", "no_search", "recall", "ranking", "prefer
 
 
 class Shown(BaseModel):
+    """One skill that a search showed, with its scores as they were recorded."""
+
     name: str
     version: str
     wording: str
-    # The score after preferences, and before them.
+    # `score` is after preferences were applied, and `relevance` is before.
     score: float
     relevance: float
     lexical: float
     semantic: float | None = None
-    # What that release said. It is filled in from the catalog.
+    # That release's description. It is not in the event, and is filled in from the catalog.
     description: str | None = None
 
 
-class Call(BaseModel):
+class TracedCall(BaseModel):
+    """One call in a trace, and how it ended."""
+
     call_id: str
     skill: str | None = None
     version: str | None = None
     outcome: str = "pending"
 
 
-class Step(BaseModel):
+class TraceStep(BaseModel):
     """A search, and the calls that its agent made before its next one. With no `method` there was no search."""
 
     time: str
@@ -43,22 +47,25 @@ class Step(BaseModel):
     candidates: list[Shown] = Field(default_factory=list)
     # What the agent reported of its model, and the plans that were refused.
     notes: list[str] = Field(default_factory=list)
-    calls: list[Call] = Field(default_factory=list)
+    calls: list[TracedCall] = Field(default_factory=list)
 
 
-class Finding(BaseModel):
+class Diagnosis(BaseModel):
+    """Why an agent called what it did, and what to change if that was wrong."""
+
     cause: Cause
     text: str
 
 
-def steps(events: Iterable[dict[str, Any]]) -> list[Step]:
-    found: list[Step] = []
-    latest: dict[str | None, Step] = {}
-    calls: dict[str, Call] = {}
+def steps(events: Iterable[dict[str, Any]]) -> list[TraceStep]:
+    """Groups a trace's events by search. A call belongs to the latest search by the same agent."""
+    found: list[TraceStep] = []
+    latest: dict[str | None, TraceStep] = {}
+    calls: dict[str, TracedCall] = {}
     for event in events:
         agent, call_id = event.get("agent"), event.get("call_id")
         if event["type"] == "search":
-            latest[agent] = Step.model_validate(event)
+            latest[agent] = TraceStep.model_validate(event)
             found.append(latest[agent])
         elif event["type"] == "model.chose" and agent in latest:
             latest[agent].notes.append(f"{event['model']}: {' '.join([event['action'], *event['skills']])}")
@@ -66,21 +73,21 @@ def steps(events: Iterable[dict[str, Any]]) -> list[Step]:
             latest[agent].notes.append(f"its plan was refused: {event['outcome']}")
         elif call_id and not event["type"].startswith("plan."):
             if agent not in latest and call_id not in calls:
-                latest[agent] = Step(time=event["time"], agent=agent)
+                latest[agent] = TraceStep(time=event["time"], agent=agent)
                 found.append(latest[agent])
             if call_id not in calls:
-                calls[call_id] = Call(call_id=call_id, skill=event.get("skill"), version=event.get("version"))
+                calls[call_id] = TracedCall(call_id=call_id, skill=event.get("skill"), version=event.get("version"))
                 latest[agent].calls.append(calls[call_id])
             if event["type"] in ("call.finished", "call.refused", "call.dry_run"):
                 calls[call_id].outcome = event.get("outcome", "dry_run")
     return found
 
 
-def diagnose(step: Step, expected: str | None = None) -> Finding:
+def diagnose(step: TraceStep, expected: str | None = None) -> Diagnosis:
     """Where the step's first call came from. With `expected`, why it was not that skill."""
     chosen = step.calls[0].skill if step.calls else None
     if step.method is None:
-        return Finding(cause="no_search", text="No search by this agent came before the call.")
+        return Diagnosis(cause="no_search", text="No search by this agent came before the call.")
     places = {one.name: place for place, one in enumerate(step.candidates, step.offset + 1)}
     first = step.candidates[0] if step.candidates else None
     if expected and expected != chosen and first and expected in places and expected != first.name:
@@ -88,29 +95,29 @@ def diagnose(step: Step, expected: str | None = None) -> Finding:
         where = f"{expected} was shown in place {places[expected]}"
         if wanted.relevance > first.relevance:
             text = f"{where}. It fitted better than {first.name}, but a weight, priority, usage or yields_to won."
-            return Finding(cause="preference", text=text)
-        return Finding(cause="ranking", text=f"{where}, behind {first.name}. Add this request to its `queries`.")
+            return Diagnosis(cause="preference", text=text)
+        return Diagnosis(cause="ranking", text=f"{where}, behind {first.name}. Add this request to its `queries`.")
     if expected and expected != chosen and expected not in places:
         text = f"{expected} was not shown. Check that the agent may call it, and add this request to its `queries`."
-        return Finding(cause="recall", text=text)
+        return Diagnosis(cause="recall", text=text)
     if chosen is None:
-        return Finding(cause="not_called", text="The agent called nothing after this search.")
+        return Diagnosis(cause="not_called", text="The agent called nothing after this search.")
     if expected == chosen:
-        return Finding(cause="right", text=f"The agent called {expected}.")
+        return Diagnosis(cause="right", text=f"The agent called {expected}.")
     if first is None or chosen not in places:
-        return Finding(cause="choice", text=f"The agent called {chosen}, which this search did not show.")
+        return Diagnosis(cause="choice", text=f"The agent called {chosen}, which this search did not show.")
     if chosen != first.name:
         text = f"The agent passed over {first.name} for {chosen}, in place {places[chosen]}."
-        return Finding(cause="choice", text=f"{text} If that is wrong, give {chosen} a `when_not_to_use`.")
-    doubt = {"none": ", though it said that nothing fits", "ambiguous": ", though it offered a choice"}
-    text = f"The agent called what the search put first{doubt.get(step.verdict or '', '')}."
+        return Diagnosis(cause="choice", text=f"{text} If that is wrong, give {chosen} a `when_not_to_use`.")
+    caveats = {"none": ", though it said that nothing fits", "ambiguous": ", though it offered a choice"}
+    text = f"The agent called what the search put first{caveats.get(step.verdict or '', '')}."
     if (best := max(step.candidates, key=lambda one: one.relevance)).relevance > first.relevance:
-        return Finding(cause="preference", text=f"{text} {best.name} fitted better, but a preference won.")
-    return Finding(cause="ranking", text=text)
+        return Diagnosis(cause="preference", text=f"{text} {best.name} fitted better, but a preference won.")
+    return Diagnosis(cause="ranking", text=text)
 
 
-def cases(trace: Iterable[Step]) -> Iterator[Case]:
-    """A request is labelled with the first skill that succeeded after it."""
+def cases(trace: Iterable[TraceStep]) -> Iterator[Case]:
+    """Makes test cases of a trace. Each query is labelled with the first skill that succeeded after it."""
     for step in trace:
         worked = next((call.skill for call in step.calls if call.outcome == "success"), None)
         if step.query and worked:

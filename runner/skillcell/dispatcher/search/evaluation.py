@@ -10,13 +10,15 @@ from skillcell import limits
 from skillcell.dispatcher.search import ranking
 from skillcell.dispatcher.search.cards import Card
 from skillcell.dispatcher.search.cases import Case
-from skillcell.dispatcher.search.index import Index
-from skillcell.dispatcher.search.model import Model
+from skillcell.dispatcher.search.index import SearchIndex
+from skillcell.dispatcher.search.model import EmbeddingModel
 from skillcell.dispatcher.search.terms import terms
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CaseResult:
+    """What search gave for one test query."""
+
     case: Case
     shown: list[str]
     verdict: ranking.Verdict
@@ -34,65 +36,72 @@ class Outcome:
 
 
 def own_cases(cards: Sequence[Card]) -> list[Case]:
+    """The example queries of the skills, as test cases."""
     return [Case(query=query, expected=(card.name,)) for card in cards for query in card.queries if query]
 
 
 def _key(query: str) -> str:
-    """The same for two spellings of one request."""
+    """Normalises a query, so that two spellings of one request are equal."""
     return " ".join(terms(query)) or query.casefold().strip()
 
 
 class Evaluator:
-    def __init__(self, model: Model | None) -> None:
-        self._model, self._embed = model, cache(model.embed) if model else None
+    """Runs test queries against catalogs. It caches embeddings, so that comparing two similar catalogs is cheap."""
 
-    def run(self, cards: Sequence[Card], cases: Sequence[Case]) -> list[Outcome]:
+    def __init__(self, model: EmbeddingModel | None) -> None:
+        self._model = model
+        self._embed = cache(model.embed) if model else None
+
+    def run(self, cards: Sequence[Card], cases: Sequence[Case]) -> list[CaseResult]:
         """While a request is scored, it is taken out of every skill that has it as an example."""
-        index, outcomes = Index.of(cards, self._embed), []
-        holders: dict[str, list[Card]] = {}
+        index = SearchIndex.of(cards, self._embed)
+        results = []
+        owners: dict[str, list[Card]] = {}
         for card in cards:
             for key in set(map(_key, card.queries)):
-                holders.setdefault(key, []).append(card)
+                owners.setdefault(key, []).append(card)
         for case in cases:
             key = _key(case.query)
-            for card in holders.get(key, ()):
+            for card in owners.get(key, ()):
                 others = tuple(query for query in card.queries if _key(query) != key)
                 index.put(card.model_copy(update={"queries": others}), self._embed)
-            outcomes.append(self._score(index, case))
-            for card in holders.get(key, ()):
+            results.append(self._score(index, case))
+            for card in owners.get(key, ()):
                 index.put(card, self._embed)
-        return outcomes
+        return results
 
-    def _score(self, index: Index, case: Case) -> Outcome:
+    def _score(self, index: SearchIndex, case: Case) -> CaseResult:
         query = case.query[: limits.QUERY_CHARS]
         vector = self._embed(query) if self._embed and self._model and self._model.reads(query) else None
-        ranked = ranking.rank(index.search(query, vector, ranking.POOL)[0], {})
+        hits, _ = index.search(query, vector, ranking.POOL)
+        ranked = ranking.rank(hits, {})
         shown = [one.card.name for one in ranked[: limits.RECALLED_SKILLS] if one.score > 0]
-        return Outcome(case, shown, ranking.judge(ranked)[0], ranked[0].hit.confidence if ranked else 0)
+        return CaseResult(case, shown, ranking.judge(ranked)[0], ranked[0].hit.confidence if ranked else 0)
 
 
 def _share(flags: Sequence[bool]) -> float | None:
     return round(sum(flags) / len(flags), 4) if flags else None
 
 
-def rates(outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    real = [one for one in outcomes if one.case.expected]
+def rates(results: Sequence[CaseResult]) -> dict[str, Any]:
+    """`kept` is the share of answerable queries that found a fit, and `rejected` of the others that found none."""
+    answerable = [one for one in results if one.case.expected]
     return {
-        "queries": len(real),
-        "hit_at_1": _share([one.hit(1) for one in real]),
-        "hit_at_10": _share([one.hit(10) for one in real]),
-        "ambiguous": _share([one.verdict == "ambiguous" for one in real]),
-        "kept": _share([one.verdict != "none" for one in real]),
-        "no_skill_queries": len(outcomes) - len(real),
-        "rejected": _share([one.right for one in outcomes if not one.case.expected]),
+        "queries": len(answerable),
+        "hit_at_1": _share([one.hit(1) for one in answerable]),
+        "hit_at_10": _share([one.hit(10) for one in answerable]),
+        "ambiguous": _share([one.verdict == "ambiguous" for one in answerable]),
+        "kept": _share([one.verdict != "none" for one in answerable]),
+        "no_skill_queries": len(results) - len(answerable),
+        "rejected": _share([one.right for one in results if not one.case.expected]),
     }
 
 
-def confusions(outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
-    """Which skill came first in the place of which, the most frequent first."""
+def confusions(results: Sequence[CaseResult]) -> list[dict[str, Any]]:
+    """The pairs of an expected skill and the wrong one that came first, the most frequent pair first."""
     wrong = [
         (one.case.expected[0], one.shown[0] if one.shown else None, one.case.query)
-        for one in outcomes
+        for one in results
         if one.case.expected and not one.right
     ]
     examples = {(expected, got): query for expected, got, query in reversed(wrong)}
@@ -102,7 +111,7 @@ def confusions(outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
     ]
 
 
-def changes(before: Sequence[Outcome], after: Sequence[Outcome]) -> dict[str, Any]:
+def changes(before: Sequence[CaseResult], after: Sequence[CaseResult]) -> dict[str, Any]:
     pairs = list(zip(before, after, strict=True))
     return {
         "before": rates(before),

@@ -1,4 +1,4 @@
-"""One catalog's index, which blends lexical and semantic relevance. Its owner does the locking."""
+"""The index of one catalog, which blends lexical and semantic relevance."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -8,21 +8,23 @@ import numpy as np
 
 from skillcell.dispatcher.search.cards import Card
 from skillcell.dispatcher.search.lexical import Floats, Lexicon, Mask, grown
-from skillcell.dispatcher.search.model import unit
+from skillcell.dispatcher.search.model import normalised
 
 Embed = Callable[[str], Floats]
 Method = Literal["lexical", "hybrid"]
 
-# What the best lexical match adds to a cosine.
-_LEXICAL = 0.15
+# Relevance is the cosine of the two embeddings, plus this much for the best lexical match and less for the others.
+_LEXICAL_WEIGHT = 0.15
 # A description counts as this many example queries.
-_DESCRIPTION = 2
+_DESCRIPTION_WEIGHT = 2
 # Below this confidence a skill does not fit. Unrelated sentences have a cosine of up to about 0.2.
-_FITS = {"hybrid": 0.2, "lexical": 0.1}
+_MIN_CONFIDENCE = {"hybrid": 0.2, "lexical": 0.1}
 
 
 @dataclass(frozen=True, slots=True)
 class Hit:
+    """How well one skill matches a query, before any preference is applied."""
+
     card: Card
     relevance: float
     lexical: float
@@ -33,18 +35,21 @@ class Hit:
 
 
 def vector_of(card: Card, embed: Embed) -> Floats:
-    """Its heading is read alone too, so that long parameters do not drown it."""
+    """A skill's embedding. Its heading is also embedded alone, so that long parameters do not outweigh it."""
     described = embed(card.heading)
     if inputs := card.inputs:
-        described = unit(described + embed(f"{card.heading} {inputs}"))
-    return unit(sum(map(embed, card.queries), described * np.float32(_DESCRIPTION)))
+        described = normalised(described + embed(f"{card.heading} {inputs}"))
+    return normalised(sum(map(embed, card.queries), described * np.float32(_DESCRIPTION_WEIGHT)))
 
 
 def _indexed(card: Card) -> tuple[object, ...]:
+    """The fields whose change means that a card must be indexed again."""
     return card.name, card.purpose, card.parameters, card.queries
 
 
-class Index:
+class SearchIndex:
+    """The terms and embeddings of a catalog's cards. It is not thread-safe, so its owner does the locking."""
+
     def __init__(self) -> None:
         # A name keeps its slot for good, so a mask stays valid as the index grows.
         self.slots: dict[str, int] = {}
@@ -55,18 +60,23 @@ class Index:
         self._vectors: Floats | None = None
 
     @classmethod
-    def of(cls, cards: Iterable[Card], embed: Embed | None) -> "Index":
+    def of(cls, cards: Iterable[Card], embed: Embed | None) -> "SearchIndex":
         index = cls()
         for card in cards:
             index.put(card, embed)
         return index
 
     def put(self, card: Card, embed: Embed | None = None) -> int:
+        """Adds or replaces a card, and returns its slot. Without `embed`, its vector is left for `learn`."""
         slot = self.slots.setdefault(card.name, len(self.cards))
-        if slot == len(self.cards) or _indexed(self.cards[slot]) != _indexed(card):
+        is_new = slot == len(self.cards)
+        if is_new or _indexed(self.cards[slot]) != _indexed(card):
             self._lexicon.put(slot, card)
             self.pending.add(slot)
-        self.cards[slot : slot + 1] = [card]
+        if is_new:
+            self.cards.append(card)
+        else:
+            self.cards[slot] = card
         if embed and slot in self.pending:
             self.learn(card, vector_of(card, embed))
         return slot
@@ -86,7 +96,11 @@ class Index:
     def search(
         self, query: str, vector: Floats | None, count: int, visible: Mask | None = None
     ) -> tuple[list[Hit], Method]:
-        """The most relevant first. Scores are comparable only if every skill has a vector, or none is used."""
+        """The best `count` hits among the visible slots, the most relevant first.
+
+        Scores with and without a vector are not comparable. So if any visible skill still lacks one, the whole search
+        is lexical.
+        """
         visible = np.ones(len(self.cards), np.bool_) if visible is None else visible
         slots = np.flatnonzero(visible)
         if not len(slots):
@@ -95,16 +109,18 @@ class Index:
         relevance = lexical = scores / (scores.max() or 1)
         confidence, semantic = matched, None
         if vector is not None and self._vectors is not None and not self.waiting(visible):
-            # Not `@`, whose BLAS threads would spin on the cores that calls need.
+            # This avoids the `@` operator, whose BLAS threads would spin on the cores that calls need.
             semantic = np.einsum("ij,j->i", self._vectors[: slots[-1] + 1], vector)
             semantic = np.pad(semantic, (0, len(visible) - len(semantic)))
-            relevance = np.maximum(semantic + _LEXICAL * lexical, 0)
-            confidence = semantic + _LEXICAL * matched
+            relevance = np.maximum(semantic + _LEXICAL_WEIGHT * lexical, 0)
+            confidence = semantic + _LEXICAL_WEIGHT * matched
         method: Method = "lexical" if semantic is None else "hybrid"
-        named = self.slots.get(query.strip(), len(visible))
-        if named < len(visible) and visible[named]:
+        # A query that is exactly a skill's name puts that skill first.
+        named = self.slots.get(query.strip())
+        if named is not None and named < len(visible) and visible[named]:
             relevance = relevance.copy()
-            relevance[named], confidence[named] = max(1.1 * relevance[slots].max(), 1), 1
+            relevance[named] = max(1.1 * relevance[slots].max(), 1)
+            confidence[named] = 1
         hits = [
             Hit(
                 self.cards[slot],
@@ -112,7 +128,7 @@ class Index:
                 float(lexical[slot]),
                 None if semantic is None else float(semantic[slot]),
                 float(confidence[slot]),
-                bool(confidence[slot] >= _FITS[method]),
+                bool(confidence[slot] >= _MIN_CONFIDENCE[method]),
             )
             for slot in slots[np.argsort(-relevance[slots], kind="stable")[:count]]
         ]

@@ -47,7 +47,7 @@ class SearchService:
     ) -> None:
         self._catalog, self._events, self._audit, self._now = catalog, events, audit, now
         self._model_name, self._loading = model_name, threading.Lock()
-        self._loaded: list[models.Model | None] = []
+        self._loaded: list[models.EmbeddingModel | None] = []
         self._indexes: dict[str, TenantIndex] = {}
         self._usage: dict[str, tuple[float, ranking.Usage]] = {}
         self._searched: set[str] = set()
@@ -56,7 +56,7 @@ class SearchService:
         self._remembered = lru_cache(4096)(lambda _tenant, model, text: model.embed(text))
 
     @property
-    def model(self) -> models.Model | None:
+    def model(self) -> models.EmbeddingModel | None:
         with self._loading:
             if not self._loaded:
                 try:

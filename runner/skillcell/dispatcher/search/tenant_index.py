@@ -13,9 +13,9 @@ from skillcell.core.catalog import rights
 from skillcell.core.catalog.entries import Release
 from skillcell.core.catalog.state import Catalog
 from skillcell.dispatcher.search.cards import Card
-from skillcell.dispatcher.search.index import Index, vector_of
+from skillcell.dispatcher.search.index import SearchIndex, vector_of
 from skillcell.dispatcher.search.lexical import Mask
-from skillcell.dispatcher.search.model import Model
+from skillcell.dispatcher.search.model import EmbeddingModel
 
 _VIEWS = 1024
 
@@ -46,7 +46,7 @@ class TenantIndex:
 
     def __init__(self, catalog: Catalog, tenant: str, now: Callable[[], float]) -> None:
         self.lock = threading.Lock()
-        self.index = Index()
+        self.index = SearchIndex()
         self.releases: dict[str, Release] = {}
         self._catalog, self._tenant, self._now = catalog, tenant, now
         self._policy, self._keys = catalog.policy(tenant), catalog.key_changes
@@ -110,7 +110,7 @@ class TenantIndex:
             view.seen, view.domains = len(self._changed), Counter(one.manifest.domain for one in view.slots.values())
         return view
 
-    def embed(self, model: Model, slot: int) -> None:
+    def embed(self, model: EmbeddingModel, slot: int) -> None:
         card = self.index.cards[slot]
         vector = vector_of(card, model.embed)
         with self.lock:

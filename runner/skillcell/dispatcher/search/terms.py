@@ -1,4 +1,4 @@
-"""From text to the terms that lexical search matches."""
+"""Splits text into the terms that lexical search matches."""
 
 import re
 import threading
@@ -9,11 +9,12 @@ import Stemmer
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul: no spaces tell where their words or stems end.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
-# `\w` leaves out the vowel signs of Indic scripts.
+# Matches a run of those characters, or else a word or a number. `\w` lacks the vowel signs of Indic scripts, so their
+# ranges are added.
 _RUN = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W\d_{_UNSPACED}]|[\u0900-\u0963\u0970-\u0dff])+|\d+)")
-_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _ACCENT = re.compile("(?<=[a-z])[\u0300-\u036f]+")
-# Requests are full of these and descriptions are not, so rarity alone would take them for telling words.
+# Stop words. They are common in requests but rare in descriptions, so BM25 alone would take them for significant.
 _FUNCTION_WORDS = """
 a about also am an and any are as at be been being but by can could d did do does for from had has have he hello her
 here hi him his how i if in into is it its just kindly let like ll m may me might must my need of on or our please
@@ -27,7 +28,7 @@ _stemmer, _stemming = Stemmer.Stemmer("english", 0), threading.Lock()
 
 def spaced(name: str) -> str:
     """`getHTTPStatus` and `get_http-status` as words."""
-    return re.sub(r"[_.\-/]+", " ", _HUMP.sub(" ", name)).strip()
+    return re.sub(r"[_.\-/]+", " ", _CAMEL_CASE_BOUNDARY.sub(" ", name)).strip()
 
 
 @lru_cache(65_536)
@@ -37,8 +38,8 @@ def _stem(word: str) -> str:
 
 
 def terms(text: str) -> list[str]:
-    """Stems of words. Of a script with no spaces, each character and each pair."""
-    plain = _HUMP.sub(" ", unicodedata.normalize("NFKD", text)).casefold()
+    """The stems of the words. In a script with no spaces, each character and each adjacent pair is a term."""
+    plain = _CAMEL_CASE_BOUNDARY.sub(" ", unicodedata.normalize("NFKD", text)).casefold()
     found: list[str] = []
     for run, word in _RUN.findall(unicodedata.normalize("NFC", _ACCENT.sub("", plain))):
         if run:
