@@ -11,15 +11,15 @@ from skillcell import AsyncClient
 
 async def main(request: str) -> None:
     async with AsyncClient() as skills:
-        box = await skills.tools(request)
+        toolbox = await skills.tools(request)
 
         def adapted(tool):
             async def run(**arguments):
-                return (await skills.use(box, tool.name, arguments)).text
+                return (await skills.use(toolbox, tool.name, arguments)).text
 
             return Tool.from_schema(run, tool.name, tool.description, tool.parameters)
 
-        agent = Agent(f"openai-chat:{os.environ['MODEL']}", tools=[adapted(tool) for tool in box.tools])
+        agent = Agent(f"openai-chat:{os.environ['MODEL']}", tools=[adapted(tool) for tool in toolbox.tools])
         print((await agent.run(request)).output)
 
 

@@ -71,17 +71,17 @@ def test_a_call_whose_answer_is_lost_is_sent_again_and_runs_once(shop):
 
 def test_tools_and_their_calls_in_each_makers_format(shop):
     client = shop.client()
-    box = client.tools(context={"user": "ada"})
-    (chat, *_), (responses, *_), (anthropic, *_) = box.openai(), box.openai_responses(), box.anthropic()
+    toolbox = client.tools(context={"user": "ada"})
+    (chat, *_), (responses, *_), (anthropic, *_) = toolbox.openai(), toolbox.openai_responses(), toolbox.anthropic()
     assert chat["function"]["parameters"] == responses["parameters"] == anthropic["input_schema"]
     assert anthropic["description"] == "Count from zero.\nDo not use it for: Counting down."
     arguments = {"n": 1, "_context": {"user": "mallory"}}
     answers = [
-        client.answer(box, {"id": "a", "function": {"name": "count", "arguments": json.dumps(arguments)}}),
+        client.answer(toolbox, {"id": "a", "function": {"name": "count", "arguments": json.dumps(arguments)}}),
         client.answer(
-            box, {"type": "function_call", "call_id": "b", "name": "count", "arguments": json.dumps(arguments)}
+            toolbox, {"type": "function_call", "call_id": "b", "name": "count", "arguments": json.dumps(arguments)}
         ),
-        client.answer(box, {"type": "tool_use", "id": "c", "name": "count", "input": arguments}),
+        client.answer(toolbox, {"type": "tool_use", "id": "c", "name": "count", "input": arguments}),
     ]
     assert [answers[0]["tool_call_id"], answers[1]["call_id"], answers[2]["tool_use_id"]] == ["a", "b", "c"]
     assert [json.loads(one.get("content") or one["output"])["data"] for one in answers] == [
@@ -107,8 +107,8 @@ def test_what_a_model_gets_wrong_comes_back_as_a_result(shop, name, arguments, s
 
 def test_a_large_result_is_cut_and_can_be_read_to_its_end(shop):
     client = shop.client()
-    box = client.tools(budget_chars=2000)
-    result = client.use(box, "count", {"n": 1500})
+    toolbox = client.tools(budget_chars=2000)
+    result = client.use(toolbox, "count", {"n": 1500})
     shown = json.loads(result.text)
     assert (len(result.text) <= 2000, shown["data_preview"]["rows"][:2], len(result.envelope.data["rows"])) == (
         True,
@@ -117,9 +117,9 @@ def test_a_large_result_is_cut_and_can_be_read_to_its_end(shop):
     )
     text = ""
     while not text.endswith("}"):
-        text += client.use(box, "skillcell__result", {"call_id": shown["call_id"], "offset": len(text)}).text.partition(
-            "\n[Cut"
-        )[0]
+        text += client.use(
+            toolbox, "skillcell__result", {"call_id": shown["call_id"], "offset": len(text)}
+        ).text.partition("\n[Cut")[0]
     assert json.loads(text) == result.envelope.data
 
 

@@ -1,4 +1,4 @@
-"""An agent's clients. Both have the same methods, which are the operations beside this file."""
+"""The sync and the async client. Their methods are the operations in the other files of this package."""
 
 import asyncio
 import functools
@@ -13,22 +13,23 @@ import httpx2
 from skillcell import limits
 from skillcell.client import calls, files, plans, tool_calls
 from skillcell.client.connection import Connection, broken, http_options, locate, query
-from skillcell.client.steps import Answer, BrokenError, Pause, Request, Steps
+from skillcell.client.operations import ApiRequest, ApiResponse, NoResponseError, Operation, Pause
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_NOTHING = Answer(0, b"")
+# An operation is resumed with this after a pause, and ignores it.
+_AFTER_PAUSE = ApiResponse(0, b"")
 
 
-def _sync(operation: Callable[P, Steps[T]]) -> Callable[Concatenate["Client", P], T]:
+def _sync(operation: Callable[P, Operation[T]]) -> Callable[Concatenate["Client", P], T]:
     def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return client.run(operation(*args, **kwargs))
 
     return functools.update_wrapper(method, operation, ("__name__", "__doc__"))
 
 
-def _async(operation: Callable[P, Steps[T]]) -> Callable[Concatenate["AsyncDriver", P], Coroutine[Any, Any, T]]:
+def _async(operation: Callable[P, Operation[T]]) -> Callable[Concatenate["AsyncDriver", P], Coroutine[Any, Any, T]]:
     async def method(client: "AsyncDriver", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await client.run(operation(*args, **kwargs))
 
@@ -38,77 +39,99 @@ def _async(operation: Callable[P, Steps[T]]) -> Callable[Concatenate["AsyncDrive
 class Client(Connection):
     """Calls skills. A refusal or a failure is an envelope too; only trouble with the request itself raises."""
 
-    call, submit, wait, cancel = _sync(calls.call), _sync(calls.submit), _sync(calls.wait), _sync(calls.cancel)
-    search, describe, read = _sync(calls.search), _sync(calls.describe), _sync(calls.read)
+    call = _sync(calls.call)
+    submit = _sync(calls.submit)
+    wait = _sync(calls.wait)
+    cancel = _sync(calls.cancel)
+    search = _sync(calls.search)
+    describe = _sync(calls.describe)
+    read = _sync(calls.read)
     receipt = _sync(calls.receipt)
-    upload, attach, download, save = _sync(files.upload), _sync(files.attach), _sync(files.download), _sync(files.save)
-    plan, wait_plan, cancel_plan = _sync(plans.plan), _sync(plans.wait_plan), _sync(plans.cancel_plan)
-    tools, use, answer = _sync(tool_calls.tools), _sync(tool_calls.use), _sync(tool_calls.answer)
+    upload = _sync(files.upload)
+    attach = _sync(files.attach)
+    download = _sync(files.download)
+    save = _sync(files.save)
+    plan = _sync(plans.plan)
+    wait_plan = _sync(plans.wait_plan)
+    cancel_plan = _sync(plans.cancel_plan)
+    tools = _sync(tool_calls.tools)
+    use = _sync(tool_calls.use)
+    answer = _sync(tool_calls.answer)
 
-    def run(self, steps: Steps[T]) -> T:
-        with closing(steps):
+    def run(self, operation: Operation[T]) -> T:
+        """Drives an operation to its end, and returns its result."""
+        with closing(operation):
             try:
-                step = next(steps)
+                action = next(operation)
                 while True:
                     try:
-                        answer = self._take(step)
-                    except BrokenError as error:
-                        step = steps.throw(error)
+                        response = self._perform(action)
+                    except NoResponseError as error:
+                        action = operation.throw(error)
                     else:
-                        step = steps.send(answer)
+                        action = operation.send(response)
             except StopIteration as end:
                 result: T = end.value
                 return result
 
-    def _take(self, step: Request | Pause) -> Answer:
-        if isinstance(step, Pause):
-            time.sleep(step.seconds)
-            return _NOTHING
-        if isinstance(step.body, Path):
-            with step.body.open("rb") as content:
-                return self._send(step, content)
-        return self._send(step, step.body)
+    def _perform(self, action: ApiRequest | Pause) -> ApiResponse:
+        if isinstance(action, Pause):
+            time.sleep(action.seconds)
+            return _AFTER_PAUSE
+        if isinstance(action.body, Path):
+            with action.body.open("rb") as content:
+                return self._send(action, content)
+        return self._send(action, action.body)
 
-    def _send(self, step: Request, content: Any) -> Answer:
-        with self.stream(step.method, step.path, content=content, **step.params) as response:
-            if not (step.sink and response.is_success):
-                return Answer(response.status_code, response.read())
+    def _send(self, request: ApiRequest, content: Any) -> ApiResponse:
+        with self.stream(request.method, request.path, content=content, **request.params) as response:
+            if not (request.sink and response.is_success):
+                return ApiResponse(response.status_code, response.read())
             for piece in response.iter_bytes():
-                step.sink(piece)
-            return Answer(response.status_code, b"")
+                request.sink(piece)
+            return ApiResponse(response.status_code, b"")
 
 
 class AsyncDriver:
-    """Runs operations over whatever `take` does with a request."""
+    """The methods of the async client, over any transport. A subclass supplies `send`."""
 
-    call, submit, wait, cancel = _async(calls.call), _async(calls.submit), _async(calls.wait), _async(calls.cancel)
-    search, describe, read = _async(calls.search), _async(calls.describe), _async(calls.read)
+    call = _async(calls.call)
+    submit = _async(calls.submit)
+    wait = _async(calls.wait)
+    cancel = _async(calls.cancel)
+    search = _async(calls.search)
+    describe = _async(calls.describe)
+    read = _async(calls.read)
     receipt = _async(calls.receipt)
-    upload, attach, download, save = (
-        _async(files.upload),
-        _async(files.attach),
-        _async(files.download),
-        _async(files.save),
-    )
-    plan, wait_plan, cancel_plan = _async(plans.plan), _async(plans.wait_plan), _async(plans.cancel_plan)
-    tools, use, answer = _async(tool_calls.tools), _async(tool_calls.use), _async(tool_calls.answer)
+    upload = _async(files.upload)
+    attach = _async(files.attach)
+    download = _async(files.download)
+    save = _async(files.save)
+    plan = _async(plans.plan)
+    wait_plan = _async(plans.wait_plan)
+    cancel_plan = _async(plans.cancel_plan)
+    tools = _async(tool_calls.tools)
+    use = _async(tool_calls.use)
+    answer = _async(tool_calls.answer)
 
-    async def take(self, request: Request) -> Answer:
+    async def send(self, request: ApiRequest) -> ApiResponse:
         raise NotImplementedError
 
-    async def run(self, steps: Steps[T]) -> T:
-        with closing(steps):
+    async def run(self, operation: Operation[T]) -> T:
+        """Drives an operation to its end, and returns its result."""
+        with closing(operation):
             try:
-                step = next(steps)
+                action = next(operation)
                 while True:
                     try:
-                        answer = await (
-                            asyncio.sleep(step.seconds, _NOTHING) if isinstance(step, Pause) else self.take(step)
-                        )
-                    except BrokenError as error:
-                        step = steps.throw(error)
+                        if isinstance(action, Pause):
+                            response = await asyncio.sleep(action.seconds, _AFTER_PAUSE)
+                        else:
+                            response = await self.send(action)
+                    except NoResponseError as error:
+                        action = operation.throw(error)
                     else:
-                        step = steps.send(answer)
+                        action = operation.send(response)
             except StopIteration as end:
                 result: T = end.value
                 return result
@@ -121,7 +144,7 @@ class AsyncClient(AsyncDriver):
         self.url, self.token = locate(url, token)
         self._http = httpx2.AsyncClient(**http_options(self.url, self.token, agent))
 
-    async def take(self, request: Request) -> Answer:
+    async def send(self, request: ApiRequest) -> ApiResponse:
         content: Any = request.body
         headers = {}
         if isinstance(request.body, Path):
@@ -132,10 +155,10 @@ class AsyncClient(AsyncDriver):
                 request.method, url, content=content, params=params, headers=headers
             ) as response:
                 if not (request.sink and response.is_success):
-                    return Answer(response.status_code, await response.aread())
+                    return ApiResponse(response.status_code, await response.aread())
                 async for piece in response.aiter_bytes():
                     request.sink(piece)
-                return Answer(response.status_code, b"")
+                return ApiResponse(response.status_code, b"")
 
     async def aclose(self) -> None:
         await self._http.aclose()

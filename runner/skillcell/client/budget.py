@@ -1,4 +1,4 @@
-"""Results cut to what a model should be shown, with the way to the rest."""
+"""Cuts a result to the number of characters that a model should be shown, and tells the model how to read the rest."""
 
 from typing import Any
 
@@ -7,22 +7,30 @@ from pydantic_core import to_json
 from skillcell.client.toolbox import RESULT
 from skillcell.contract import Envelope
 
+# No value is cut to fewer characters than this.
+_MIN_ROOM = 16
+
 
 def as_text(value: Any) -> str:
     return to_json(value).decode()
 
 
 def essence(envelope: Envelope) -> dict[str, Any]:
-    """What a model needs of an envelope."""
-    whole: dict[str, Any] = {"status": envelope.status, "result_summary": envelope.result_summary}
-    rest = {
-        "data": envelope.data,
-        "error": envelope.error and envelope.error.model_dump(exclude={"message"}, exclude_defaults=True),
-        "files": [file.model_dump(include={"path", "size", "ref"}) for file in envelope.files] or None,
-        "warnings": envelope.warnings or None,
-        "next_steps": (envelope.next_steps or None) if envelope.final else [f"Wait for it with {RESULT}."],
-    }
-    return whole | {name: value for name, value in rest.items() if value is not None}
+    """The fields of an envelope that a model needs, without those that are empty."""
+    fields: dict[str, Any] = {"status": envelope.status, "result_summary": envelope.result_summary}
+    if envelope.data is not None:
+        fields["data"] = envelope.data
+    if envelope.error:
+        fields["error"] = envelope.error.model_dump(exclude={"message"}, exclude_defaults=True)
+    if envelope.files:
+        fields["files"] = [file.model_dump(include={"path", "size", "ref"}) for file in envelope.files]
+    if envelope.warnings:
+        fields["warnings"] = envelope.warnings
+    if not envelope.final:
+        fields["next_steps"] = [f"Wait for it with {RESULT}."]
+    elif envelope.next_steps:
+        fields["next_steps"] = envelope.next_steps
+    return fields
 
 
 def shown(envelope: Envelope, budget_chars: int) -> dict[str, Any]:
@@ -35,16 +43,16 @@ def shown(envelope: Envelope, budget_chars: int) -> dict[str, Any]:
     identity["cut"] = (
         f"This is not all of it. {RESULT} with this call_id and an offset reads its {size} characters of data."
     )
-    # Under another name, since it no longer has the shape that the skill promises.
+    # Data that is cut gets another name, since it no longer fits the schema that the skill promises.
     whole = {"data_preview" if name == "data" else name: value for name, value in whole.items()}
     return fitted(whole, budget_chars - len(as_text(identity))) | identity
 
 
 def fitted(value: dict[str, Any], budget_chars: int) -> dict[str, Any]:
-    """The data gives way first, and the words about it only if they must."""
+    """Cuts ever shorter until the value fits. It cuts the data alone if that is enough, and otherwise every field."""
     for names in (("data_preview",), tuple(value)):
         room = budget_chars
-        while room >= 16:
+        while room >= _MIN_ROOM:
             cut = {name: _cut(part, room) if name in names else part for name, part in value.items()}
             if len(as_text(cut)) <= budget_chars:
                 return cut
@@ -53,27 +61,44 @@ def fitted(value: dict[str, Any], budget_chars: int) -> dict[str, Any]:
 
 
 def _cut(value: Any, room: int) -> Any:
-    if isinstance(value, str):
-        return value if len(value) <= room else f"{value[:room]}… ({len(value) - room} more characters)"
-    if not isinstance(value, list | dict):
-        return value
-    kept: list[tuple[Any, Any]] = []
-    left = room
-    # Each field of an object gets a share; the items of a list are kept whole for as long as there is room.
-    share = max(room // 2, 16) if isinstance(value, dict) and len(value) > 1 else room
-    for name, item in value.items() if isinstance(value, dict) else enumerate(value):
-        if left <= 0 and (isinstance(value, list) or len(kept) >= room // 16):
-            break
-        kept.append((name, _cut(item, share if left > 0 else 16)))
-        left -= len(as_text(kept[-1]))
-    more = len(value) - len(kept)
+    """Cuts a value to about `room` characters, and notes in it how much is missing."""
+    if isinstance(value, str) and len(value) > room:
+        return f"{value[:room]}… ({len(value) - room} more characters)"
+    if isinstance(value, list):
+        return _cut_list(value, room)
     if isinstance(value, dict):
-        return dict(kept) | ({"…": f"{more} more fields"} if more else {})
-    return [item for _, item in kept] + [f"… ({more} more items)"] * bool(more)
+        return _cut_object(value, room)
+    return value
+
+
+def _cut_list(items: list[Any], room: int) -> list[Any]:
+    """Keeps the first items, as whole as possible, for as long as there is room."""
+    kept: list[Any] = []
+    left = room
+    for index, item in enumerate(items):
+        if left <= 0:
+            return [*kept, f"… ({len(items) - index} more items)"]
+        kept.append(_cut(item, room))
+        left -= len(as_text((index, kept[-1])))
+    return kept
+
+
+def _cut_object(fields: dict[str, Any], room: int) -> dict[str, Any]:
+    """No field may take all the room. Once it is used up, some more fields still show how they start."""
+    kept: dict[str, Any] = {}
+    left = room
+    share = max(room // 2, _MIN_ROOM) if len(fields) > 1 else room
+    for name, item in fields.items():
+        if left <= 0 and len(kept) >= room // _MIN_ROOM:
+            return kept | {"…": f"{len(fields) - len(kept)} more fields"}
+        kept[name] = _cut(item, share if left > 0 else _MIN_ROOM)
+        left -= len(as_text((name, kept[name])))
+    return kept
 
 
 def page(text: str, offset: int, budget_chars: int) -> str:
+    """One page of a long text. Some of the budget is set aside for the note that says where the next one starts."""
     end = offset + max(budget_chars - 100, 1)
-    return text[offset:end] + (
-        f"\n[Cut. Go on with offset {end}; there are {len(text)} characters.]" if end < len(text) else ""
-    )
+    if end >= len(text):
+        return text[offset:]
+    return f"{text[offset:end]}\n[Cut. Go on with offset {end}; there are {len(text)} characters.]"

@@ -11,7 +11,7 @@ import httpx2
 from pydantic_core import to_json
 
 from skillcell import limits
-from skillcell.client.steps import Answer, BrokenError
+from skillcell.client.operations import ApiResponse, NoResponseError
 from skillcell.contract import SkillcellError
 from skillcell.home import Home
 
@@ -61,7 +61,7 @@ def broken(url: str) -> Iterator[None]:
     try:
         yield
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-        raise BrokenError(url, error, sent=not isinstance(error, _NEVER_SENT)) from error
+        raise NoResponseError(url, error, sent=not isinstance(error, _NEVER_SENT)) from error
 
 
 class Connection:
@@ -84,12 +84,12 @@ class Connection:
     def chunks(self, path: str, **params: Any) -> Iterator[bytes]:
         with self.stream("GET", path, **params) as response:
             if not response.is_success:
-                raise Answer(response.status_code, response.read()).refusal()
+                raise ApiResponse(response.status_code, response.read()).refusal()
             yield from response.iter_bytes()
 
     def request(self, method: str, path: str, body: object = None, **params: Any) -> Any:
         with self.stream(method, path, body, **params) as response:
-            return Answer(response.status_code, response.read()).json()
+            return ApiResponse(response.status_code, response.read()).json()
 
     def close(self) -> None:
         self._http.close()

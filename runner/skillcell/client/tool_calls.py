@@ -7,9 +7,22 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import from_json
 
 from skillcell import limits
-from skillcell.client import budget, calls, plans, toolbox
-from skillcell.client.steps import Steps
-from skillcell.client.toolbox import CALL, CONTEXT, DESCRIBE, FILES, OWN, PLAN, RESULT, SEARCH, Toolbox
+from skillcell.client import budget, calls, plans
+from skillcell.client.operations import Operation
+from skillcell.client.toolbox import (
+    BUDGET_CHARS,
+    BUILT_IN,
+    CALL,
+    CONTEXT,
+    DESCRIBE,
+    FILES,
+    PLAN,
+    RESULT,
+    SEARCH,
+    Toolbox,
+    describe,
+    tool_of,
+)
 from skillcell.contract import Envelope, SkillcellError
 from skillcell.contract.errors import path_text
 from skillcell.contract.listing import Listing, SkillInfo
@@ -17,15 +30,17 @@ from skillcell.contract.listing import Listing, SkillInfo
 
 @dataclass(frozen=True)
 class ToolResult:
-    # For the model, within the budget.
+    """The result of one tool call."""
+
+    # What to show the model. It fits the toolbox's budget.
     text: str
     is_error: bool = False
-    # The whole of it, if a skill was called.
+    # The uncut envelope, if a skill was called.
     envelope: Envelope | None = None
 
 
-class _Given(BaseModel):
-    """The arguments of Skillcell's own tools."""
+class _ToolArguments(BaseModel):
+    """The arguments of Skillcell's built-in tools."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -44,52 +59,58 @@ class _Given(BaseModel):
     dry_run: bool = False
 
 
-def recall(query: str | None) -> Steps[tuple[list[SkillInfo], Listing]]:
-    """What a model is shown: a small catalog whole, or the best of a large one."""
+def recall(query: str | None) -> Operation[tuple[list[SkillInfo], Listing]]:
+    """The skills to show a model: all of a small catalog, or the best matches in a large one."""
     listing = yield from calls.search(query, limit=limits.LISTED_SKILLS)
     if listing.total > limits.LISTED_SKILLS:
-        return listing.skills[: limits.RECALLED_SKILLS * bool(query)], listing
-    found = {skill.name for skill in listing.skills}
-    rest = (yield from calls.search(limit=limits.LISTED_SKILLS)).skills if len(found) < listing.total else []
-    return listing.skills + [skill for skill in rest if skill.name not in found], listing
+        best = listing.skills[: limits.RECALLED_SKILLS] if query else []
+        return best, listing
+    skills = list(listing.skills)
+    found = {skill.name for skill in skills}
+    if len(found) < listing.total:
+        everything = yield from calls.search(limit=limits.LISTED_SKILLS)
+        skills += [skill for skill in everything.skills if skill.name not in found]
+    return skills, listing
 
 
 def tools(
     query: str | None = None,
     *,
     context: dict[str, Any] | None = None,
-    budget_chars: int = toolbox.BUDGET_CHARS,
+    budget_chars: int = BUDGET_CHARS,
     wait_s: float = 30,
-) -> Steps[Toolbox]:
-    """A small catalog whole. Of a large one the best for `query`, and tools to search, describe and call the rest."""
+) -> Operation[Toolbox]:
+    """Offers a small catalog whole. Of a large one it offers the best for `query`, and tools to reach the rest."""
     skills, listing = yield from recall(query)
     small = listing.total <= limits.LISTED_SKILLS
-    own = [OWN[DESCRIBE], OWN[PLAN], OWN[RESULT]] if small else list(OWN.values())
-    return Toolbox([*map(toolbox.tool_of, skills), *own], context or {}, budget_chars, wait_s, listing.trace_id)
+    built_in = [BUILT_IN[DESCRIBE], BUILT_IN[PLAN], BUILT_IN[RESULT]] if small else list(BUILT_IN.values())
+    return Toolbox([*map(tool_of, skills), *built_in], context or {}, budget_chars, wait_s, listing.trace_id)
 
 
-def use(box: Toolbox, name: str, arguments: dict[str, Any] | str | None) -> Steps[ToolResult]:
+def use(toolbox: Toolbox, name: str, arguments: dict[str, Any] | str | None) -> Operation[ToolResult]:
     """Runs one tool."""
     try:
         given = from_json(arguments.strip() or "{}") if isinstance(arguments, str) else arguments or {}
         if not isinstance(given, dict):
             raise ValueError("they are not an object")
-        if name not in OWN:
+        if name not in BUILT_IN:
             args = {key: value for key, value in given.items() if key not in (FILES, CONTEXT)}
             given = {"skill": name, "args": args, "files": given.get(FILES), "context": given.get(CONTEXT)}
-        elif missing := [one for one in OWN[name].parameters["required"] if not given.get(one)]:
+        elif missing := [one for one in BUILT_IN[name].parameters["required"] if not given.get(one)]:
             raise ValueError(f"{missing[0]} is required")
-        parsed = _Given.model_validate(given)
+        parsed = _ToolArguments.model_validate(given)
     except ValueError as error:
-        first = error.errors()[0] if isinstance(error, ValidationError) else None
-        problem = f"{path_text(first['loc'])}: {first['msg']}" if first else error
+        problem = str(error)
+        if isinstance(error, ValidationError):
+            first = error.errors()[0]
+            problem = f"{path_text(first['loc'])}: {first['msg']}"
         return _failed(
             SkillcellError("invalid_args", f"The arguments are not usable: {problem}.", "Send a JSON object.")
         )
     try:
-        return (yield from _run(box, name if name in OWN else CALL, parsed))
+        return (yield from _run(toolbox, name if name in BUILT_IN else CALL, parsed))
     except SkillcellError as error:
-        # A wrong token or a dispatcher that is away is not the model's to correct.
+        # The model cannot correct a wrong token or an unreachable dispatcher, so the host must hear of those.
         if error.error.code in ("unauthenticated", "unavailable"):
             raise
         return _failed(error)
@@ -99,29 +120,29 @@ def _failed(error: SkillcellError) -> ToolResult:
     return ToolResult(budget.as_text({"status": "error", "error": error.error.model_dump(exclude_defaults=True)}), True)
 
 
-def _run(box: Toolbox, name: str, given: _Given) -> Steps[ToolResult]:
+def _run(toolbox: Toolbox, name: str, given: _ToolArguments) -> Operation[ToolResult]:
     if name == SEARCH:
         listing = yield from calls.search(
             given.query, domain=given.domain, limit=limits.RECALLED_SKILLS if given.query else 50
         )
-        box.trace_id = listing.trace_id or box.trace_id
-        return ToolResult(_found(listing, box.budget_chars))
+        toolbox.trace_id = listing.trace_id or toolbox.trace_id
+        return ToolResult(_found(listing, toolbox.budget_chars))
     if name == DESCRIBE:
         if given.path:
             text = (yield from calls.read(given.skill, given.path)).decode(errors="replace")
         else:
             info = yield from calls.describe(given.skill)
             text = f"{info.model_dump_json(exclude={'instructions'}, exclude_defaults=True)}\n\n{info.instructions}"
-        return ToolResult(budget.page(text, given.offset or 0, box.budget_chars))
+        return ToolResult(budget.page(text, given.offset or 0, toolbox.budget_chars))
     if name == RESULT:
-        envelope = yield from calls.wait(given.call_id, box.wait_s)
+        envelope = yield from calls.wait(given.call_id, toolbox.wait_s)
         if envelope.final and given.offset is not None:
-            return ToolResult(budget.page(budget.as_text(envelope.data), given.offset, box.budget_chars))
+            return ToolResult(budget.page(budget.as_text(envelope.data), given.offset, toolbox.budget_chars))
     elif name == PLAN:
-        steps = plans.beneath(box.context, given.steps)
-        context, trace_id = (given.context or {}) | box.context, given.trace_id or box.trace_id
+        steps = plans.without_host_context(toolbox.context, given.steps)
+        context, trace_id = (given.context or {}) | toolbox.context, given.trace_id or toolbox.trace_id
         plan = yield from plans.plan(
-            steps, context=context, dry_run=given.dry_run, trace_id=trace_id, wait_s=box.wait_s
+            steps, context=context, dry_run=given.dry_run, trace_id=trace_id, wait_s=toolbox.wait_s
         )
         data = {name: budget.essence(step) for name, step in plan.steps.items()} or None
         envelope = Envelope(call_id=plan.plan_id, data=data, **plan.model_dump(exclude={"plan_id", "steps"}))
@@ -129,20 +150,22 @@ def _run(box: Toolbox, name: str, given: _Given) -> Steps[ToolResult]:
         envelope = yield from calls.call(
             given.skill,
             given.args,
-            context=(given.context or {}) | box.context,
+            context=(given.context or {}) | toolbox.context,
             files=given.files or (),
-            trace_id=given.trace_id or box.trace_id,
-            wait_s=box.wait_s,
+            trace_id=given.trace_id or toolbox.trace_id,
+            wait_s=toolbox.wait_s,
         )
     if envelope.error and envelope.error.code == "unauthenticated":
         raise SkillcellError.of(envelope.error)
-    return ToolResult(budget.as_text(budget.shown(envelope, box.budget_chars)), envelope.status == "error", envelope)
+    return ToolResult(
+        budget.as_text(budget.shown(envelope, toolbox.budget_chars)), envelope.status == "error", envelope
+    )
 
 
 def _found(listing: Listing, budget_chars: int) -> str:
-    """With schemas if there is room, which spares the model a step."""
+    """A search result for a model. Schemas are included while there is room, which saves it a call to describe."""
     head = listing.model_dump(include={"verdict", "clarify", "trace_id", "total", "domains"}, exclude_none=True)
-    entries = [{"name": one.name, "description": toolbox.describe(one)} for one in listing.skills]
+    entries = [{"name": one.name, "description": describe(one)} for one in listing.skills]
     left = budget_chars - len(budget.as_text(head | {"skills": entries}))
     for entry, skill in zip(entries, listing.skills, strict=True):
         more = skill.model_dump(include={"parameters", "requires"}, exclude_defaults=True)
@@ -151,14 +174,14 @@ def _found(listing: Listing, budget_chars: int) -> str:
     return budget.as_text(budget.fitted(head | {"skills": entries}, budget_chars))
 
 
-def answer(box: Toolbox, tool_call: Any) -> Steps[dict[str, Any]]:
+def answer(toolbox: Toolbox, tool_call: Any) -> Operation[dict[str, Any]]:
     """Takes a tool call as OpenAI's or Anthropic's API gave it, and returns what to send back to that API."""
     given = tool_call.model_dump() if hasattr(tool_call, "model_dump") else tool_call
     if given.get("type") == "tool_use":
-        result = yield from use(box, given["name"], given["input"])
+        result = yield from use(toolbox, given["name"], given["input"])
         return {"type": "tool_result", "tool_use_id": given["id"], "content": result.text, "is_error": result.is_error}
     if given.get("type") == "function_call":
-        result = yield from use(box, given["name"], given["arguments"])
+        result = yield from use(toolbox, given["name"], given["arguments"])
         return {"type": "function_call_output", "call_id": given["call_id"], "output": result.text}
-    result = yield from use(box, given["function"]["name"], given["function"]["arguments"])
+    result = yield from use(toolbox, given["function"]["name"], given["function"]["arguments"])
     return {"role": "tool", "tool_call_id": given["id"], "content": result.text}

@@ -1,16 +1,21 @@
-"""Skills as a model's tools, in each maker's format. It does no I/O."""
+"""Describes skills as a model's tools, in the formats of OpenAI and Anthropic. It does no I/O."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
+from skillcell.contract import kinds
 from skillcell.contract.errors import shorten
 from skillcell.contract.listing import SkillInfo
 
-# No skill's name has two underscores in a row, or an argument of ours one at its start.
-SEARCH, DESCRIBE, CALL, PLAN, RESULT = (
-    f"skillcell__{verb}" for verb in ("search", "describe", "call", "plan", "result")
-)
-FILES, CONTEXT = "_files", "_context"
+# The built-in tools. No skill's name can have two underscores in a row, so these never clash with one.
+SEARCH = "skillcell__search"
+DESCRIBE = "skillcell__describe"
+CALL = "skillcell__call"
+PLAN = "skillcell__plan"
+RESULT = "skillcell__result"
+# Arguments that are added to a skill's tool. The underscore sets them apart from the skill's own.
+FILES = "_files"
+CONTEXT = "_context"
 
 BUDGET_CHARS = 8000
 # The most that OpenAI's API takes.
@@ -28,26 +33,28 @@ _OFFSET = {"type": "integer", "minimum": 0, "description": "Where to go on, in c
 
 @dataclass(frozen=True)
 class Tool:
+    """One tool that a model may call: a skill, or one of the built-in tools."""
+
     name: str
     description: str
     parameters: dict[str, Any]
-    # None for one of Skillcell's own.
+    # None for a built-in tool.
     skill: SkillInfo | None = None
 
 
-def _own(name: str, description: str, required: list[str], **properties: dict[str, Any]) -> Tool:
+def _built_in(name: str, description: str, required: list[str], **properties: dict[str, Any]) -> Tool:
     return Tool(name, description, {"type": "object", "properties": properties, "required": required})
 
 
-OWN = {
-    SEARCH: _own(
+BUILT_IN = {
+    SEARCH: _built_in(
         SEARCH,
         "Find the skills that fit a request. Do this first. With a domain and no query, it lists that domain.",
         [],
         query={"type": "string", "description": "What the user wants, in their words."},
         domain=_TEXT,
     ),
-    DESCRIBE: _own(
+    DESCRIBE: _built_in(
         DESCRIBE,
         "Read a skill's instructions, schema and examples, or with `path` one of its bundled files.",
         ["skill"],
@@ -55,7 +62,7 @@ OWN = {
         path=_TEXT,
         offset=_OFFSET,
     ),
-    CALL: _own(
+    CALL: _built_in(
         CALL,
         "Call a skill that a search has found.",
         ["skill"],
@@ -65,7 +72,7 @@ OWN = {
         files=_FILES,
         trace_id={"type": "string", "description": "From the search."},
     ),
-    PLAN: _own(
+    PLAN: _built_in(
         PLAN,
         "Run several skills at once. In `args` or `files`, {{ID.data.FIELD}} and {{ID.files}} stand for an earlier "
         "step's result. The plan is checked whole before any step runs.",
@@ -88,7 +95,7 @@ OWN = {
         dry_run={"type": "boolean"},
         trace_id={"type": "string", "description": "From the search."},
     ),
-    RESULT: _own(
+    RESULT: _built_in(
         RESULT,
         "Wait for a call or plan that has not ended. With `offset`, read on in a result that was cut.",
         ["call_id"],
@@ -99,7 +106,7 @@ OWN = {
 
 
 def describe(skill: SkillInfo) -> str:
-    """What tells it from its neighbours comes last, so each part has its own share of the room."""
+    """A tool's description. Each part is shortened separately, so that a long one cannot push out the notes."""
     notes = [
         f"{label} {shorten(text.strip(), 240)}"
         for label, text in (
@@ -109,20 +116,22 @@ def describe(skill: SkillInfo) -> str:
         )
         if text.strip()
     ]
-    notes += [f"Read how to use it with {DESCRIBE} first."] * (skill.kind == "script")
+    if kinds.named(skill.kind).runs_command:
+        notes.append(f"Read how to use it with {DESCRIBE} first.")
     room = _DESCRIPTION_CHARS - sum(len(note) + 1 for note in notes)
     return "\n".join([shorten(skill.description.strip(), room), *notes])
 
 
 def tool_of(skill: SkillInfo) -> Tool:
-    # The makers' APIs refuse a choice at the top. The dispatcher still holds the call to it.
+    # Model APIs refuse these keywords at the top of a schema, so the properties of the options are merged instead.
+    # The dispatcher still checks the call against the real schema.
     schema = {
         key: value for key, value in skill.parameters.items() if key not in ("anyOf", "oneOf", "allOf", "not", "enum")
     }
     properties = dict(schema.get("properties", {}))
     for option in (one for key in ("anyOf", "oneOf", "allOf") for one in skill.parameters.get(key, ())):
         properties = {**(option.get("properties", {}) if isinstance(option, dict) else {}), **properties}
-    if skill.kind == "script":
+    if kinds.named(skill.kind).runs_command:
         properties[FILES] = _FILES
     if skill.requires:
         properties[CONTEXT] = {"type": "object", "description": f"It requires {', '.join(skill.requires)}."}
@@ -131,13 +140,15 @@ def tool_of(skill: SkillInfo) -> Tool:
 
 @dataclass
 class Toolbox:
+    """The tools that a model is offered in one conversation, and the settings with which they are run."""
+
     tools: list[Tool]
-    # Goes with every call, over whatever the model puts in.
+    # It is sent with every call, and overrides any context that the model gives.
     context: dict[str, Any] = field(default_factory=dict)
     # How much of a result the model is shown at once.
     budget_chars: int = BUDGET_CHARS
     wait_s: float = 30
-    # Of the latest search.
+    # The trace of the latest search, under which the following calls are recorded.
     trace_id: str | None = None
 
     def openai(self) -> list[dict[str, Any]]:

@@ -12,9 +12,9 @@ from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
 from skillcell import limits
-from skillcell.client import steps
 from skillcell.client.agent import AsyncDriver
 from skillcell.client.connection import query
+from skillcell.client.operations import ApiRequest, ApiResponse
 from skillcell.contract import SkillcellError
 from skillcell.dispatcher.http.auth import credentials
 from skillcell.dispatcher.identity import caller_of
@@ -32,7 +32,7 @@ class _InProcess(AsyncDriver):
         passed = (b"authorization", b"skillcell-agent", b"traceparent")
         self._headers = [pair for pair in outer.headers.raw if pair[0] in passed]
 
-    async def take(self, request: steps.Request) -> steps.Answer:
+    async def send(self, request: ApiRequest) -> ApiResponse:
         scope = {
             "type": "http",
             "method": request.method,
@@ -48,7 +48,7 @@ class _InProcess(AsyncDriver):
             sent.append(message)
 
         await self._app(scope, incoming.get, send)
-        return steps.Answer(sent[0]["status"], b"".join(message.get("body", b"") for message in sent))
+        return ApiResponse(sent[0]["status"], b"".join(message.get("body", b"") for message in sent))
 
 
 class Mcp:

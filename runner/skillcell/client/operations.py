@@ -1,4 +1,8 @@
-"""An operation is a generator of steps that does no I/O, so that the sync and the async client share it."""
+"""What an operation is made of.
+
+An operation is a generator. It yields each request that it wants sent, or a pause, and is resumed with the response. It
+never touches the network itself, so the sync client, the async client and the MCP endpoint can all drive it.
+"""
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
@@ -14,26 +18,33 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class ApiRequest:
+    """A request to the dispatcher that an operation wants sent. A body that is a `Path` is streamed from that file."""
+
     method: str
     path: str
     body: bytes | Path | None = None
     params: dict[str, Any] = field(default_factory=dict)
-    # Takes a successful answer's body piece by piece.
+    # If set, it is given the body of a successful response piece by piece, and the response's `content` is empty.
     sink: Callable[[bytes], object] | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Pause:
+    """Asks the driver to sleep before it resumes the operation."""
+
     seconds: float
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class ApiResponse:
+    """The dispatcher's response to a request."""
+
     status: int
     content: bytes
 
     def refusal(self) -> SkillcellError:
+        """The error that the response holds."""
         try:
             return SkillcellError.of(Error.model_validate(from_json(self.content)["error"]))
         except (ValueError, KeyError, TypeError):
@@ -41,6 +52,7 @@ class Answer:
             return SkillcellError("unavailable", message, "Check SKILLCELL_URL.")
 
     def checked(self) -> bytes:
+        """The body of a successful response. Any other raises its error."""
         if self.status >= 300:
             raise self.refusal()
         return self.content
@@ -52,8 +64,8 @@ class Answer:
             raise self.refusal() from None
 
 
-class BrokenError(SkillcellError):
-    """No answer came. `sent` says whether the request may have arrived."""
+class NoResponseError(SkillcellError):
+    """No response came. `sent` says whether the request may have arrived."""
 
     def __init__(self, url: str, cause: Exception, sent: bool) -> None:
         message = f"The dispatcher at {url} did not answer: {str(cause) or type(cause).__name__}."
@@ -61,9 +73,10 @@ class BrokenError(SkillcellError):
         self.sent = sent
 
 
-# A driver sends back each request's answer, or throws in a `BrokenError`.
-Steps = Generator[Request | Pause, Answer, T]
+# A driver sends back each request's response, or throws in a `NoResponseError`.
+Operation = Generator[ApiRequest | Pause, ApiResponse, T]
 
 
 def segment(text: str) -> str:
+    """Escapes text so that it is one segment of a URL's path."""
     return quote(text, safe="")
