@@ -1,4 +1,4 @@
-"""Skills as MCP tools, for whoever asks."""
+"""Lists and calls skills as MCP tools."""
 
 from collections.abc import Callable
 from importlib.metadata import version
@@ -14,7 +14,7 @@ from skillcell.client.agent import AsyncDriver
 from skillcell.client.toolbox import CALL, PLAN, SEARCH, Tool, Toolbox
 from skillcell.contract import SkillcellError
 from skillcell.contract.listing import SkillInfo
-from skillcell.mcp.bundles import Bundles
+from skillcell.mcp.resources import SkillResources
 
 Context = ServerRequestContext[Any, Any]
 
@@ -29,6 +29,8 @@ _TEXT = {"type": "string"}
 
 
 def create(client_of: Callable[[Context], AsyncDriver]) -> Server[Any]:
+    """`client_of` gives the API client that acts for the sender of a request."""
+
     async def list_tools(context: Context, _: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         try:
             return types.ListToolsResult(tools=[_tool(tool) for tool in (await client_of(context).tools()).tools])
@@ -36,9 +38,9 @@ def create(client_of: Callable[[Context], AsyncDriver]) -> Server[Any]:
             raise MCPError(code=types.INTERNAL_ERROR, message=str(error)) from error
 
     async def call_tool(context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
-        box = Toolbox([], budget_chars=_BUDGET_CHARS, wait_s=_WAIT_S)
+        toolbox = Toolbox([], budget_chars=_BUDGET_CHARS, wait_s=_WAIT_S)
         try:
-            result = await client_of(context).use(box, params.name, params.arguments)
+            result = await client_of(context).use(toolbox, params.name, params.arguments)
         except SkillcellError as error:
             return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
         return types.CallToolResult(
@@ -47,29 +49,29 @@ def create(client_of: Callable[[Context], AsyncDriver]) -> Server[Any]:
             is_error=result.is_error,
         )
 
-    bundles = Bundles(client_of)
+    resources = SkillResources(client_of)
     server: Server[Any] = Server(
         "skillcell",
         version=version("skillcell"),
         instructions=_INSTRUCTIONS,
         on_list_tools=list_tools,
         on_call_tool=call_tool,
-        on_list_resources=bundles.list_resources,
-        on_read_resource=bundles.read_resource,
+        on_list_resources=resources.list_resources,
+        on_read_resource=resources.read_resource,
         # Without this the SDK lists every tool before each call, to look for headers that ours never ask for.
         get_tool_input_schema=lambda _: None,
     )
-    bundles.install(server)
+    resources.install(server)
     return server
 
 
 def _tool(tool: Tool) -> types.Tool:
     skill = tool.skill
-    reads = skill.read_only if skill else tool.name not in (CALL, PLAN)
+    read_only = skill.read_only if skill else tool.name not in (CALL, PLAN)
     annotations = types.ToolAnnotations(
-        read_only_hint=reads,
-        destructive_hint=not reads,
-        idempotent_hint=reads or bool(skill and skill.idempotent),
+        read_only_hint=read_only,
+        destructive_hint=not read_only,
+        idempotent_hint=read_only or bool(skill and skill.idempotent),
         open_world_hint=skill.open_world if skill else tool.name in (CALL, PLAN),
     )
     return types.Tool(
@@ -84,7 +86,7 @@ def _tool(tool: Tool) -> types.Tool:
 def _output_schema(skill: SkillInfo) -> dict[str, Any]:
     data: dict[str, Any] = skill.returns or {}
     if b'"$ref"' in to_json(data):
-        # Its references must go on pointing into itself.
+        # The schema is about to be nested in another. With an `$id` of its own, its references still resolve within it.
         data = {"$id": f"urn:skillcell:{skill.name}:{skill.version}", **data}
     return {
         "type": "object",

@@ -1,4 +1,4 @@
-"""The bridge for clients that start their servers as programs."""
+"""Serves MCP on standard input and output, for clients that start their servers as programs."""
 
 import asyncio
 import gc
@@ -14,12 +14,12 @@ from skillcell import limits
 from skillcell.client import AsyncClient
 from skillcell.mcp.server import create
 
-# Well above a request's limit, so that a message past that gets the dispatcher's refusal.
+# Well above a request's limit, so that a message that is too large normally gets the dispatcher's own refusal.
 _LINE_BYTES = 8 * limits.REQUEST_BYTES
 
 
 class _Pipes:
-    """Standard input and output on the event loop. The SDK's own take three trips to a thread for each call."""
+    """Standard input and output on the event loop. The SDK's own streams switch threads three times for each call."""
 
     @staticmethod
     def usable() -> bool:
@@ -29,10 +29,11 @@ class _Pipes:
         return os.name == "posix" and piped and not os.path.sameopenfile(0, 1)
 
     async def open(self) -> Any:
-        loop, self._reader = asyncio.get_running_loop(), asyncio.StreamReader(_LINE_BYTES)
+        loop = asyncio.get_running_loop()
+        self._reader = asyncio.StreamReader(_LINE_BYTES)
         await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(self._reader), sys.stdin)
         sink, protocol = await loop.connect_write_pipe(asyncio.streams.FlowControlMixin, sys.stdout)
-        # Then an answer is out once it is flushed, and none is lost at the end.
+        # With a limit of zero, `flush` waits until everything is written, so no response is lost when the program ends.
         sink.set_write_buffer_limits(0)
         self._writer = asyncio.StreamWriter(sink, protocol, None, loop)
         return self
@@ -57,9 +58,11 @@ class _Pipes:
 
 async def serve(agent: str | None) -> None:
     async with AsyncClient(agent=agent) as client:
-        # A wrong address or token is said at once, where the client shows it.
+        # A wrong address or token fails here at start, where an MCP client shows the error to its user.
         await client.search(limit=1)
-        server, pipes = create(lambda _: client), await _Pipes().open() if _Pipes.usable() else None
+        server = create(lambda _: client)
+        pipes = await _Pipes().open() if _Pipes.usable() else None
+        # What has been loaded so far lives for good, so the garbage collector need not scan it again.
         gc.freeze()
         async with stdio_server(pipes, pipes) as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())

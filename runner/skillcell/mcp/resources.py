@@ -1,4 +1,4 @@
-"""Instructions and references, through MCP's skills extension and as resources."""
+"""Serves the instructions and bundled files of skills, as MCP resources and through MCP's skills extension."""
 
 import base64
 import hashlib
@@ -23,47 +23,52 @@ from skillcell.contract.listing import SkillInfo
 
 Context = ServerRequestContext[Any, Any]
 
-_SCHEME, _MAIN = "skill://", "SKILL.md"
+_SCHEME, _SKILL_MD = "skill://", "SKILL.md"
 _PAGE = 25
 
 
 def _folder(name: str) -> str:
-    """The extension's names have no underscore. The real name then stands before it."""
+    """The URI of a skill's folder.
+
+    The extension allows no underscore in the folder's name. Such a skill gets two segments: its real name, and then
+    that name with hyphens.
+    """
     return f"{_SCHEME}{name}/{name.replace('_', '-')}/" if "_" in name else f"{_SCHEME}{name}/"
 
 
-def _split(uri: str) -> tuple[str, str]:
+def _parse_uri(uri: str) -> tuple[str, str]:
+    """The name of the skill, and the path of the file within it."""
     name = uri.removeprefix(_SCHEME).partition("/")[0]
     if not uri.startswith(_folder(name)):
         raise MCPError(code=types.INVALID_PARAMS, message=f"There is no resource {shorten(uri)}.")
     return name, unquote(uri.removeprefix(_folder(name)))
 
 
-def _front(skill: SkillInfo) -> dict[str, str]:
+def _front_matter(skill: SkillInfo) -> dict[str, str]:
     words = "".join(char if char.isprintable() else " " for char in skill.description).split()
     return {"name": skill.name.replace("_", "-"), "description": shorten(" ".join(words) or skill.name, 1024)}
 
 
-def _main(skill: SkillInfo) -> bytes:
-    """With front matter of its own, since what was published may break the extension's rules."""
-    fields = "".join(f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in _front(skill).items())
+def _skill_md(skill: SkillInfo) -> bytes:
+    """A skill's SKILL.md. Its front matter is generated, since the published one may break the extension's rules."""
+    fields = "".join(f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in _front_matter(skill).items())
     return f"---\n{fields}---\n\n{skill.instructions}\n".encode()
 
 
 def _entry(skill: SkillInfo) -> extension.Skill:
-    main = _main(skill)
-    files = [(_MAIN, hashlib.sha256(main).hexdigest(), len(main))]
-    files += [(file.path, file.sha256, file.size) for file in skill.files if file.path.lower() != _MAIN.lower()]
+    main = _skill_md(skill)
+    files = [(_SKILL_MD, hashlib.sha256(main).hexdigest(), len(main))]
+    files += [(file.path, file.sha256, file.size) for file in skill.files if file.path.lower() != _SKILL_MD.lower()]
     folder = _folder(skill.name)
     resources = [
         extension.SkillResource(uri=folder + quote(path), digest=f"sha256:{digest}", size=size)
         for path, digest, size in files
     ]
-    return extension.Skill(uri=folder + _MAIN, frontmatter=_front(skill), resources=resources)
+    return extension.Skill(uri=folder + _SKILL_MD, frontmatter=_front_matter(skill), resources=resources)
 
 
 @contextmanager
-def _refusals() -> Iterator[None]:
+def _as_mcp_errors() -> Iterator[None]:
     try:
         yield
     except SkillcellError as error:
@@ -72,7 +77,9 @@ def _refusals() -> Iterator[None]:
         ) from error
 
 
-class Bundles:
+class SkillResources:
+    """The handlers that list and read skills' files. `client_of` gives the API client of whoever is asking."""
+
     def __init__(self, client_of: Callable[[Context], AsyncDriver]) -> None:
         self._client_of = client_of
 
@@ -85,24 +92,24 @@ class Bundles:
     async def _page(
         self, context: Context, params: types.PaginatedRequestParams | None
     ) -> tuple[list[SkillInfo], str | None]:
-        cursor = (params and params.cursor) or "0"
+        cursor = params.cursor if params and params.cursor else "0"
         if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 9):
             raise MCPError(code=types.INVALID_PARAMS, message="That cursor is not one of this server's.")
-        with _refusals():
+        with _as_mcp_errors():
             listing = await self._client_of(context).search(limit=_PAGE, offset=int(cursor))
         after = int(cursor) + _PAGE
         return listing.skills, str(after) if after < listing.total else None
 
     async def _list(self, context: Context, params: extension.ListSkillsRequestParams) -> extension.ListSkillsResult:
         skills, cursor = await self._page(context, params)
-        with _refusals():
+        with _as_mcp_errors():
             entries = [_entry(await self._client_of(context).describe(skill.name)) for skill in skills]
         return extension.ListSkillsResult(skills=entries, next_cursor=cursor)
 
     async def _get(self, context: Context, params: extension.GetSkillRequestParams) -> extension.GetSkillResult:
-        with _refusals():
+        with _as_mcp_errors():
             return extension.GetSkillResult(
-                skill=_entry(await self._client_of(context).describe(_split(params.uri)[0]))
+                skill=_entry(await self._client_of(context).describe(_parse_uri(params.uri)[0]))
             )
 
     async def list_resources(
@@ -110,16 +117,18 @@ class Bundles:
     ) -> types.ListResourcesResult:
         skills, cursor = await self._page(context, params)
         resources = [
-            types.Resource(uri=_folder(one.name) + _MAIN, mime_type="text/markdown", **_front(one)) for one in skills
+            types.Resource(uri=_folder(one.name) + _SKILL_MD, mime_type="text/markdown", **_front_matter(one))
+            for one in skills
         ]
         return types.ListResourcesResult(resources=resources, next_cursor=cursor)
 
     async def read_resource(
         self, context: Context, params: types.ReadResourceRequestParams
     ) -> types.ReadResourceResult:
-        (name, path), client = _split(params.uri), self._client_of(context)
-        with _refusals():
-            content = _main(await client.describe(name)) if path == _MAIN else await client.read(name, path)
+        name, path = _parse_uri(params.uri)
+        client = self._client_of(context)
+        with _as_mcp_errors():
+            content = _skill_md(await client.describe(name)) if path == _SKILL_MD else await client.read(name, path)
         kind = mimetypes.guess_type(path)[0]
         try:
             return types.ReadResourceResult(
