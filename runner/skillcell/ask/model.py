@@ -13,6 +13,8 @@ _TOKENS = 2000
 
 
 class Model:
+    """A chat model that `ask` uses to plan and to answer."""
+
     def __init__(
         self, name: str, base_url: str | None = None, api_key: str | None = None, timeout_s: float = 60
     ) -> None:

@@ -12,7 +12,9 @@ Trial = tuple[str, Collection[str], list[SkillInfo]]
 
 
 def score(model: Model, trials: Iterable[Trial]) -> dict[str, Any]:
-    wrong, count = list[dict[str, Any]](), 0
+    """A choice is right if it uses only expected skills, and uses some unless none is expected."""
+    wrong: list[dict[str, Any]] = []
+    count = 0
     for request, expected, shown in trials:
         count += 1
         try:
