@@ -17,7 +17,7 @@ def arguments_of(manifest: Manifest) -> Arguments:
 def check(manifest: Manifest) -> None:
     arguments = arguments_of(manifest)
     arguments.check_defaults()
-    if manifest.kind == "composite" or manifest.steps:
+    if manifest.traits.runs_steps or manifest.steps:
         _check_composite(manifest)
     returns = None if manifest.returns is None else SchemaChecker(manifest.returns, f"{manifest.name}'s result")
     if manifest.typed and "properties" not in manifest.parameters:
@@ -41,7 +41,7 @@ def _check_composite(manifest: Manifest) -> None:
 
     ids = [step.id for step in manifest.steps]
     roots = {*ids, *references.INPUTS}
-    if manifest.kind != "composite" or not ids or len(roots) != len(ids) + len(references.INPUTS):
+    if not manifest.traits.runs_steps or not ids or len(roots) != len(ids) + len(references.INPUTS):
         raise refuse(f"each needs an id of its own, and none of {', '.join(references.INPUTS)}")
     # It may set memory and scratch space, because those limit the size of the files that it takes.
     run_limits = manifest.limits.model_dump(exclude_defaults=True, exclude={"memory_mb", "scratch_mb"})
