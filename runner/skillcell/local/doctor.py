@@ -18,7 +18,7 @@ _DISK_MB = 2048
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class MachineCheck:
     """The result of one check, and what to do if it failed."""
 
     check: str
@@ -27,52 +27,54 @@ class Diagnosis:
     fix: str = ""
 
 
-def examine(home: Home) -> Iterator[Diagnosis]:
+def examine(home: Home) -> Iterator[MachineCheck]:
     try:
         with engine.engine_errors():
             yield from _examine_engine(engine.connect())
     except SkillcellError as error:
-        yield Diagnosis("docker", False, error.error.message, error.error.hint)
+        yield MachineCheck("docker", False, error.error.message, error.error.hint)
     yield from _examine_home(home)
     if running := state.current(home):
         try:
             with Connection(running.url, home.token.read_text()) as connection:
                 connection.request("GET", "/readyz")
-            yield Diagnosis("stack", True, f"ready at {running.url}")
+            yield MachineCheck("stack", True, f"ready at {running.url}")
         except SkillcellError as error:
-            yield Diagnosis("stack", False, error.error.message, f"See {home.logs}.")
+            yield MachineCheck("stack", False, error.error.message, f"See {home.logs}.")
     else:
-        yield Diagnosis("stack", True, "not running; `skillcell up --detach` starts it")
+        yield MachineCheck("stack", True, "not running; `skillcell up --detach` starts it")
 
 
-def _examine_engine(client: docker.DockerClient) -> Iterator[Diagnosis]:
+def _examine_engine(client: docker.DockerClient) -> Iterator[MachineCheck]:
     info = client.info()
-    yield Diagnosis("docker", True, f"engine {info['ServerVersion']}, {info['NCPU']} cores")
+    yield MachineCheck("docker", True, f"engine {info['ServerVersion']}, {info['NCPU']} cores")
     if missing := missing_limits(info):
         fix = "Enable these cgroup controllers and seccomp. A rootless engine needs cgroup v2 with delegation."
-        yield Diagnosis("limits", False, f"the engine has no {', '.join(missing)}", fix)
+        yield MachineCheck("limits", False, f"the engine has no {', '.join(missing)}", fix)
     else:
-        yield Diagnosis("limits", True, "memory, swap, CPU, processes and seccomp are enforced")
+        yield MachineCheck("limits", True, "memory, swap, CPU, processes and seccomp are enforced")
     for role, required in engine.REQUIRED_IMAGES.items():
         if name := engine.find_image(client, required):
-            yield Diagnosis(f"{role} image", True, name)
+            yield MachineCheck(f"{role} image", True, name)
         else:
             fix = "Run `skillcell prepare`."
             if not shutil.which("mmdebstrap"):
                 fix += " If none can be pulled, install mmdebstrap first."
-            yield Diagnosis(f"{role} image", False, f"{required.name_to_pull} is not here", fix)
+            yield MachineCheck(f"{role} image", False, f"{required.name_to_pull} is not here", fix)
 
 
-def _examine_home(home: Home) -> Iterator[Diagnosis]:
+def _examine_home(home: Home) -> Iterator[MachineCheck]:
     nearest = next(path for path in (home.path, *home.path.parents) if path.exists())
     free = shutil.disk_usage(nearest).free // limits.MB
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        yield Diagnosis("home", False, f"{nearest} is not a writable folder", "Set SKILLCELL_HOME to one that is.")
+        yield MachineCheck("home", False, f"{nearest} is not a writable folder", "Set SKILLCELL_HOME to one that is.")
     elif free < _DISK_MB:
-        yield Diagnosis("home", False, f"{home.path} has {free} MB free", f"Free {_DISK_MB} MB, or set SKILLCELL_HOME.")
+        yield MachineCheck(
+            "home", False, f"{home.path} has {free} MB free", f"Free {_DISK_MB} MB, or set SKILLCELL_HOME."
+        )
     else:
-        yield Diagnosis("home", True, f"{home.path}, {free // 1024} GB free")
+        yield MachineCheck("home", True, f"{home.path}, {free // 1024} GB free")
     private = (home.token, home.key, *home.path.glob("*/settings.json"))
     for path in private:
         if path.exists() and path.stat().st_mode & 0o077:
-            yield Diagnosis("keys", False, f"others can read {path}", f"chmod 600 {path}")
+            yield MachineCheck("keys", False, f"others can read {path}", f"chmod 600 {path}")

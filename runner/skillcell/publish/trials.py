@@ -24,7 +24,7 @@ Verdict = Literal["passed", "warning", "drift"]
 
 
 @dataclass(frozen=True)
-class CaseResult:
+class TrialResult:
     """How a candidate did on one example, or on one set of generated arguments."""
 
     verdict: Verdict
@@ -43,7 +43,7 @@ class CaseResult:
 class TrialReport:
     """The results of all of a candidate's cases, and advice for its author."""
 
-    results: list[CaseResult]
+    results: list[TrialResult]
     advice: list[str]
 
     def count(self, verdict: Verdict) -> int:
@@ -74,7 +74,7 @@ def run(manifest: Manifest, call: Callable[[Example], Envelope], modules: set[st
         envelope = call(case)
         trial = Trial.model_validate(envelope.data or {})
         verdict, detail = _judge(case, envelope, trial, guessed)
-        results.append(CaseResult(verdict, origin, case.args, detail, trial.printed))
+        results.append(TrialResult(verdict, origin, case.args, detail, trial.printed))
         import_ms.append(trial.import_ms)
         # Every other case would fail in the same way.
         if trial.stage == "import":
