@@ -1,6 +1,7 @@
 """Every phase has a deadline, and no container is left. Cells are driven directly, to shorten the fixed limits."""
 
 import json
+import select
 import socketserver
 import tempfile
 import threading
@@ -17,12 +18,13 @@ from skillcell.contract import SkillcellError
 from skillcell.contract.manifest import Limits, Manifest
 from skillcell.core.catalog.verification import VerifiedRelease
 from skillcell.core.settings import WorkerSettings
-from skillcell_worker import images
-from skillcell_worker.cells import engine as engine_module
-from skillcell_worker.cells import spec
+from skillcell_worker.cells import boot
 from skillcell_worker.cells.cell import LOST, SILENT, Cell
-from skillcell_worker.cells.engine import Engine, engine_errors
-from skillcell_worker.cells.equipment import Equipment
+from skillcell_worker.cells.config import CellConfig
+from skillcell_worker.cells.docker import engine as engine_module
+from skillcell_worker.cells.docker import images, spec
+from skillcell_worker.cells.docker.engine import DockerEngine
+from skillcell_worker.images import ImageSource
 from skillcell_worker.supervisor import wire
 from tests.support.stack import until
 
@@ -44,10 +46,14 @@ def published(stack):
 
 @pytest.fixture
 def engine():
-    engine = Engine(uuid.uuid4().hex)
+    engine = DockerEngine(uuid.uuid4().hex)
     yield engine
     for container in containers(engine):
         engine.remove(container)
+
+
+def start_cell(engine, release, image):
+    return Cell(engine.start(release, image, "runc"), release, CellConfig())
 
 
 def containers(engine):
@@ -57,8 +63,8 @@ def containers(engine):
 
 def add_to_library(monkeypatch, code):
     """The library runs in PID 1 while it preloads."""
-    sources = spec._sources()
-    monkeypatch.setattr(spec, "_sources", lambda: {**sources, "library": sources["library"] + code})
+    sources = boot._sources()
+    monkeypatch.setattr(boot, "_sources", lambda: {**sources, "library": sources["library"] + code})
 
 
 @pytest.fixture
@@ -88,7 +94,7 @@ def hanging_engine(monkeypatch):
             patch.setenv("DOCKER_HOST", f"unix://{folder}/s")
             try:
                 patch.setattr(limits, "ENGINE_S", 1)
-                state.engine = Engine("mock")
+                state.engine = DockerEngine("mock")
                 yield state
             finally:
                 over.set()
@@ -99,7 +105,7 @@ def hanging_engine(monkeypatch):
 def test_starting_a_cell_times_out_when_the_engine_hangs(published, hanging_engine, request_path):
     hanging_engine.hangs = request_path
     with pytest.raises(SkillcellError, match="timed out"):
-        Cell(hanging_engine.engine, *published)
+        start_cell(hanging_engine.engine, *published)
     assert hanging_engine.removed == (request_path != "containers/create")
 
 
@@ -115,8 +121,9 @@ def test_a_pull_that_hangs_times_out(stack, published, hanging_engine, monkeypat
     monkeypatch.setenv("SKILLCELL_REDIS_URL", "unused")
     monkeypatch.setenv("SKILLCELL_REGISTRY_URL", f"http://127.0.0.1:{stack.ports['registry']}")
     monkeypatch.setenv("SKILLCELL_REGISTRY_TOKEN_URL", f"{stack.url}/v1/registry/token")
-    puller = images.Images(WorkerSettings.load(stack.home.worker), None, hanging_engine.engine.api)
-    with pytest.raises(SkillcellError, match="timed out"), engine_errors("pull an image"):
+    source = ImageSource(WorkerSettings.load(stack.home.worker))
+    puller = images.ImageCache(hanging_engine.engine.api, source, stack.home.worker / "images", 3600)
+    with pytest.raises(SkillcellError, match="timed out"):
         puller.pull(published[0])
 
 
@@ -124,25 +131,28 @@ def test_a_preload_that_never_ends_fails_the_start_and_leaves_no_container(engin
     monkeypatch.setattr(limits, "START_S", 1)
     add_to_library(monkeypatch, "import os\nwhile True: os.write(2, bytes(4096))")
     with pytest.raises(SkillcellError, match="did not start"):
-        Cell(engine, *published)
+        start_cell(engine, *published)
     until(lambda: not containers(engine))
 
 
 def test_a_preload_that_never_ends_does_not_outlive_its_stream(engine, published, monkeypatch):
     release, image = published
     add_to_library(monkeypatch, "import time\ntime.sleep(600)")
-    _, stream, _attached = engine.start(spec.container_spec(release, image, engine.owner, 1))
+    stream = engine.start(release, image, "runc").stream
     monkeypatch.setattr(limits, "START_S", 1)
     monkeypatch.setattr(limits, "GRACE_S", 0)
-    stream.sendall(spec.boot_message(release, Equipment()))
-    stream.shutdown(2)
+    unsent = memoryview(boot.boot_message(release, CellConfig()))
+    while unsent:
+        select.select([], [stream], [])
+        unsent = unsent[stream.send(unsent) :]
+    stream.shutdown()
     until(lambda: not containers(engine), 20)
 
 
 def test_an_import_that_never_ends_times_out_as_unstarted(engine, published, monkeypatch):
     monkeypatch.setattr(limits, "IMPORT_S", 0.3)
     add_to_library(monkeypatch, "import os, time\nos.chdir = lambda _: time.sleep(600)")  # A fork's first step.
-    run = Cell(engine, *published).call(REQUEST)
+    run = start_cell(engine, *published).call(REQUEST)
     assert run.ending == wire.TIMEOUT
     assert run.flags & wire.UNSTARTED
 
@@ -150,7 +160,7 @@ def test_an_import_that_never_ends_times_out_as_unstarted(engine, published, mon
 def test_a_paused_cell_is_given_up_and_removed(engine, published, monkeypatch):
     release, image = published
     manifest = release.manifest.model_copy(update={"limits": Limits(timeout_s=0.2)})
-    cell = Cell(engine, replace(release, manifest=manifest), image)
+    cell = start_cell(engine, replace(release, manifest=manifest), image)
     engine.api.pause(cell.id)
     monkeypatch.setattr(limits, "GRACE_S", 0.2)
     monkeypatch.setattr(limits, "IMPORT_S", 0.2)
@@ -159,7 +169,7 @@ def test_a_paused_cell_is_given_up_and_removed(engine, published, monkeypatch):
 
 
 def test_a_new_cell_that_died_waiting_is_known_not_to_have_run(engine, published):
-    cell = Cell(engine, *published)
+    cell = start_cell(engine, *published)
     engine.api.kill(cell.id)
     until(lambda: not containers(engine))
     run = cell.call(REQUEST)
@@ -172,10 +182,10 @@ def test_the_sweep_finds_only_its_own_abandoned_containers(engine, published, mo
 
     abandoned, held, foreign = create(engine.owner), create(engine.owner), create(engine.owner + "-other")
     try:
-        serving = Cell(engine, *published)
-        assert engine.strays({held}) == []
+        serving = start_cell(engine, *published)
+        assert engine.abandoned({held}) == []
         monkeypatch.setattr(engine_module, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 3600))
-        assert engine.strays({held}) == [abandoned]
+        assert engine.abandoned({held}) == [abandoned]
         serving.interrupt()
         until(lambda: serving.id not in containers(engine))
     finally:

@@ -21,7 +21,7 @@ from skillcell.core.crypto.cipher import Cipher
 from skillcell.core.queue.job import SkillJob
 from skillcell.core.queue.records import Records
 from skillcell.core.redis_store.replication import Replication
-from skillcell_worker.holding import Holding
+from skillcell_worker.active_calls import ActiveCalls
 from tests.chaos import callers, services, verdict
 from tests.chaos.services import Dispatcher, Worker
 from tests.chaos.witness import SKILL, Witness
@@ -161,12 +161,12 @@ def test_a_worker_paused_past_its_lease_cannot_change_the_answer(stack, shop, wi
 def test_a_worker_that_stalls_after_its_claim_does_not_start_an_answered_call(stack, shop, records):
     call_id = send(shop, "pay", "stalled")
     pop(stack, call_id)
-    holding = Holding(records)
-    with holding.hold(records.claim(call_id, SkillJob).lease) as held:
+    active_calls = ActiveCalls(records)
+    with active_calls.track(records.claim(call_id, SkillJob).lease) as call:
         assert end(shop, call_id) == ("outcome_unknown", 1)
-        with pytest.raises(SkillcellError), holding.running(held, cell=None):
+        with pytest.raises(SkillcellError), active_calls.running(call, cell=None):
             pass
-        assert not held.received
+        assert not call.input_received
 
 
 def test_a_mark_that_arrives_late_does_not_make_a_started_call_look_unstarted(stack, shop, records):

@@ -13,8 +13,8 @@ from skillcell.contract import hosts
 from skillcell.contract.manifest import Manifest
 from skillcell_worker.egress import proxy
 from skillcell_worker.egress.masking import Masker
-from skillcell_worker.egress.secrets import Secrets
-from skillcell_worker.egress.session import Network, RefusedError, Session
+from skillcell_worker.egress.secrets import ReleaseSecrets
+from skillcell_worker.egress.session import EgressSession, Network, RefusedError
 
 PUBLIC = "93.184.215.14"
 
@@ -24,7 +24,7 @@ class World:
         self.answers, self.asked, self.dialled, self.events = list(answers), [], [], []
         facts = {"name": "a", "description": "d", "version": "1.0.0", "domain": "d", "tenant": "t", "kind": "function"}
         manifest = Manifest(**facts, parameters={}, source_hash="sha256:" + "0" * 64, permissions={"network": declared})
-        self.session = Session(manifest, internal, Secrets(), self.audit, Network(self.resolve, self.dial))
+        self.session = EgressSession(manifest, internal, ReleaseSecrets(), self.audit, Network(self.resolve, self.dial))
 
     def audit(self, details):
         self.events.append((details.type, getattr(details, "rule", None)))
@@ -181,7 +181,7 @@ def test_where_a_stream_is_cut_says_nothing_of_the_value():
 @pytest.mark.parametrize("user", ["", "a", "ab", "abc"])
 def test_a_value_is_masked_inside_base64(user):
     encoded = base64.b64encode(f"{user}:secret/value".encode())
-    assert Masker(["secret/value"]).whole(encoded).count(b"*") >= 15
+    assert Masker(["secret/value"]).mask(encoded).count(b"*") >= 15
 
 
 def test_refusals_count_against_the_cap_on_connections():

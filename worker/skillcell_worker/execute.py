@@ -1,163 +1,162 @@
-"""The one job function: claim a call, check it again, run it in a cell, then end it or have it tried again."""
+"""The steps of a call on the worker.
 
-from contextlib import closing
-from functools import partial
+1. Claim it, which takes its lease.
+2. Check that it is still due to run.
+3. Borrow a cell for its tenant, agent and release.
+4. Authorise it again, by its image's signature and the policy as it is now.
+5. Run it in the cell, and turn what comes back into an envelope.
+6. End it with that envelope, or queue it again if that is safe and could help.
+"""
+
+from dataclasses import dataclass
 
 import redis
 import structlog
-from pydantic_core import to_json
 
-from skillcell import limits
 from skillcell.contract import SkillcellError
-from skillcell.core.files.store import Files
-from skillcell.core.queue import failures, tracing
+from skillcell.core.images.bundles import Bundles
+from skillcell.core.queue import failures
 from skillcell.core.queue.job import SkillJob
 from skillcell.core.queue.records import Claim, Records
 from skillcell.core.redis_store.connection import unavailable
-from skillcell_worker.cells.cell import LOST, Cell, Run
-from skillcell_worker.cells.outputs import Outputs
-from skillcell_worker.cells.pool import Pool
-from skillcell_worker.checks import Checks
-from skillcell_worker.egress.masking import Masker
-from skillcell_worker.egress.session import Session
-from skillcell_worker.grants import Grant, Grants
-from skillcell_worker.holding import Held, Holding, ReplayedError
-from skillcell_worker.images import Images
+from skillcell_worker.active_calls import ActiveCall, ActiveCalls, ReplayedError
+from skillcell_worker.cells.cell import LOST, Cell
+from skillcell_worker.cells.pool import CellKey, CellPool
+from skillcell_worker.entitlements import EntitlementResolver, Entitlements
+from skillcell_worker.invoke import Invocation, Invoker
+from skillcell_worker.job_checks import JobChecker
 from skillcell_worker.outcome import envelope as outcomes
-from skillcell_worker.outcome.envelope import Outcome
+from skillcell_worker.outcome.envelope import CallOutcome
 from skillcell_worker.supervisor import wire
 
 log = structlog.get_logger()
 
 
+@dataclass(frozen=True, kw_only=True)
 class Executor:
-    def __init__(
-        self,
-        records: Records,
-        holding: Holding,
-        checks: Checks,
-        grants: Grants,
-        images: Images,
-        pool: Pool,
-        files: Files,
-    ) -> None:
-        self._records, self._holding, self._checks = records, holding, checks
-        self._grants, self._images, self._pool, self._files = grants, images, pool, files
+    """Takes a call from its id to its end. All of a worker's slots share one executor."""
+
+    records: Records
+    active_calls: ActiveCalls
+    checker: JobChecker
+    entitlements: EntitlementResolver
+    bundles: Bundles
+    pool: CellPool
+    invoker: Invoker
 
     def execute(self, call_id: str) -> None:
-        if claim := self._records.claim(call_id, SkillJob):
-            try:
-                with self._holding.hold(claim.lease) as held:
-                    self._settle(claim, held, self._attempt(claim, held))
-            except ReplayedError:
-                self._records.discard(call_id, claim.lease.fence, claim.lease.job)
-
-    def _attempt(self, claim: Claim[SkillJob], held: Held) -> Outcome:
-        job = claim.lease.job
+        # 1. Claim it. RQ may deliver an id twice, but only one claim succeeds.
+        claim = self.records.claim(call_id, SkillJob)
+        if claim is None:
+            return
         try:
-            self._checks.fresh(claim)
-            if job.traits.only_gives_instructions:
-                release, bundles = self._checks.release(job), self._images.bundles
-                self._checks.conditions(claim, release)
-                return outcomes.instructions(job, bundles.instructions(release), list(bundles.files(release)))
-            return self._run(claim, held)
-        except SkillcellError as error:
-            failure = error
-        except redis.RedisError as error:
-            failure = unavailable(error)
+            with self.active_calls.track(claim.lease) as call:
+                try:
+                    outcome = self._check_and_run(claim, call)  # Steps 2 to 5.
+                except ReplayedError:
+                    raise
+                except Exception as error:
+                    outcome = outcomes.of_error(claim.lease.job, _explain(error, call_id))
+                self._finish_or_retry(claim, call, outcome)  # Step 6.
         except ReplayedError:
-            raise
-        except Exception:
-            log.exception("the worker failed", call_id=job.call_id)
-            failure = SkillcellError("internal_error", "The worker failed.", "Its log has the cause.")
-        code = failure.error.code
-        return Outcome(
-            job.failure(failure.error),
-            passing=code == "unavailable" and failure.error.kind == "retryable",
-            breaker_effect="crashed" if code == "skill_failed" else None,
-        )
+            self.records.discard(call_id, claim.lease.fence, claim.lease.job)
 
-    def _settle(self, claim: Claim[SkillJob], held: Held, outcome: Outcome) -> None:
-        lease, envelope = claim.lease, outcome.envelope
-        safe = lease.job.idempotent or outcome.no_effect or not held.received
-        delay_s = failures.retry_delay_s(lease.attempts, outage=not held.received)
-        # A publisher wants to see how its candidate failed, not to wait.
-        if outcome.passing and safe and delay_s is not None and not (lease.job.trial and held.received):
-            self._holding.forget(lease.job)
-            if self._records.retry(lease, delay_s):
-                return
-            envelope = lease.job.failure(failures.cancelled(lease.job.skill, started=False).error)
-        if self._records.finish(lease, envelope, outcome.printed, outcome.breaker_effect, claim.now_ms):
-            self._holding.remember(lease.job)
+    def _check_and_run(self, claim: Claim[SkillJob], call: ActiveCall) -> CallOutcome:
+        job = claim.lease.job
+        # 2. Check that it is still due to run. A skill of instructions then needs no cell.
+        self.checker.check_claim(claim)
+        if job.traits.only_gives_instructions:
+            release = self.checker.authorize(claim)
+            return outcomes.of_instructions(job, self.bundles.instructions(release), list(self.bundles.files(release)))
 
-    def _run(self, claim: Claim[SkillJob], held: Held) -> Outcome:
-        job, lease = claim.lease.job, claim.lease
         key = (job.tenant, job.agent, job.digest)
         while True:
-            cell = self._pool.take(key)
-            if cell is None:
-                # If this worker dies during the wait, another may safely run the call.
-                self._mark(held, started=False)
-                cell = self._pool.acquire(key, self._checks.release(job))
+            # 3. Borrow a cell.
+            cell = self._borrow_cell(key, call)
             try:
-                if not lease.started:
-                    self._checks.sync()
-                release = self._checks.release(job)
-                self._checks.conditions(claim, release)
-                grant = self._grants.of(release)
-                if cell.equipment != grant.equipment:
-                    # It was started with another runtime, or with a secret that has changed.
+                # 4. Authorise it. If it had to wait for the cell, the ledger may have grown meanwhile.
+                if not claim.lease.started:
+                    self.checker.sync_ledger()
+                release = self.checker.authorize(claim)
+                entitlements = self.entitlements.resolve(release)
+                if cell.config != entitlements.cell_config:
+                    # The cell was started with another runtime, or with a secret that has since changed.
                     cell.interrupt()
                     continue
-                if not lease.started or (self._records.replication.needed and not job.idempotent):
-                    self._mark(held, started=True)
-                run, outputs, session = self._call(cell, claim, held, grant)
+                # 5. Run it.
+                invocation = self._run_in_cell(cell, claim, call, entitlements)
             finally:
-                self._pool.give_back(key, cell)
-            if held.stopped and run.ending == LOST:
-                outputs.close()
-                raise held.stopped
-            # A used cell may have given up before it read the input. A new one would only fail again.
-            if held.received or cell.calls == 1:
-                return outcomes.build(job, release.manifest, run, outputs, session)
+                self.pool.give_back(key, cell)
+            if call.stop_reason and invocation.result.ending == LOST:
+                invocation.outputs.close()
+                raise call.stop_reason
+            # A used cell may have given up before it read the input, so another is tried. A new cell that did so
+            # shows that the skill cannot start.
+            if call.input_received or cell.calls == 1:
+                return outcomes.of_invocation(job, release.manifest, invocation)
 
-    def _call(self, cell: Cell, claim: Claim[SkillJob], held: Held, grant: Grant) -> tuple[Run, Outputs, Session]:
-        job, manifest = claim.lease.job, cell.release.manifest
-        content = (piece for file in job.files.values() for piece in self._files.read(file))
-        masker = Masker(grant.secrets.handed.values())
-        outputs = Outputs(
-            partial(self._files.upload, job.tenant, job.agent), manifest.limits.scratch * limits.MB, masker
-        )
-        session, connect = self._grants.session(job, manifest, grant)
-        with self._holding.running(held, cell), closing(session):
+    def _borrow_cell(self, key: CellKey, call: ActiveCall) -> Cell:
+        if cell := self.pool.take_idle(key):
+            return cell
+        # The claim marked the call as started. Take that back, so that if this worker dies during the wait, another
+        # may safely run the call.
+        self._mark(call, started=False)
+        return self.pool.acquire(key, self.checker.authorized_release(call.lease.job))
+
+    def _run_in_cell(
+        self, cell: Cell, claim: Claim[SkillJob], call: ActiveCall, entitlements: Entitlements
+    ) -> Invocation:
+        job = claim.lease.job
+        # A claim does not wait for Redis's replicas, but a mark does. Without one, a failover could lose the fact that
+        # the call has started, and it would run twice.
+        must_replicate = self.records.replication.needed and not job.idempotent
+        if must_replicate or not claim.lease.started:
+            self._mark(call, started=True)
+        with self.active_calls.running(call, cell):
             try:
-                run = cell.call(_request(job, claim.input), content, outputs.feed, connect)
+                invocation = self.invoker.invoke(cell, job, claim.input, entitlements)
             except SkillcellError:
                 # An input file could not be read, and the skill does not start without all of them.
-                self._holding.take_back(held)
+                self.active_calls.never_started(call)
                 raise
-            if run.ending in (wire.DONE, wire.EXITED):
-                session.flush()
-        if run.flags & wire.UNSTARTED:
-            self._holding.take_back(held)
-        if grant.secrets.handed:
-            printed = masker.cut if run.flags & wire.TRUNCATED else masker.whole
-            run.result = bytearray(masker.whole(bytes(run.result)))
-            run.stdout, run.stderr = (bytearray(printed(bytes(stream))) for stream in (run.stdout, run.stderr))
-        return run, outputs, session
+        if invocation.result.flags & wire.UNSTARTED:
+            self.active_calls.never_started(call)
+        return invocation
 
-    def _mark(self, held: Held, started: bool) -> None:
-        if not self._records.mark(held.lease, started):
-            # If the lease is lost, the fence keeps this ending from being written.
-            raise failures.cancelled(held.lease.job.skill, started=False)
+    def _mark(self, call: ActiveCall, started: bool) -> None:
+        if not self.records.mark(call.lease, started):
+            # Either it was cancelled, or its lease is lost and the fence will keep this ending from being written.
+            raise failures.cancelled(call.lease.job.skill, started=False)
+
+    def _finish_or_retry(self, claim: Claim[SkillJob], call: ActiveCall, outcome: CallOutcome) -> None:
+        lease, envelope = claim.lease, outcome.envelope
+        delay_s = _retry_delay_s(call, outcome)
+        if delay_s is not None:
+            self.active_calls.allow_again(lease.job)
+            if self.records.retry(lease, delay_s):
+                return
+            envelope = lease.job.failure(failures.cancelled(lease.job.skill, started=False).error)
+        if self.records.finish(lease, envelope, outcome.printed, outcome.breaker_effect, claim.now_ms):
+            self.active_calls.never_again(lease.job)
 
 
-def _request(job: SkillJob, input: bytes) -> bytes:
-    head = {
-        "describe": job.trial == "describe",
-        "caller": {"call_id": job.call_id, "tenant": job.tenant, "agent": job.agent},
-        "traceparent": job.traceparent and tracing.within_cell(job.traceparent, job.call_id),
-        "files": [{"path": path, "size": one.size, "executable": one.executable} for path, one in job.files.items()],
-    }
-    # The input may be megabytes, and is passed on without being parsed.
-    return b'%b,"input":%b}' % (to_json(head)[:-1], input)
+def _retry_delay_s(call: ActiveCall, outcome: CallOutcome) -> float | None:
+    """How long to wait before the next attempt, or None if there must be none."""
+    job = call.lease.job
+    if not outcome.transient:
+        return None
+    if call.input_received and job.trial:
+        return None  # A publisher wants to see how its candidate failed, not to wait.
+    if call.input_received and not (job.idempotent or outcome.no_effect):
+        return None
+    return failures.retry_delay_s(call.lease.attempts, outage=not call.input_received)
+
+
+def _explain(error: Exception, call_id: str) -> SkillcellError:
+    """The error that the caller gets for an exception in the worker."""
+    if isinstance(error, SkillcellError):
+        return error
+    if isinstance(error, redis.RedisError):
+        return unavailable(error)
+    log.exception("the worker failed", call_id=call_id)
+    return SkillcellError("internal_error", "The worker failed.", "Its log has the cause.")

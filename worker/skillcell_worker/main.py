@@ -1,10 +1,9 @@
-"""`skillcell-worker STATE_FOLDER`"""
+"""`skillcell-worker STATE_FOLDER`: builds the worker's parts, and runs its slots and its background tasks."""
 
 import gc
 import signal
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 
 import redis
 import structlog
@@ -15,127 +14,124 @@ from skillcell.core.catalog.verification import VerifiedRelease
 from skillcell.core.crypto.cipher import Cipher
 from skillcell.core.entrypoint import run_service
 from skillcell.core.files.store import Files
+from skillcell.core.images.bundles import Bundles
+from skillcell.core.images.verifier import ReleaseVerifier
 from skillcell.core.ledger.ledger import Ledger
 from skillcell.core.queue.records import Records
 from skillcell.core.redis_store import connection
 from skillcell.core.redis_store.health import RedisHealth
 from skillcell.core.redis_store.replication import Replication
 from skillcell.core.settings import WorkerSettings
-from skillcell_worker.cells.cell import Cell
-from skillcell_worker.cells.engine import Engine, MissingImageError, engine_errors
-from skillcell_worker.cells.pool import Pool
-from skillcell_worker.checks import Checks
+from skillcell_worker.active_calls import ActiveCalls
+from skillcell_worker.cells.backend import CellBackend
+from skillcell_worker.cells.docker.backend import DockerBackend
+from skillcell_worker.cells.launcher import CellLauncher
+from skillcell_worker.cells.pool import CellPool
 from skillcell_worker.consume import Slot
+from skillcell_worker.egress.certificates import CertificateAuthority
+from skillcell_worker.entitlements import EntitlementResolver
 from skillcell_worker.execute import Executor
-from skillcell_worker.grants import Grants
-from skillcell_worker.holding import Holding
-from skillcell_worker.images import Images
-
-_RENEW_EVERY_S, _TEND_EVERY_S, _SWEEP_EVERY_S = 0.25, 1, 10
-_CHECK_EVERY_S = 5
+from skillcell_worker.images import ImageSource
+from skillcell_worker.invoke import Invoker
+from skillcell_worker.job_checks import JobChecker
 
 log = structlog.get_logger()
 
 
 class Worker:
+    """One worker process. Each of its slots is a thread that runs one call at a time."""
+
     def __init__(self, settings: WorkerSettings) -> None:
         self._settings = settings
-        self._engine = Engine(settings.installation)
+        images = ImageSource(settings)
+        self._backend: CellBackend = DockerBackend(settings, images)
+
         self._redis = connection.connect(settings)
         replication = Replication(self._redis, settings)
-        self._health = RedisHealth(self._redis, replication)
-        self._health.check()
+        self._redis_health = RedisHealth(self._redis, replication)
+        self._redis_health.check()
         cipher = Cipher(settings.data_key.get_secret_value())
         self._ledger = Ledger(self._redis, settings, cipher)
         with connection.redis_errors():
             self._ledger.sync()
-        self._images = Images(settings, self._ledger, self._engine.api)
-        self._pool = Pool(settings, settings.pool_memory_mb or self._engine.memory_mb // 2, self._start_cell)
-        files = Files(self._redis, cipher, settings)
-        self._holding = Holding(Records(self._redis, cipher, replication))
-        self._checks = Checks(self._ledger, self._images, self._health.now, settings.restored_ms)
-        self._grants = Grants(settings, self._ledger, cipher, self._redis, self._images.verified)
-        records = Records(self._redis, cipher, replication, retry_for_s=limits.OUTAGE_S)
-        self._executor = Executor(records, self._holding, self._checks, self._grants, self._images, self._pool, files)
-        # While the engine is away, calls stay in the queue for other workers, or for later.
-        self._able = threading.Event()
-        self._able.set()
 
-    def _start_cell(self, release: VerifiedRelease) -> Cell:
-        image, equipment = self._images.name(release), self._grants.of(release).equipment
-        try:
-            with suppress(MissingImageError):
-                return Cell(self._engine, release, image, equipment)
-            with engine_errors("pull an image"):
-                self._images.pull(release)
-            return Cell(self._engine, release, image, equipment)
-        except SkillcellError as error:
-            if error.error.code == "unavailable":
-                self._able.clear()
-            raise
-
-    def _watch_engine(self) -> None:
-        if not self._able.is_set():
-            self._engine.check()
-            self._able.set()
-
-    def _withdrawn(self, release: VerifiedRelease) -> bool:
-        ref, catalog = release.ref, self._ledger.catalog
-        known = catalog.release(ref.tenant, ref.name, ref.version)
-        return not release.manifest.candidate and (known is None or known.stage in ("disabled", "revoked"))
-
-    def _tend(self) -> None:
-        self._pool.expire(self._withdrawn)
-        self._ledger.sync()
-        for held in self._holding.all():
-            try:
-                self._checks.release(held.lease.job)
-            except SkillcellError as error:
-                # A revoked key or release stops a call that is running, too.
-                if error.error.code == "untrusted_image":
-                    self._holding.stop(held, error)
-
-    def _sweep(self) -> None:
-        for container in self._engine.strays(self._pool.container_ids()):
-            self._engine.remove(container)
-        with engine_errors("remove an image"):
-            self._images.expire()
+        verified = ReleaseVerifier(self._ledger, images.registry).verified
+        authority = CertificateAuthority(settings.egress_ca_file)
+        entitlements = EntitlementResolver(self._ledger, cipher, verified, authority.bundle)
+        self._checker = JobChecker(self._ledger, verified, self._redis_health.now, settings.restored_ms)
+        self._launcher = CellLauncher(self._backend, lambda release: entitlements.resolve(release).cell_config)
+        self._pool = CellPool(settings, settings.pool_memory_mb or self._backend.capacity_mb, self._launcher.launch)
+        self._active_calls = ActiveCalls(Records(self._redis, cipher, replication))
+        self._executor = Executor(
+            records=Records(self._redis, cipher, replication, retry_for_s=limits.OUTAGE_S),
+            active_calls=self._active_calls,
+            checker=self._checker,
+            entitlements=entitlements,
+            bundles=Bundles(images.registry),
+            pool=self._pool,
+            invoker=Invoker(self._redis, cipher, Files(self._redis, cipher, settings), authority),
+        )
 
     def run(self) -> None:
-        """Serves until SIGTERM, then finishes the calls that it holds."""
-        stop, done = threading.Event(), threading.Event()
+        """Serve until SIGTERM or SIGINT, and then finish the calls that are running."""
+        stopping, stopped = threading.Event(), threading.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: stop.set())
-        chores = {
-            self._holding.renew: _RENEW_EVERY_S,
-            self._watch_engine: _RENEW_EVERY_S,
-            self._health.check: _CHECK_EVERY_S,
-            self._tend: _TEND_EVERY_S,
-            self._sweep: min(_SWEEP_EVERY_S, self._settings.image_idle_s),
+            signal.signal(number, lambda *_: stopping.set())
+        slots = [
+            Slot(self._redis, self._executor.execute, self._launcher.healthy, stopping)
+            for _ in range(self._settings.slots)
+        ]
+        # Each task has a thread of its own, so that a slow one cannot delay the renewal of leases.
+        intervals_s: dict[Callable[[], None], float] = {
+            self._active_calls.renew_leases: 0.25,
+            self._launcher.check_recovery: 0.25,
+            self._follow_ledger: 1,
+            self._redis_health.check: 5,
+            self._sweep: min(10, self._settings.image_idle_s),
         }
-        for work, seconds in chores.items():
-            threading.Thread(target=_repeat, args=(work, seconds, done), daemon=True).start()
-        slots = [Slot(self._redis, self._executor.execute, self._able, stop) for _ in range(self._settings.slots)]
+        for task, interval_s in intervals_s.items():
+            threading.Thread(target=_repeat, args=(task, interval_s, stopped), daemon=True).start()
         threads = [threading.Thread(target=slot.serve) for slot in slots]
+        # What exists by now lives as long as the process, so the collector need not scan it again.
         gc.freeze()
         for thread in threads:
             thread.start()
         log.info("worker serving", slots=len(slots))
         for thread in threads:
             thread.join()
-        done.set()
+        stopped.set()
         self._pool.close()
 
+    def _follow_ledger(self) -> None:
+        """Drop the cells that are no longer needed, and stop the calls whose key or release has been revoked."""
+        self._pool.expire(self._is_withdrawn)
+        self._ledger.sync()
+        for call in self._active_calls.all():
+            try:
+                self._checker.authorized_release(call.lease.job)
+            except SkillcellError as error:
+                if error.error.code == "untrusted_image":
+                    self._active_calls.stop(call, error)
 
-def _repeat(work: Callable[[], None], seconds: float, done: threading.Event) -> None:
-    while not done.is_set():
+    def _is_withdrawn(self, release: VerifiedRelease) -> bool:
+        if release.manifest.candidate:
+            return False
+        known = self._ledger.catalog.release(release.ref.tenant, release.ref.name, release.ref.version)
+        return known is None or known.stage in ("disabled", "revoked")
+
+    def _sweep(self) -> None:
+        self._backend.sweep(self._pool.container_ids())
+
+
+def _repeat(task: Callable[[], None], interval_s: float, stopped: threading.Event) -> None:
+    while not stopped.is_set():
         try:
-            work()
+            task()
         except (redis.RedisError, SkillcellError) as error:
-            log.warning("background work put off", work=work.__qualname__, reason=str(error))
+            log.warning("background work put off", work=task.__qualname__, reason=str(error))
         except Exception:
-            log.exception("background work failed", work=work.__qualname__)
-        done.wait(seconds)
+            log.exception("background work failed", work=task.__qualname__)
+        stopped.wait(interval_s)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Which addresses a name may lead to. It does no I/O."""
+"""Decides which addresses the proxy may dial. It does no I/O."""
 
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
@@ -17,7 +17,7 @@ _NOT_PUBLIC = [
     )
 ]
 _GLOBAL_V6, _NAT64 = ip_network("2000::/3"), ip_network("64:ff9b::/96")
-# Clouds' metadata services. No name opens these, only the address itself.
+# Clouds' metadata services. An `internal` entry allows these only if it is the address itself, not a name.
 _METADATA = [
     ip_network(network)
     for network in (
@@ -33,6 +33,7 @@ _METADATA = [
 
 
 def _effective(address: Address) -> Address:
+    """The IPv4 address that an IPv6 address stands for, if it does."""
     if isinstance(address, IPv6Address) and (address.ipv4_mapped or address in _NAT64):
         return IPv4Address(int(address) & 0xFFFFFFFF)
     return address
@@ -45,7 +46,7 @@ def is_public(address: Address) -> bool:
 
 
 def may_dial(wanted: Destination, text: str, internal: tuple[str, ...]) -> bool:
-    """`internal` is what the operator's policy names."""
+    """Whether `wanted` may be reached at the address `text`. `internal` has the operator's private destinations."""
     address = ip_address(text.partition("%")[0])
     if is_public(address) or hosts.covered(internal, Destination(str(address), wanted.port)):
         return True

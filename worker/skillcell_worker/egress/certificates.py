@@ -30,9 +30,11 @@ def _builder(subject: x509.Name, key: ec.EllipticCurvePrivateKey) -> x509.Certif
     return builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
 
 
-class Certificates:
+class CertificateAuthority:
+    """Issues the proxy's certificates, and holds the TLS settings by which real hosts are verified."""
+
     def __init__(self, extra: Path | None) -> None:
-        """`extra` holds the authorities of internal hosts."""
+        """`extra` is a PEM file with the authorities of internal hosts."""
         try:
             trusted = "\n".join(
                 path.read_text("ascii", "ignore") for path in filter(None, (Path(certifi.where()), extra))
@@ -43,15 +45,17 @@ class Certificates:
             raise SkillcellError("invalid_request", message, "SKILLCELL_EGRESS_CA_FILE names a PEM file.") from error
         self.upstream.set_alpn_protocols(["http/1.1"])
         self._key = keys.private_key(keys.generate())
+        # Only key_cert_sign and crl_sign.
         signs = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
         builder = _builder(_NAME, self._key).add_extension(x509.BasicConstraints(True, 0), critical=True)
         authority = builder.add_extension(signs, critical=True).sign(self._key, hashes.SHA256())
-        # What a cell trusts.
+        # What a cell trusts: the real authorities, and this one.
         self.bundle = f"{trusted}\n{authority.public_bytes(serialization.Encoding.PEM).decode()}"
-        self.posing_as = lru_cache(1024)(self._posing_as)
+        self.server_context = lru_cache(1024)(self._server_context)
 
-    def _posing_as(self, destination: Destination) -> ssl.SSLContext:
-        host, pem = destination.host, keys.generate()
+    def _server_context(self, destination: Destination) -> ssl.SSLContext:
+        host = destination.host
+        pem = keys.generate()
         name = x509.IPAddress(ipaddress.ip_address(host)) if destination.is_address else x509.DNSName(host)
         subject = x509.Name([x509.NameAttribute(x509.NameOID.ORGANIZATION_NAME, "Skillcell")])
         certificate = (

@@ -1,4 +1,4 @@
-"""Serves one connection of a skill: a tunnel, plain HTTP, or TLS that is opened to put a secret in."""
+"""Serves one connection of a skill: as a tunnel, as plain HTTP, or as TLS that is intercepted to put a secret in."""
 
 import re
 import socket
@@ -11,41 +11,49 @@ import h11
 from skillcell.contract import hosts
 from skillcell.contract.errors import shorten
 from skillcell.contract.hosts import Destination
-from skillcell_worker.egress.certificates import Certificates
-from skillcell_worker.egress.http import Peer, exchange, next_request
+from skillcell_worker.egress.certificates import CertificateAuthority
+from skillcell_worker.egress.http import HttpPeer, exchange, next_request
 from skillcell_worker.egress.masking import Masker
-from skillcell_worker.egress.session import RefusedError, Session, Socket
+from skillcell_worker.egress.session import EgressSession, RefusedError, Socket
 from skillcell_worker.supervisor.wire import CHUNK
 
 _ABSOLUTE = re.compile(rb"http://([^/?#]*)([^#]*)", re.I)
 _TLS_HANDSHAKE = b"\x16"
 
 
-def accept(session: Session, certificates: Certificates, direct: Destination | None) -> socket.socket:
-    """Returns the skill's end of a new connection. `direct` is set if it came by a declared host's own door."""
+def accept(session: EgressSession, authority: CertificateAuthority, direct: Destination | None) -> socket.socket:
+    """Serve a new connection in a thread, and return the skill's end of it.
+
+    `direct` is the declared host at whose own listener it arrived, or None if it arrived at the proxy's port.
+    """
     ours, theirs = socket.socketpair()
-    threading.Thread(target=_Connection(session, certificates, ours).serve, args=(direct,), daemon=True).start()
+    threading.Thread(target=_Connection(session, authority, ours).serve, args=(direct,), daemon=True).start()
     return theirs
 
 
 class _Connection:
-    def __init__(self, session: Session, certificates: Certificates, skill: socket.socket) -> None:
-        self._session, self._certificates = session, certificates
-        self._skill = Peer(skill, h11.SERVER)
-        self._open = ExitStack()
-        self._sent = session.sending()
+    def __init__(self, session: EgressSession, authority: CertificateAuthority, skill: socket.socket) -> None:
+        self._session = session
+        self._authority = authority
+        self._skill = HttpPeer(skill, h11.SERVER)
+        self._cleanup = ExitStack()
+        self._sent = session.new_sent_event()
 
-    def _own(self, connection: Socket) -> Socket:
-        self._open.callback(self._session.drop, connection)
-        return self._session.keep(connection)
+    def _track(self, connection: Socket) -> Socket:
+        """Have a socket closed when this connection or its call ends."""
+        self._cleanup.callback(self._session.close_socket, connection)
+        return self._session.track(connection)
 
     def serve(self, direct: Destination | None) -> None:
-        # Nothing is logged of these: a parser's message can quote a header, and so a secret.
-        with suppress(OSError, h11.ProtocolError), self._open:
-            self._open.callback(self._sent.set)
-            self._own(self._skill.socket)
+        # These errors are not logged, because a parser's message can quote a header, and so a secret.
+        with suppress(OSError, h11.ProtocolError), self._cleanup:
+            self._cleanup.callback(self._sent.set)
+            self._track(self._skill.socket)
             try:
-                self._direct(direct) if direct else self._proxied()
+                if direct:
+                    self._serve_direct(direct)
+                else:
+                    self._serve_proxied()
             except RefusedError as refusal:
                 if self._skill.state.our_state is h11.SEND_RESPONSE:
                     body = f"Skillcell: {refusal}\n".encode()
@@ -64,55 +72,61 @@ class _Connection:
             None, "egress", f"{shorten(authority.decode('latin-1'), 80)!a} is not a plain host and port."
         )
 
-    def _direct(self, destination: Destination) -> None:
+    def _serve_direct(self, destination: Destination) -> None:
         self._session.count_connection()
-        # Only a bound host's client is waited for. Another kind of server may be the one to speak first.
+        # Wait for the client's first byte only if the host has a secret. With other protocols the server may speak
+        # first, and the wait would never end.
         secure = (
             bool(self._session.secrets_for(destination))
             and self._skill.socket.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
         )
-        host = self._own(self._session.connect(destination, secure))
-        self._intercept(destination, self._verified(destination, host)) if secure else self._tunnel(host, b"")
+        host = self._track(self._session.connect(destination, secure))
+        if secure:
+            self._intercept(destination, self._start_tls(destination, host))
+        else:
+            self._tunnel(host, b"")
 
-    def _proxied(self) -> None:
+    def _serve_proxied(self) -> None:
         request = self._skill.next()
         if not isinstance(request, h11.Request):
             return
         if request.method != b"CONNECT":
-            self._plain(request)
+            self._serve_plain_http(request)
             return
         self._session.count_connection()
         destination = self._destination(request.target, None)
         self._skill.next()
-        host = self._own(self._session.connect(destination, secure=True))
-        verified = self._verified(destination, host) if self._session.secrets_for(destination) else None
+        host = self._track(self._session.connect(destination, secure=True))
+        verified = self._start_tls(destination, host) if self._session.secrets_for(destination) else None
         self._skill.send(h11.Response(status_code=200, headers=[]))
-        self._intercept(destination, verified) if verified else self._tunnel(host, self._skill.state.trailing_data[0])
+        if verified:
+            self._intercept(destination, verified)
+        else:
+            self._tunnel(host, self._skill.state.trailing_data[0])
 
-    def _plain(self, request: object) -> None:
-        """No secret is put in here: nothing would prove whose address it goes to."""
+    def _serve_plain_http(self, request: object) -> None:
+        """No secret is put into plain HTTP, because no certificate proves who receives it."""
         self._sent.set()
-        host, reached = None, None
+        host = connected_to = None
         while isinstance(request, h11.Request):
             absolute = _ABSOLUTE.fullmatch(request.target)
             authority, path = absolute.groups() if absolute else (b"", b"")
-            if host is None or authority != reached:
+            if host is None or authority != connected_to:
                 if host:
-                    self._session.drop(host.socket)
+                    self._session.close_socket(host.socket)
                 self._session.count_connection()
-                destination, reached = self._destination(authority, 80), authority
-                host = Peer(self._own(self._session.connect(destination, secure=False)), h11.CLIENT)
+                destination = self._destination(authority, 80)
+                connected_to = authority
+                host = HttpPeer(self._track(self._session.connect(destination, secure=False)), h11.CLIENT)
             if self._session.secrets_for(destination):
-                self._session.trouble(f"No secret was sent to {destination}, because the request was not HTTPS.")
+                self._session.warn(f"No secret was sent to {destination}, because the request was not HTTPS.")
             target = path if path.startswith(b"/") else b"/" + path
             exchange(self._session, self._skill, host, request, authority, target, [], Masker())
             request = next_request(self._skill, host)
 
-    def _verified(self, destination: Destination, host: socket.socket) -> ssl.SSLSocket:
-        secured = self._own(
-            self._certificates.upstream.wrap_socket(
-                host, server_hostname=destination.host, do_handshake_on_connect=False
-            )
+    def _start_tls(self, destination: Destination, host: socket.socket) -> ssl.SSLSocket:
+        secured = self._track(
+            self._authority.upstream.wrap_socket(host, server_hostname=destination.host, do_handshake_on_connect=False)
         )
         try:
             secured.do_handshake()
@@ -120,14 +134,17 @@ class _Connection:
             message = f"No secret was sent to {destination}: its certificate is not valid ({error.verify_message})."
             raise self._session.deny(destination, "certificate", message) from error
         except OSError as error:
-            raise self._session.trouble(f"{destination} did not complete a TLS handshake.") from error
+            raise self._session.warn(f"{destination} did not complete a TLS handshake.") from error
         return secured
 
     def _intercept(self, destination: Destination, verified: ssl.SSLSocket) -> None:
+        """Answer the skill's TLS in the host's name, and pass each request on with its secrets put in."""
         self._sent.set()
-        context, secrets = self._certificates.posing_as(destination), self._session.secrets_for(destination)
-        secured = self._own(context.wrap_socket(self._skill.socket, server_side=True, do_handshake_on_connect=False))
-        self._skill, host = Peer(secured, h11.SERVER), Peer(verified, h11.CLIENT)
+        context = self._authority.server_context(destination)
+        secrets = self._session.secrets_for(destination)
+        secured = self._track(context.wrap_socket(self._skill.socket, server_side=True, do_handshake_on_connect=False))
+        self._skill = HttpPeer(secured, h11.SERVER)
+        host = HttpPeer(verified, h11.CLIENT)
         secured.do_handshake()
         authority = str(Destination(destination.host, None if destination.port == 443 else destination.port)).encode()
         masker = Masker(secret.value for secret in secrets)
@@ -138,11 +155,12 @@ class _Connection:
                 raise self._session.deny(destination, "egress", f"Only ordinary requests go to {destination}.")
             exchange(self._session, self._skill, host, request, authority, request.target, secrets, masker)
             request = next_request(self._skill, host)
-        # Says that the answer is whole, to a client that reads until the end.
+        # TLS's closing alert tells a client that reads until the end that the answer is complete.
         secured.setblocking(False)
         secured.unwrap()
 
     def _tunnel(self, host: socket.socket, early: bytes) -> None:
+        """Copy bytes both ways. `early` is what the skill sent straight after its CONNECT."""
         skill = self._skill.socket
         back = threading.Thread(target=self._pump, args=(host, skill, b""), daemon=True)
         back.start()
@@ -153,7 +171,7 @@ class _Connection:
     def _pump(self, source: socket.socket, sink: socket.socket, data: bytes) -> None:
         try:
             while data := data or source.recv(CHUNK):
-                self._session.spend(len(data))
+                self._session.count_bytes(len(data))
                 try:
                     sink.sendall(data)
                 except BrokenPipeError:

@@ -15,42 +15,51 @@ def placeholder(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Bound:
+class BoundSecret:
+    """A secret that the proxy may send only to `hosts`. The skill sees a placeholder."""
+
     name: str
     hosts: tuple[str, ...]
     value: str = field(repr=False)
 
 
 @dataclass(frozen=True)
-class Secrets:
-    # Those that only the proxy sees, and those that the skill is handed.
-    bound: tuple[Bound, ...] = ()
-    handed: dict[str, str] = field(default_factory=dict, repr=False)
+class ReleaseSecrets:
+    """The secrets that a release declared."""
+
+    bound: tuple[BoundSecret, ...] = ()
+    # The values, by name, that the skill itself is given (`secret_values`).
+    visible: dict[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def environment(self) -> dict[str, str]:
-        return {one.name: placeholder(one.name) for one in self.bound} | self.handed
+        return {one.name: placeholder(one.name) for one in self.bound} | self.visible
 
 
-def of(catalog: Catalog, cipher: Cipher, manifest: Manifest) -> Secrets:
+def load_secrets(catalog: Catalog, cipher: Cipher, manifest: Manifest) -> ReleaseSecrets:
     declared = manifest.permissions
     if manifest.candidate:
-        return Secrets(handed={name: placeholder(name) for name in (*declared.secrets, *declared.secret_values)})
+        # Nobody has released this code yet, so it gets no real value.
+        return ReleaseSecrets(
+            visible={name: placeholder(name) for name in (*declared.secrets, *declared.secret_values)}
+        )
 
-    def find(name: str) -> Bound:
+    def find(name: str) -> BoundSecret:
         secret = catalog.secret(manifest.tenant, manifest.domain, name)
         if secret is None:
             hint = f"An admin sets it with `skillcell secret set {name} --domain {manifest.domain}`."
             raise SkillcellError(
                 "forbidden", f"{manifest.name} needs the secret {name}, which is not set.", hint, rule="secret"
             )
-        return Bound(name, secret.hosts, secret.value(cipher, manifest.tenant))
+        return BoundSecret(name, secret.hosts, secret.value(cipher, manifest.tenant))
 
-    return Secrets(tuple(map(find, declared.secrets)), {name: find(name).value for name in declared.secret_values})
+    return ReleaseSecrets(
+        tuple(map(find, declared.secrets)), {name: find(name).value for name in declared.secret_values}
+    )
 
 
-def inject(value: bytes, secrets: list[Bound]) -> bytes:
-    """A header's value with each placeholder filled once, also inside Basic credentials."""
+def inject(value: bytes, secrets: list[BoundSecret]) -> bytes:
+    """Replace the first use of each placeholder in a header's value, also inside Basic credentials."""
     scheme, _, encoded = value.partition(b" ")
     if scheme.lower() == b"basic":
         try:
@@ -62,7 +71,7 @@ def inject(value: bytes, secrets: list[Bound]) -> bytes:
     return _filled(value, secrets)
 
 
-def _filled(text: bytes, secrets: list[Bound]) -> bytes:
+def _filled(text: bytes, secrets: list[BoundSecret]) -> bytes:
     for secret in secrets:
         text = text.replace(placeholder(secret.name).encode(), secret.value.encode(), 1)
     return text

@@ -13,31 +13,33 @@ from skillcell.contract.envelope import parse_answer
 from skillcell.contract.errors import path_text, quote, shorten
 from skillcell.contract.manifest import Manifest
 from skillcell.core.schema.checker import SchemaChecker
-from skillcell_worker.cells.cell import Run
+from skillcell_worker.cells.cell import CellResult
 from skillcell_worker.outcome import endings
-from skillcell_worker.outcome.answer import Answer, Failure, Reading
+from skillcell_worker.outcome.reply import PartialResult, SkillFailure, SkillReply
+
+_FIELDS_SHOWN = 6
 
 
-def read(manifest: Manifest, run: Run, reading: Reading, checked: bool) -> Answer:
-    endings.check(manifest, run)
-    answer = reading.answer = _parse(manifest, run, reading.warnings)
-    if answer.failure:
-        raise _failure(manifest, answer.failure)
-    if checked and manifest.returns is not None:
-        _check_result(manifest, answer.data)
-    return answer
+def read(manifest: Manifest, result: CellResult, partial: PartialResult, check_schema: bool) -> SkillReply:
+    endings.raise_if_stopped(manifest, result)
+    reply = partial.reply = _parse(manifest, result, partial.warnings)
+    if reply.failure:
+        raise _failure(manifest, reply.failure)
+    if check_schema and manifest.returns is not None:
+        _check_result(manifest, reply.data)
+    return reply
 
 
-def _parse(manifest: Manifest, run: Run, warnings: list[str]) -> Answer:
-    if not run.result:
-        how = endings.how_it_ended(run)
+def _parse(manifest: Manifest, result: CellResult, warnings: list[str]) -> SkillReply:
+    if not result.reply:
+        how = endings.how_it_ended(result)
         raise SkillcellError("skill_failed", f"{manifest.name} {how} before it returned.", "Tell the skill's author.")
     try:
         try:
-            value = parse_answer(run.result)
+            value = parse_answer(result.reply)
         except ValueError:
-            value = parse_answer(_mend(run.result, warnings))
-        return Answer.model_validate(value)
+            value = parse_answer(_repair(result.reply, warnings))
+        return SkillReply.model_validate(value)
     except ValidationError as error:
         problem = f"{path_text(error.errors()[0]['loc'])}: {error.errors()[0]['msg']}"
     except (ValueError, RecursionError) as error:
@@ -45,8 +47,8 @@ def _parse(manifest: Manifest, run: Run, warnings: list[str]) -> Answer:
     raise SkillcellError("invalid_result", f"The result of {manifest.name} is not usable: {problem}.", "Fix the skill.")
 
 
-def _mend(result: bytearray, warnings: list[str]) -> bytes:
-    """Python has values that JSON lacks. The call has had its effect, so the rest of its result is kept."""
+def _repair(result: bytearray, warnings: list[str]) -> bytes:
+    """Replace the values that Python has and JSON lacks. The call has had its effect, so the rest is worth keeping."""
     text = result.decode(errors="replace")
     if text.encode() != result:
         warnings.append("Text in the result that is not valid Unicode was replaced with U+FFFD.")
@@ -57,7 +59,7 @@ def _mend(result: bytearray, warnings: list[str]) -> bytes:
     return json.dumps(value, ensure_ascii=False, allow_nan=False).encode(errors="replace")
 
 
-def _failure(manifest: Manifest, failure: Failure) -> SkillcellError:
+def _failure(manifest: Manifest, failure: SkillFailure) -> SkillcellError:
     name, message = manifest.name, shorten(failure.message, limits.SUMMARY_CHARS)
     if failure.stage == "args":
         issues = [
@@ -77,11 +79,10 @@ def _failure(manifest: Manifest, failure: Failure) -> SkillcellError:
     if failure.type == "MemoryError":
         what = f"asked for more than its {manifest.limits.memory_mb} MB of memory"
         return endings.past_limit(manifest, "out_of_memory", what, "memory_mb")
-    cause = (
-        f"exited with code {message or 0}"
-        if failure.type == "SystemExit"
-        else f"raised {shorten(failure.type)}: {message}"
-    )
+    if failure.type == "SystemExit":
+        cause = f"exited with code {message or 0}"
+    else:
+        cause = f"raised {shorten(failure.type)}: {message}"
     where = f" ({shorten(failure.where)})" if failure.where else ""
     when = " at import" if failure.stage == "import" else ""
     hint = endings.DENIALS.get(failure.errno or 0, "This is a fault in the skill. Tell its author.")
@@ -102,18 +103,23 @@ def _checker(schema: str, name: str) -> SchemaChecker:
 
 
 def summary(name: str, data: Any) -> str:
+    """A sentence about a result, for a skill that gave no summary of its own."""
     if data is None:
         return f"{name} finished and returned no data."
     if not isinstance(data, dict) or not data:
         return f"{name} returned {_brief(data)}."
-    shown = [f"{shorten(key, 40)} = {_brief(data[key])}" for key in list(data)[:6]]
-    return f"{name} returned {', '.join(shown)}{f' and {len(data) - 6} more fields' if len(data) > 6 else ''}."
+    shown = ", ".join(f"{shorten(key, 40)} = {_brief(data[key])}" for key in list(data)[:_FIELDS_SHOWN])
+    if len(data) > _FIELDS_SHOWN:
+        shown += f" and {len(data) - _FIELDS_SHOWN} more fields"
+    return f"{name} returned {shown}."
 
 
 def _brief(value: Any) -> str:
     if isinstance(value, list | dict):
-        noun = "item" if isinstance(value, list) else "field"
-        return f"{'a list of' if noun == 'item' else 'an object with'} {len(value)} {noun}{'s' * (len(value) != 1)}"
+        plural = "" if len(value) == 1 else "s"
+        if isinstance(value, list):
+            return f"a list of {len(value)} item{plural}"
+        return f"an object with {len(value)} field{plural}"
     if isinstance(value, str) and len(value) > 80:
         return f"a text of {len(value)} characters"
     return quote(value)

@@ -1,4 +1,4 @@
-"""JSON by the C half of `json` alone. The Python half would slow every start, and every fork would copy its pages."""
+"""JSON with only the C part of `json`. Importing the rest would slow every start and every fork."""
 
 import _json
 
@@ -8,12 +8,13 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-class _Reading:
-    strict, object_hook, object_pairs_hook = True, None, None
+class _ScannerOptions:
+    strict = True
+    object_hook = object_pairs_hook = None
     parse_float, parse_int, parse_constant = float, int, float
 
 
-_scan = _json.make_scanner(_Reading)  # type: ignore[arg-type]
+_scan = _json.make_scanner(_ScannerOptions)  # type: ignore[arg-type]
 
 
 def loads(text: bytes) -> "Any":
@@ -22,4 +23,5 @@ def loads(text: bytes) -> "Any":
 
 def dumps(value: object, default: "Callable[[Any], object]" = str, ascii: bool = False) -> str:
     quoted = _json.encode_basestring_ascii if ascii else _json.encode_basestring
+    # The last three arguments are sort_keys, skipkeys and allow_nan.
     return "".join(_json.make_encoder({}, default, quoted, None, ":", ",", False, False, True)(value, 0))

@@ -1,4 +1,4 @@
-"""Closes what Docker leaves open between a call's processes and PID 1."""
+"""Protects PID 1 from a call's processes, which run as the same user in the same container."""
 
 import _signal  # type: ignore[import-not-found]
 import ctypes
@@ -24,10 +24,10 @@ def _control(option: int, first: int = 0, second: int = 0) -> int:
 
 
 def confine(seccomp_filter: bytes, gvisor: bool) -> None:
-    """Hides PID 1's memory and descriptors, and stacks our filter on Docker's."""
+    """Hide PID 1's memory and descriptors, and add our seccomp filter to the runtime's own."""
     if os.getpid() != 1 or os.getuid() == 0:
         raise RuntimeError("the supervisor must be PID 1, and not root")
-    # A runtime's name is only the operator's word. This file is gVisor's own.
+    # An operator can give any runtime the name runsc, but only gVisor has this file.
     if gvisor and not os.path.exists("/proc/sentry-meminfo"):
         raise RuntimeError(NOT_GVISOR)
     if not gvisor and _control(_GET_SECCOMP) != _FILTER_MODE:
@@ -38,22 +38,22 @@ def confine(seccomp_filter: bytes, gvisor: bool) -> None:
 
 
 def exit_after(seconds: int) -> None:
-    """Holds until `drop_handlers`."""
+    """Exit unless `drop_handlers` is called within that time."""
     _signal.signal(_signal.SIGALRM, lambda *_: os._exit(1))
     _signal.alarm(seconds)
 
 
 def drop_handlers() -> None:
-    """The kernel gives PID 1 only the signals that it handles, so it handles none."""
+    """The kernel delivers to PID 1 only the signals that it has handlers for. With none, no call can signal it."""
     _signal.alarm(0)
     for number in _signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP}:
         if callable(_signal.getsignal(number)):
             _signal.signal(number, _signal.SIG_DFL)
 
 
-def become_ordinary() -> None:
-    """In a fork that has closed PID 1's descriptors: be like any other Python process."""
-    # The priority of a shared session would outlive the call.
+def restore_defaults() -> None:
+    """Make a fork like any other Python process. It must have closed PID 1's descriptors first."""
+    # A call can change its session's scheduling priority, which would outlive it if PID 1 shared that session.
     os.setsid()
     _control(_SET_DUMPABLE, 1)
     _signal.signal(_signal.SIGINT, _signal.default_int_handler)

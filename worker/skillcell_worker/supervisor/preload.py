@@ -7,21 +7,20 @@ from types import CodeType, ModuleType
 
 from .setup import Setup
 
-# Importing these does something.
-_ACTIVE = {"antigravity", "idlelib", "test", "this", "turtledemo", "__main__", "__hello__", "__phello__"}
+# Standard modules that must not be preloaded, because importing them has side effects.
+_SIDE_EFFECTS = {"antigravity", "idlelib", "test", "this", "turtledemo", "__main__", "__hello__", "__phello__"}
 
 
 class Preloaded:
+    """Imports what every call will need, and keeps what a call's process must know of that."""
+
     def __init__(self, setup: Setup) -> None:
         site.setquit()
         self.library = _install_library(setup.library)
-        _import_all(setup.imports, set(sys.stdlib_module_names) - _ACTIVE)
+        _import_all(setup.imports, set(sys.stdlib_module_names) - _SIDE_EFFECTS)
 
         folders = [folder for folder in (setup.packages_dir, *site.getsitepackages()) if os.path.isdir(folder)]
-        self.has_packages = os.path.isdir(setup.packages_dir) or any(
-            package.partition(".")[0] not in (*sys.stdlib_module_names, "skillcell")
-            for package in (*(entry.partition(":")[0] for entry in setup.imports), *setup.preload)
-        )
+        self.has_packages = _uses_packages(setup)
         if self.has_packages:
             __import__("json")  # Most packages import it, and with it `re`.
         sys.path += folders
@@ -32,17 +31,27 @@ class Preloaded:
         _import_all(setup.imports, {name.partition(".")[0] for name in setup.preload})
 
         if argparse := sys.modules.get("argparse"):
-            _rehearse(argparse)
+            _warm_up(argparse)
         if ["-m"] in setup.scripts.values():
             __import__("runpy")
+        # A function's compiled run.py, or the error from compiling it. None for a skill of scripts.
         self.code = None if setup.scripts else _compile(f"{setup.skill_dir}/run.py")
+        # Whether the skill may start another Python that imports `skillcell.skill`.
         self.starts_pythons = "skillcell.skill" in setup.imports and any(
             name.startswith(("multiprocessing", "concurrent", "subprocess")) for name in setup.imports
         )
 
 
-def _rehearse(argparse: ModuleType) -> None:
-    """It imports several modules and compiles its patterns on first use, and most scripts use it."""
+def _uses_packages(setup: Setup) -> bool:
+    """Whether the skill has packages of its own, or imports any from its base image."""
+    if os.path.isdir(setup.packages_dir):
+        return True
+    modules = [entry.partition(":")[0] for entry in setup.imports] + setup.preload
+    return any(module.partition(".")[0] not in (*sys.stdlib_module_names, "skillcell") for module in modules)
+
+
+def _warm_up(argparse: ModuleType) -> None:
+    """Most scripts use argparse, which imports several modules and compiles its patterns on first use."""
     parser = argparse.ArgumentParser(prog="")
     parser.add_argument("first")
     parser.add_argument("--second")

@@ -12,11 +12,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+# The descriptors of its pipes to the supervisor.
 INPUT, SIGNALS, RESULT = 3, 4, 5
 
 
 def serve(setup: Setup, preloaded: Preloaded) -> None:
-    """Imports the skill, waits for one request and answers it."""
+    """Import the skill, wait for one request and answer it."""
     pid = os.getpid()
     if setup.environment:
         os.environ.update(setup.environment)
@@ -31,16 +32,16 @@ def serve(setup: Setup, preloaded: Preloaded) -> None:
         site.addsitedir(folder)
     sys.path.insert(0, setup.skill_dir)
     if preloaded.code is None:
-        # Held across an exec, so that the supervisor learns of the program's exit at once.
+        # The pipe stays open across an exec, so that the supervisor learns of the program's exit at once.
         os.set_inheritable(SIGNALS, True)
-        script.run(setup, _request()["input"]["args"], preloaded.has_packages)
+        script.run(setup, _await_request()["input"]["args"], preloaded.has_packages)
         return
     script.forget_shadowed(setup)
-    skill = function.Function(setup.skill_dir, preloaded.library)
+    skill = function.FunctionRunner(setup.skill_dir, preloaded.library)
     skill.load(preloaded.code)
-    _leave_if_forked(pid)
-    succeeded, answer = skill.answer(_request())
-    _leave_if_forked(pid)
+    _exit_if_forked(pid)
+    succeeded, answer = skill.answer(_await_request())
+    _exit_if_forked(pid)
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
@@ -53,7 +54,7 @@ def serve(setup: Setup, preloaded: Preloaded) -> None:
         os.write(SIGNALS, wire.FINISHED)
 
 
-def _request() -> "dict[str, Any]":
+def _await_request() -> "dict[str, Any]":
     os.write(SIGNALS, wire.READY)
     (length,) = wire.LENGTH.unpack(_read(wire.LENGTH.size))
     request: dict[str, Any] = codec.loads(_read(length))
@@ -72,7 +73,7 @@ def _read(length: int) -> bytes:
     return b"".join(parts)
 
 
-def _leave_if_forked(pid: int) -> None:
+def _exit_if_forked(pid: int) -> None:
     """A fork that the skill made must not answer as well."""
     if os.getpid() != pid:
         os._exit(0)

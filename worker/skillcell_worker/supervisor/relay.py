@@ -1,4 +1,4 @@
-"""Moves bytes between the attach stream and a call's pipes, through memory that no fork inherits."""
+"""Moves bytes between the cell's stream and a call's pipes, through memory that no fork inherits."""
 
 import mmap
 import os
@@ -7,7 +7,10 @@ from .wire import CHUNK, CONTROL, HEADER, NOTICE
 
 
 class Relay:
+    """The supervisor's end of the stream, and its `FrameSink`. Frames are buffered until `flush` or `send`."""
+
     def __init__(self) -> None:
+        # The stream moves off stdin and stdout, so that nothing that a preloaded package prints can reach it.
         self.source, self._sink = os.dup(0), os.dup(1)
         null = os.open(os.devnull, os.O_RDWR)
         os.dup2(null, 0)
@@ -17,6 +20,7 @@ class Relay:
         memory.madvise(mmap.MADV_DONTFORK)
         self._inbox, self._outbox = memoryview(memory)[:CHUNK], memoryview(memory)[CHUNK:]
         self._used = 0
+        # The number of the current call.
         self.call = 1
 
     def receive(self) -> tuple[int, memoryview] | None:
@@ -35,7 +39,8 @@ class Relay:
         return self._inbox[:length]
 
     def forward(self, channel: int, fd: int, allowed: int) -> int:
-        """Reads once from `fd` and frames at most `allowed` bytes of it. Returns how many were read."""
+        """Read once from `fd` and frame at most `allowed` bytes of it. Returns how many were read."""
+        # There must be room for a whole chunk, and for a small frame of the supervisor's after it.
         if self._used > CHUNK - 4 * HEADER.size - NOTICE.size:
             self.flush()
         start = self._used + HEADER.size
@@ -47,7 +52,7 @@ class Relay:
         return count
 
     def send(self, channel: int, payload: bytes = b"") -> None:
-        """For the supervisor's own few bytes."""
+        """Send a small frame of the supervisor's own. Call data must not go this way, which uses the heap."""
         frame = HEADER.pack(self.call, channel, len(payload)) + payload
         self._outbox[self._used : self._used + len(frame)] = frame
         self._used += len(frame)

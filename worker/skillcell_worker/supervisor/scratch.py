@@ -1,14 +1,14 @@
-"""The writable places of a cell. File names are call data, so PID 1 never lists them: it counts inodes."""
+"""The writable folders of a cell. File names are call data, so PID 1 never lists them: it only counts inodes."""
 
 import os
 
 MOUNTS = ("/tmp", "/dev/shm")
 WORK, HOME = "/tmp/work", "/tmp/home"
-_BELOW = len("/tmp/")
+_PREFIX_LENGTH = len("/tmp/")
 CERTIFICATES = "/tmp/.certificates.pem"
 
 
-# A path from the root is looked up in the engine's file system, which can be slow. These spare each call that.
+# Descriptors of MOUNTS. A path from the root would be looked up in the image's file system, which can be slow.
 _mounts: list[int] = []
 
 
@@ -17,11 +17,12 @@ def open_mounts() -> None:
 
 
 def usage() -> list[tuple[int, int]]:
+    """The free inodes and blocks of each mount."""
     return [(stat.f_ffree, stat.f_bfree) for stat in map(os.statvfs, _mounts)]
 
 
 def counts_inodes() -> bool:
-    """If not, `usage` misses an empty file."""
+    """Whether the mounts count their inodes. If they do not, `usage` cannot show that an empty file was left."""
     return all(stat.f_files for stat in map(os.statvfs, MOUNTS))
 
 
@@ -31,12 +32,12 @@ def full() -> bool:
 
 def prepare() -> None:
     for folder in (WORK, HOME):
-        os.mkdir(folder[_BELOW:], 0o700, dir_fd=_mounts[0])
+        os.mkdir(folder[_PREFIX_LENGTH:], 0o700, dir_fd=_mounts[0])
 
 
 def enter() -> None:
     os.chdir(_mounts[0])
-    os.chdir(WORK[_BELOW:])
+    os.chdir(WORK[_PREFIX_LENGTH:])
 
 
 def remove_certificates() -> bool:
@@ -49,14 +50,14 @@ def remove_certificates() -> bool:
 
 def remove_if_empty(folder: str) -> bool:
     try:
-        os.rmdir(folder[_BELOW:], dir_fd=_mounts[0])
+        os.rmdir(folder[_PREFIX_LENGTH:], dir_fd=_mounts[0])
     except OSError:
         return False
     return True
 
 
 def wipe() -> None:
-    """Empties the mounts from a throwaway process. The caller checks the outcome."""
+    """Empty the mounts from a throwaway process. The caller checks with `usage` that this worked."""
     pid = os.fork()
     if pid == 0:
         try:

@@ -1,4 +1,4 @@
-"""Runs a skill's script: Python in this process, as `python` would, and anything else in its place."""
+"""Runs a skill's script: a Python script in this process, as `python` would, and any other by exec."""
 
 import _signal  # type: ignore[import-not-found]
 import os
@@ -6,36 +6,42 @@ import sys
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
-from .ending import Mark, end
+from .finalise import Sentinel, exit_script
 from .setup import Setup
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+# Exit codes, as a shell gives them.
 _NOT_FOUND, _INTERRUPTED = 127, 130
 
 
-def run(setup: Setup, args: "dict[str, Any]", packages: bool) -> None:
-    name, argv = args["script"], args.get("argv", [])
-    words, path = setup.scripts[name], f"{setup.skill_dir}/{name}"
+def run(setup: Setup, args: "dict[str, Any]", has_packages: bool) -> None:
+    name = args["script"]
+    argv = args.get("argv", [])
+    # The words that come before the script's path. For Python there are none, or only `-m`.
+    command = setup.scripts[name]
     if args.get("stdin"):
         with open(os.memfd_create("stdin"), "wb") as text:
             text.write(args["stdin"].encode())
             text.seek(0)
             os.dup2(text.fileno(), 0)
-    if words in ([], ["-m"]):
-        end(Mark(), _python(setup, name, argv, name.endswith(".py") and bool(words or args.get("module"))), packages)
+    if command in ([], ["-m"]):
+        as_module = name.endswith(".py") and bool(command or args.get("module"))
+        sentinel = Sentinel()
+        status = _run_python(setup, name, argv, as_module)
+        exit_script(sentinel, status, has_packages)
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
         _signal.signal(number, _signal.SIG_DFL)  # Python ignores these, and a program would inherit that.
     try:
-        os.execvp(words[0], [*words, path, *argv])
+        os.execvp(command[0], [*command, f"{setup.skill_dir}/{name}", *argv])
     except OSError as error:
-        os.write(2, f"{words[0]} cannot be started: {error.strerror}\n".encode())
+        os.write(2, f"{command[0]} cannot be started: {error.strerror}\n".encode())
         os._exit(_NOT_FOUND)
 
 
-def _python(setup: Setup, name: str, argv: list[str], as_module: bool) -> int:
+def _run_python(setup: Setup, name: str, argv: list[str], as_module: bool) -> int:
     path = f"{setup.skill_dir}/{name}"
     if not as_module:
         sys.path.insert(0, os.path.dirname(path))
@@ -57,7 +63,8 @@ def _python(setup: Setup, name: str, argv: list[str], as_module: bool) -> int:
         print(exit.code, file=sys.stderr)
         return 1
     except BaseException as error:
-        error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+        if error.__traceback__:
+            error.__traceback__ = error.__traceback__.tb_next  # The first frame is this function's.
         sys.excepthook(type(error), error, error.__traceback__)
         return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
     return 0

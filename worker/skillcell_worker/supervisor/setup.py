@@ -2,13 +2,18 @@
 
 
 class Setup:
+    """The fields of the boot message, which `cells/boot.py` fills in."""
+
+    # The filter, in hexadecimal.
     seccomp: str
     gvisor: bool
     skill_dir: str
     packages_dir: str
-    # Empty for a function.
+    # For each script, the command that runs it. Empty for a function.
     scripts: dict[str, list[str]]
+    # What the skill imports, each as `module` or `module:name`.
     imports: list[str]
+    # The standard modules that have the same name as one of the skill's own.
     shadows: list[str]
     preload: list[str]
     timeout_s: float
@@ -18,9 +23,9 @@ class Setup:
     processes: int
     output_bytes: int
     printed_bytes: int
-    # Where it listens. The first is the proxy.
-    doors: list[tuple[str, int]]
-    # For the skill's processes only.
+    # The addresses to listen on. The first is the proxy's.
+    listeners: list[tuple[str, int]]
+    # Variables that are set only in a call's process.
     environment: dict[str, str]
     certificates: str
     # The text of `skillcell.skill`.

@@ -1,4 +1,4 @@
-"""A call's files, into the working folder and out of it, as plain bytes. PID 1 itself runs none of this."""
+"""Moves a call's files into the working folder and out of it, as plain bytes. PID 1 itself runs none of this."""
 
 import os
 import stat
@@ -10,42 +10,46 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
-# How the inputs stood before the call. A skill that edits this can only hide its own outputs.
+# A fingerprint of each input file from before the call. A skill that edits it can only hide its outputs.
 _INPUTS = "/tmp/.inputs"
 _INPUTS_BYTES = 4 * 1024 * 1024
 
 
-def _mark(path: str, status: os.stat_result) -> str:
+def _fingerprint(path: str, status: os.stat_result) -> str:
     return ascii([path, status.st_ino, status.st_size, status.st_mode, status.st_mtime_ns, status.st_ctime_ns])
 
 
 def receive(files: "list[dict[str, Any]]", source: int) -> None:
-    marks = []
+    fingerprints = []
     for file in files:
-        path, left = f"{scratch.WORK}/{file['path']}", file["size"]
+        path = f"{scratch.WORK}/{file['path']}"
+        left = file["size"]
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "wb") as target:
             while left:
-                piece = os.read(source, min(left, wire.CHUNK)) or os._exit(1)
+                piece = os.read(source, min(left, wire.CHUNK))
+                if not piece:
+                    os._exit(1)
                 left -= target.write(piece)
         os.chmod(path, 0o755 if file["executable"] else 0o644)
-        # Set back, so that a write in the same tick of the clock still shows.
-        os.utime(path, (earlier := os.stat(path).st_mtime - 1, earlier))
-        marks.append(_mark(file["path"], os.stat(path)))
+        # The time is set back, so that a write in the same tick of the clock still changes the fingerprint.
+        earlier = os.stat(path).st_mtime - 1
+        os.utime(path, (earlier, earlier))
+        fingerprints.append(_fingerprint(file["path"], os.stat(path)))
     with open(_INPUTS, "w") as record:
-        record.write("\n".join(marks))
+        record.write("\n".join(fingerprints))
 
 
 def send(sink: int) -> None:
-    """Every regular file that is new or changed. It runs once all of the skill's processes are dead."""
-    unchanged = _unchanged()
+    """Send every regular file that is new or changed. All of the skill's processes must be dead by now."""
+    unchanged = _input_fingerprints()
     with open(sink, "wb") as out:
 
         def announce(**facts: object) -> None:
             header = codec.dumps(facts, ascii=True).encode()
             out.write(wire.LENGTH.pack(len(header)) + header)
 
-        # At once, so that the worker misses the end if this process dies.
+        # An empty header goes out at once. If this process then dies, the worker knows that files are missing.
         out.write(wire.LENGTH.pack(0))
         out.flush()
         room = os.statvfs(scratch.MOUNTS[0])
@@ -53,10 +57,11 @@ def send(sink: int) -> None:
         for path, status in _walk():
             if not stat.S_ISREG(status.st_mode):
                 announce(path=path, skipped=True)
-            elif _mark(path, status) not in unchanged:
+            elif _fingerprint(path, status) not in unchanged:
                 announce(path=path, size=status.st_size, executable=bool(status.st_mode & 0o100))
-                # Holes and hard links can promise more than the folder holds. The worker refuses that.
-                if (left := left - status.st_size) < 0:
+                # With holes or hard links, the sizes can add up to more than the folder holds. The worker refuses that.
+                left -= status.st_size
+                if left < 0:
                     return
                 os.chmod(f"{scratch.WORK}/{path}", 0o400)
                 with open(f"{scratch.WORK}/{path}", "rb") as content:
@@ -65,7 +70,7 @@ def send(sink: int) -> None:
         announce(end=True)
 
 
-def _unchanged() -> set[str]:
+def _input_fingerprints() -> set[str]:
     try:
         with open(os.open(_INPUTS, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as record:
             return set((record.read(_INPUTS_BYTES) or b"").decode().split("\n"))

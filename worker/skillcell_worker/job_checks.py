@@ -1,25 +1,38 @@
-"""The worker's own verdict on a job, on trust data at least as new as the dispatcher's."""
+"""The worker's own checks of a job, made on a ledger that is at least as new as the dispatcher's was."""
 
 from collections.abc import Callable
 
 from pydantic_core import from_json
 
 from skillcell.contract import SkillcellError
+from skillcell.contract.admin import ImageRef
 from skillcell.core.catalog.verification import VerifiedRelease
 from skillcell.core.ledger.ledger import Ledger, rolled_back
 from skillcell.core.queue import failures, recheck
 from skillcell.core.queue.job import SkillJob
 from skillcell.core.queue.records import Claim
-from skillcell_worker.images import Images
 
 
-class Checks:
-    def __init__(self, ledger: Ledger, images: Images, now: Callable[[], float], restored_ms: int) -> None:
+class JobChecker:
+    """Decides whether a job may still run. Each check raises the error that the caller should get."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        verified: Callable[[ImageRef], VerifiedRelease],
+        now: Callable[[], float],
+        restored_ms: int,
+    ) -> None:
+        self._ledger = ledger
+        self._verified = verified
         self._now = now
-        self._ledger, self._images, self._restored_ms = ledger, images, restored_ms
-        self.sync = ledger.sync
+        self._restored_ms = restored_ms
 
-    def fresh(self, claim: Claim[SkillJob]) -> None:
+    def sync_ledger(self) -> None:
+        self._ledger.sync()
+
+    def check_claim(self, claim: Claim[SkillJob]) -> None:
+        """Refuse a job that is overdue or came back with a backup, and catch up with the ledger."""
         job = claim.lease.job
         if job.accepted_ms <= self._restored_ms and not job.idempotent:
             message = f"It is not known whether {job.skill} took effect: it was still open when the backup was made."
@@ -31,16 +44,20 @@ class Checks:
         if claim.ledger_position != self._ledger.cursor:
             self._ledger.sync()
 
-    def conditions(self, claim: Claim[SkillJob], release: VerifiedRelease) -> None:
+    def authorize(self, claim: Claim[SkillJob]) -> VerifiedRelease:
+        """Like `authorized_release`, and also check the policy's conditions if the ledger has changed."""
         job = claim.lease.job
+        release = self.authorized_release(job)
         if not job.trial and job.trust != self._ledger.version:
             catalog = self._ledger.catalog
             recheck.check_conditions(catalog, job, release.manifest, lambda: from_json(claim.input)["args"])
+        return release
 
-    def release(self, job: SkillJob) -> VerifiedRelease:
+    def authorized_release(self, job: SkillJob) -> VerifiedRelease:
+        """The job's release, if its signature is still trusted and its agent may still call it."""
         if self._ledger.version < job.trust:
             raise rolled_back(job.trust)
-        release = self._images.verified(job.ref)
+        release = self._verified(job.ref)
         if release.manifest.candidate != bool(job.trial):
             raise SkillcellError("untrusted_image", "A candidate runs only for its publisher.", rule="identity")
         if not job.trial:

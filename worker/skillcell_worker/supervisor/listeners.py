@@ -7,7 +7,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-class Doors:
+class Listeners:
+    """The listening sockets. The worker knows each by its position in `Setup.listeners`."""
+
     def __init__(self, addresses: "list[tuple[str, int]]") -> None:
         self.by_fd: dict[int, tuple[int, Any]] = {}
         for number, (address, port) in enumerate(addresses):
@@ -18,10 +20,12 @@ class Doors:
             listener.setblocking(False)
             self.by_fd[listener.fileno()] = number, listener
 
-    def arrival(self, fd: int) -> "Any":
+    def accept(self, fd: int) -> "Any":
+        """The next connection that waits at a listener, or None."""
+        _, listener = self.by_fd[fd]
         while True:
             try:
-                return _socket.socket(fileno=self.by_fd[fd][1]._accept()[0])
+                return _socket.socket(fileno=listener._accept()[0])
             except BlockingIOError:
                 return None
             except ConnectionAbortedError:
