@@ -2,7 +2,7 @@
 
 Invariants:
 - A caller is shown only skills that it may call, and the others have no effect on its scores.
-- Search uses no network. Without an embedding model it is lexical alone.
+- The embedding model runs in this process, so no query is sent elsewhere. Without a model, search is lexical alone.
 - Priority, usage and cost only reorder skills that fit about equally well. Not even an admin's weight lifts a skill
   that does not fit above one that does.
 

@@ -29,7 +29,7 @@ from skillcell.dispatcher.search.index import Embed
 from skillcell.dispatcher.search.lexical import Floats, Mask
 from skillcell.dispatcher.search.tenant_index import TenantIndex, View
 
-# One turn of background indexing. A pause follows, so calls keep most of the core.
+# How long one turn of background indexing may take. A pause follows each turn, so calls keep most of the core.
 _TURN_S = 0.1
 _USAGE_EVERY_S = 5
 
@@ -37,6 +37,8 @@ log = structlog.get_logger()
 
 
 class SearchService:
+    """Answers the searches of all tenants, and keeps their indexes up to date in the background."""
+
     def __init__(
         self,
         catalog: Catalog,
@@ -46,57 +48,63 @@ class SearchService:
         model_name: str | None,
     ) -> None:
         self._catalog, self._events, self._audit, self._now = catalog, events, audit, now
-        self._model_name, self._loading = model_name, threading.Lock()
-        self._loaded: list[models.EmbeddingModel | None] = []
+        self._model_name = model_name
+        self._loading = threading.Lock()
+        self._model: models.EmbeddingModel | None = None
+        self._load_attempted = False
         self._indexes: dict[str, TenantIndex] = {}
+        # For each tenant, the time at which its usage may be read again, and the usage as last read.
         self._usage: dict[str, tuple[float, ranking.Usage]] = {}
-        self._searched: set[str] = set()
+        # The tenants that have searched since their usage was last read.
+        self._wants_usage: set[str] = set()
         self._turn = 0
-        # Skills that are published together have the same neighbours.
-        self._remembered = lru_cache(4096)(lambda _tenant, model, text: model.embed(text))
+        # Skills that are published together have the same neighbours, so overlap checks embed the same texts. The
+        # tenant is part of the key so that timing cannot reveal another tenant's texts.
+        self._cached_embed = lru_cache(4096)(lambda _tenant, model, text: model.embed(text))
 
     @property
     def model(self) -> models.EmbeddingModel | None:
+        """It is loaded on first use. If that fails, search stays lexical until the dispatcher restarts."""
         with self._loading:
-            if not self._loaded:
+            if not self._load_attempted:
+                reason = "SKILLCELL_SEARCH_MODEL is none."
                 try:
-                    model, reason = models.load(self._model_name), "SKILLCELL_SEARCH_MODEL is none."
+                    self._model = models.load(self._model_name)
                 except SkillcellError as error:
-                    model, reason = None, f"{error.error.message} {error.error.hint}"
-                self._loaded.append(model)
-                if model:
-                    log.info("search uses an embedding model", model=model.name)
+                    reason = f"{error.error.message} {error.error.hint}"
+                self._load_attempted = True
+                if self._model:
+                    log.info("search uses an embedding model", model=self._model.name)
                 else:
                     log.warning("search is lexical only", reason=reason)
-            return self._loaded[0]
+            return self._model
 
     def _tenant_index(self, tenant: str) -> TenantIndex:
-        return self._indexes.get(tenant) or self._indexes.setdefault(
-            tenant, TenantIndex(self._catalog, tenant, self._now)
-        )
+        if existing := self._indexes.get(tenant):
+            return existing
+        # If two threads get here at once, `setdefault` gives both the same index.
+        return self._indexes.setdefault(tenant, TenantIndex(self._catalog, tenant, self._now))
+
+    def _needs_indexing(self, tenant_index: TenantIndex) -> bool:
+        return tenant_index.behind or bool(self._model and tenant_index.index.pending)
 
     def has_work(self) -> bool:
-        indexes, known = dict(self._indexes), self._catalog.changed.keys()
-        if (
-            not self._loaded
-            or self._searched
-            or known - indexes.keys()
-            or indexes.keys() - self._catalog.policies.keys()
-        ):
+        """Whether `keep_up` has anything to do. It takes no lock, so the event loop may call it."""
+        if not self._load_attempted or self._wants_usage:
             return True
-        return any(
-            tenant_index.behind or (self._loaded[0] and tenant_index.index.pending) for tenant_index in indexes.values()
-        )
+        indexes = dict(self._indexes)
+        new_tenants = self._catalog.changed.keys() - indexes.keys()
+        removed_tenants = indexes.keys() - self._catalog.policies.keys()
+        return bool(new_tenants or removed_tenants) or any(map(self._needs_indexing, indexes.values()))
 
     def keep_up(self) -> None:
-        """A turn of indexing. Tenants take turns to go first."""
-        model, deadline = self.model, time.monotonic() + _TURN_S
+        """Does one turn of background work. The tenant that goes first rotates, so a large one starves no other."""
+        model = self.model
+        deadline = time.monotonic() + _TURN_S
         for tenant in self._indexes.keys() - self._catalog.policies.keys():
             del self._indexes[tenant]
         indexes = map(self._tenant_index, list(self._catalog.changed))
-        busy = [
-            tenant_index for tenant_index in indexes if tenant_index.behind or (model and tenant_index.index.pending)
-        ]
+        busy = list(filter(self._needs_indexing, indexes))
         self._turn = (self._turn + 1) % max(len(busy), 1)
         for tenant_index in busy[self._turn :] + busy[: self._turn]:
             with tenant_index.lock:
@@ -104,14 +112,18 @@ class SearchService:
                 pending = list(tenant_index.index.pending)
             while model and pending and time.monotonic() < deadline:
                 tenant_index.embed(model, pending.pop())
-        for tenant in list(self._searched):
-            if time.monotonic() >= self._usage.get(tenant, (0, {}))[0]:
-                self._searched.discard(tenant)
+        self._refresh_usage()
+
+    def _refresh_usage(self) -> None:
+        for tenant in list(self._wants_usage):
+            due, _ = self._usage.get(tenant, (0, {}))
+            if time.monotonic() >= due:
+                self._wants_usage.discard(tenant)
                 self._usage[tenant] = time.monotonic() + _USAGE_EVERY_S, usage.used(self._audit.engine, tenant)
 
-    def _used(self, tenant: str) -> ranking.Usage:
-        """As last read in the background, so that a search works while the audit database does not."""
-        self._searched.add(tenant)
+    def _usage_of(self, tenant: str) -> ranking.Usage:
+        """The usage as last read in the background, so that search works even while the audit database is down."""
+        self._wants_usage.add(tenant)
         return self._usage.get(tenant, (0, {}))[1]
 
     def find(
@@ -124,21 +136,25 @@ class SearchService:
         offset: int = 0,
         trace_id: str | None = None,
     ) -> Listing:
-        """It blocks, and trusts that the ledger was just synced."""
-        tenant_index, domain = self._tenant_index(caller.tenant), domain or None
+        """Searches, or with no query lists a page. It blocks, and the caller must have just synced the ledger."""
+        tenant_index = self._tenant_index(caller.tenant)
+        domain = domain or None
         if query := (query or "").strip()[: limits.QUERY_CHARS]:
             return self._search(tenant_index, caller, query, limit, domain, offset, trace_id or new_id())
         with tenant_index.lock:
             view = _view(tenant_index, caller.agent, domain)
             slots = (slot for slot, release in view.slots.items() if domain in (None, release.manifest.domain))
             cards = (tenant_index.index.cards[slot] for slot in slots)
-            order = partial(ranking.browsing_order, usage=self._used(caller.tenant))
+            order = partial(ranking.browsing_order, usage=self._usage_of(caller.tenant))
             page = heapq.nsmallest(offset + (limit or limits.PAGE_SKILLS), cards, order)[offset:]
             skills = [view.slots[tenant_index.index.slots[card.name]].info() for card in page]
             return Listing(skills=skills, total=len(view.slots), domains=dict(sorted(view.domains.items())))
 
     def _vector(self, tenant_index: TenantIndex, text: str, visible: Callable[[], Mask]) -> Floats | None:
-        """A few new skills are embedded on the spot. With more waiting, the search is lexical."""
+        """The vector of a query, or None if the search must be lexical.
+
+        Every visible skill needs a vector too. If a few lack one they are embedded now, but many would take too long.
+        """
         model = self.model
         if model is None or not model.reads(text):
             return None
@@ -164,10 +180,11 @@ class SearchService:
         vector = self._vector(tenant_index, query, lambda: _view(tenant_index, caller.agent, domain).within(domain))
         with tenant_index.lock:
             view = _view(tenant_index, caller.agent, domain)
+            # A small catalog is shown whole, even the skills that do not match at all.
             small = (view.domains[domain] if domain else len(view.slots)) <= limits.LISTED_SKILLS
             end = offset + (limit or (limits.LISTED_SKILLS if small else limits.RECALLED_SKILLS))
             hits, method = tenant_index.index.search(query, vector, max(end, ranking.POOL), view.within(domain))
-            ranked = ranking.rank([hit for hit in hits if small or hit.relevance > 0], self._used(caller.tenant))
+            ranked = ranking.rank([hit for hit in hits if small or hit.relevance > 0], self._usage_of(caller.tenant))
             page = [(one, view.slots[tenant_index.index.slots[one.card.name]]) for one in ranked[offset:end]]
             total, domains = len(view.slots), dict(sorted(view.domains.items()))
         verdict, clarify = ranking.judge(ranked)
@@ -192,7 +209,10 @@ class SearchService:
             return [card for card in tenant_index.index.cards if card.name in tenant_index.releases]
 
     def overlaps(self, manifest: Manifest) -> list[str]:
-        tenant_index, new, model = self._tenant_index(manifest.tenant), Card.of(manifest), self.model
+        """Warnings about the skills with which a new release's description would compete."""
+        tenant_index = self._tenant_index(manifest.tenant)
+        new = Card.of(manifest)
+        model = self.model
 
         def current() -> Mask:
             tenant_index.catch_up()
@@ -202,7 +222,7 @@ class SearchService:
         with tenant_index.lock:
             hits, _ = tenant_index.index.search(new.heading, vector, overlap.NEIGHBOURS + 1, current())
         neighbours = [hit.card for hit in hits if hit.card.name != new.name and hit.fits]
-        embed: Embed | None = partial(self._remembered, manifest.tenant, model) if model else None
+        embed: Embed | None = partial(self._cached_embed, manifest.tenant, model) if model else None
         return overlap.warnings(new, neighbours, model, embed) if neighbours else []
 
 
