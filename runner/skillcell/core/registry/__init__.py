@@ -2,7 +2,7 @@
 
 Invariants:
 - The registry is not trusted. Every read is limited in bytes and time, and what is named by a digest is checked against
-  it. Signatures are only fetched here, and `core/images` verifies them.
+  it. Signatures are only fetched here, and `core/catalog/verification.py` verifies them.
 - A token or password goes only to the registry and its token service, never to the target of a redirect elsewhere.
 
 Start with `images.py`, which fetches and pushes whole images through `client.py`. `transport.py` enforces the limits.
