@@ -10,7 +10,7 @@ from skillcell.cli.common import Json, Tenant, admin, group, progress, show, tab
 
 if TYPE_CHECKING:
     from skillcell.dispatcher.search.cards import Card
-    from skillcell.dispatcher.search.evaluation import CaseResult
+    from skillcell.dispatcher.search.evaluation import QueryResult
     from skillcell.dispatcher.search.model import EmbeddingModel
 
 app = typer.Typer()
@@ -127,7 +127,7 @@ def evaluate(
         raise typer.Exit(1)
 
 
-def _score_chooser(name: str, cards: list["Card"], outcomes: list["CaseResult"]) -> dict[str, Any]:
+def _score_chooser(name: str, cards: list["Card"], outcomes: list["QueryResult"]) -> dict[str, Any]:
     from skillcell import limits
     from skillcell.ask import Model, scoring
     from skillcell.contract.listing import SkillInfo

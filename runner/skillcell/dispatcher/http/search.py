@@ -21,7 +21,7 @@ router = APIRouter(prefix="/v1/admin", tags=["search"])
 
 
 class Explained(decisions.TraceStep):
-    finding: decisions.Diagnosis
+    finding: decisions.ChoiceDiagnosis
 
 
 class Trace(BaseModel):

@@ -50,7 +50,7 @@ class TraceStep(BaseModel):
     calls: list[TracedCall] = Field(default_factory=list)
 
 
-class Diagnosis(BaseModel):
+class ChoiceDiagnosis(BaseModel):
     """Why an agent called what it did, and what to change if that was wrong."""
 
     cause: Cause
@@ -83,11 +83,11 @@ def steps(events: Iterable[dict[str, Any]]) -> list[TraceStep]:
     return found
 
 
-def diagnose(step: TraceStep, expected: str | None = None) -> Diagnosis:
+def diagnose(step: TraceStep, expected: str | None = None) -> ChoiceDiagnosis:
     """Where the step's first call came from. With `expected`, why it was not that skill."""
     chosen = step.calls[0].skill if step.calls else None
     if step.method is None:
-        return Diagnosis(cause="no_search", text="No search by this agent came before the call.")
+        return ChoiceDiagnosis(cause="no_search", text="No search by this agent came before the call.")
     places = {one.name: place for place, one in enumerate(step.candidates, step.offset + 1)}
     first = step.candidates[0] if step.candidates else None
     if expected and expected != chosen and first and expected in places and expected != first.name:
@@ -95,25 +95,27 @@ def diagnose(step: TraceStep, expected: str | None = None) -> Diagnosis:
         where = f"{expected} was shown in place {places[expected]}"
         if wanted.relevance > first.relevance:
             text = f"{where}. It fitted better than {first.name}, but a weight, priority, usage or yields_to won."
-            return Diagnosis(cause="preference", text=text)
-        return Diagnosis(cause="ranking", text=f"{where}, behind {first.name}. Add this request to its `queries`.")
+            return ChoiceDiagnosis(cause="preference", text=text)
+        return ChoiceDiagnosis(
+            cause="ranking", text=f"{where}, behind {first.name}. Add this request to its `queries`."
+        )
     if expected and expected != chosen and expected not in places:
         text = f"{expected} was not shown. Check that the agent may call it, and add this request to its `queries`."
-        return Diagnosis(cause="recall", text=text)
+        return ChoiceDiagnosis(cause="recall", text=text)
     if chosen is None:
-        return Diagnosis(cause="not_called", text="The agent called nothing after this search.")
+        return ChoiceDiagnosis(cause="not_called", text="The agent called nothing after this search.")
     if expected == chosen:
-        return Diagnosis(cause="right", text=f"The agent called {expected}.")
+        return ChoiceDiagnosis(cause="right", text=f"The agent called {expected}.")
     if first is None or chosen not in places:
-        return Diagnosis(cause="choice", text=f"The agent called {chosen}, which this search did not show.")
+        return ChoiceDiagnosis(cause="choice", text=f"The agent called {chosen}, which this search did not show.")
     if chosen != first.name:
         text = f"The agent passed over {first.name} for {chosen}, in place {places[chosen]}."
-        return Diagnosis(cause="choice", text=f"{text} If that is wrong, give {chosen} a `when_not_to_use`.")
+        return ChoiceDiagnosis(cause="choice", text=f"{text} If that is wrong, give {chosen} a `when_not_to_use`.")
     caveats = {"none": ", though it said that nothing fits", "ambiguous": ", though it offered a choice"}
     text = f"The agent called what the search put first{caveats.get(step.verdict or '', '')}."
     if (best := max(step.candidates, key=lambda one: one.relevance)).relevance > first.relevance:
-        return Diagnosis(cause="preference", text=f"{text} {best.name} fitted better, but a preference won.")
-    return Diagnosis(cause="ranking", text=text)
+        return ChoiceDiagnosis(cause="preference", text=f"{text} {best.name} fitted better, but a preference won.")
+    return ChoiceDiagnosis(cause="ranking", text=text)
 
 
 def cases(trace: Iterable[TraceStep]) -> Iterator[Case]:

@@ -16,7 +16,7 @@ from skillcell.dispatcher.search.terms import terms
 
 
 @dataclass(frozen=True)
-class CaseResult:
+class QueryResult:
     """What search gave for one test query."""
 
     case: Case
@@ -52,7 +52,7 @@ class Evaluator:
         self._model = model
         self._embed = cache(model.embed) if model else None
 
-    def run(self, cards: Sequence[Card], cases: Sequence[Case]) -> list[CaseResult]:
+    def run(self, cards: Sequence[Card], cases: Sequence[Case]) -> list[QueryResult]:
         """While a request is scored, it is taken out of every skill that has it as an example."""
         index = SearchIndex.of(cards, self._embed)
         results = []
@@ -70,20 +70,20 @@ class Evaluator:
                 index.put(card, self._embed)
         return results
 
-    def _score(self, index: SearchIndex, case: Case) -> CaseResult:
+    def _score(self, index: SearchIndex, case: Case) -> QueryResult:
         query = case.query[: limits.QUERY_CHARS]
         vector = self._embed(query) if self._embed and self._model and self._model.reads(query) else None
         hits, _ = index.search(query, vector, ranking.POOL)
         ranked = ranking.rank(hits, {})
         shown = [one.card.name for one in ranked[: limits.RECALLED_SKILLS] if one.score > 0]
-        return CaseResult(case, shown, ranking.judge(ranked)[0], ranked[0].hit.confidence if ranked else 0)
+        return QueryResult(case, shown, ranking.judge(ranked)[0], ranked[0].hit.confidence if ranked else 0)
 
 
 def _share(flags: Sequence[bool]) -> float | None:
     return round(sum(flags) / len(flags), 4) if flags else None
 
 
-def rates(results: Sequence[CaseResult]) -> dict[str, Any]:
+def rates(results: Sequence[QueryResult]) -> dict[str, Any]:
     """`kept` is the share of answerable queries that found a fit, and `rejected` of the others that found none."""
     answerable = [one for one in results if one.case.expected]
     return {
@@ -97,7 +97,7 @@ def rates(results: Sequence[CaseResult]) -> dict[str, Any]:
     }
 
 
-def confusions(results: Sequence[CaseResult]) -> list[dict[str, Any]]:
+def confusions(results: Sequence[QueryResult]) -> list[dict[str, Any]]:
     """The pairs of an expected skill and the wrong one that came first, the most frequent pair first."""
     wrong = [
         (one.case.expected[0], one.shown[0] if one.shown else None, one.case.query)
@@ -111,7 +111,7 @@ def confusions(results: Sequence[CaseResult]) -> list[dict[str, Any]]:
     ]
 
 
-def changes(before: Sequence[CaseResult], after: Sequence[CaseResult]) -> dict[str, Any]:
+def changes(before: Sequence[QueryResult], after: Sequence[QueryResult]) -> dict[str, Any]:
     pairs = list(zip(before, after, strict=True))
     return {
         "before": rates(before),
