@@ -102,6 +102,7 @@ def leftovers(stack):
         "sc:waiting",
         *store.keys("sc:lane*"),
         *store.keys("rq:queue:*"),
+        *store.keys("rq:job:*"),
     ]
     counts = [
         (key, field, value)

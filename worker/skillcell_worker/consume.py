@@ -1,10 +1,9 @@
-"""An RQ worker for each slot, without the bookkeeping that the call record makes redundant.
+"""Takes call ids from RQ's queue. docs/rq.md says which parts of RQ are used, and why the rest are not.
 
-Stock RQ imports functions and opens webhooks that it finds named in Redis. Here a job is only its id.
+A stock RQ worker imports functions and opens webhooks that it finds named in Redis. Here a job is only its id.
 """
 
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self
@@ -15,18 +14,25 @@ from rq import Queue, SimpleWorker
 from rq.exceptions import DequeueTimeout
 from rq.job import Job
 from rq.serializers import JSONSerializer
+from rq.utils import now
+from rq.worker import WorkerStatus
 from rq.worker_registration import clean_worker_registry, register
 
 from skillcell.core.queue import scripts
 from skillcell.core.redis_store import keys
 from skillcell.core.redis_store.lua import NoArguments
 
-_BLOCK_S, _REGISTERED_S = 1, 15
+# How long a slot waits for a call before it looks again at whether it should stop.
+_BLOCK_S = 1
+REGISTRATION_INTERVAL_S = 5
+_REGISTRATION_TTL_S = 3 * REGISTRATION_INTERVAL_S
 
 log = structlog.get_logger()
 
 
-class CallId(Job):
+class IdOnlyJob(Job):
+    """An RQ job that is never loaded from Redis."""
+
     @classmethod
     def fetch(cls, id: str, connection: redis.Redis | None = None, serializer: Any = None) -> Self:
         job = cls(connection=connection, serializer=JSONSerializer)
@@ -35,12 +41,37 @@ class CallId(Job):
 
 
 class Slot(SimpleWorker):
+    """An RQ worker that hands one id at a time to `execute`, without the bookkeeping that a call's record replaces.
+
+    It takes calls only while `healthy` is set, and until `stopping` is.
+    """
+
     def __init__(
-        self, connection: redis.Redis, execute: Callable[[str], None], able: threading.Event, stop: threading.Event
+        self,
+        connection: redis.Redis,
+        execute: Callable[[str], None],
+        healthy: threading.Event,
+        stopping: threading.Event,
     ) -> None:
-        self._execute, self._able, self._stop = execute, able, stop
-        super().__init__([keys.RQ_QUEUE_NAME], connection=connection, job_class=CallId, serializer=JSONSerializer)
-        self._beat = 0.0
+        self._execute = execute
+        self._healthy = healthy
+        self._stopping = stopping
+        self._busy = False
+        # The lock keeps `renew_registration` from listing a slot again just after it has left.
+        self._registered = False
+        self._registration_lock = threading.Lock()
+        super().__init__([keys.RQ_QUEUE_NAME], connection=connection, job_class=IdOnlyJob, serializer=JSONSerializer)
+
+    def serve(self) -> None:
+        """Run RQ's loop until the worker stops. That loop gives up on an error from Redis, so it is started again."""
+        while not self._stopping.is_set():
+            try:
+                self.connection.delete(self.key)
+                clean_worker_registry(self.queues[0])
+                self.work()
+            except redis.RedisError as error:
+                log.warning("cannot register", reason=str(error))
+            self._stopping.wait(0.5)
 
     @property
     def dequeue_timeout(self) -> int:
@@ -53,60 +84,74 @@ class Slot(SimpleWorker):
     def dequeue_job_and_maintain_ttl(
         self, timeout: int | None, max_idle_time: int | None = None
     ) -> tuple[Job, Queue] | None:
-        while not self._stop.is_set():
-            if not self._able.wait(_BLOCK_S):
+        while not self._stopping.is_set():
+            if not self._healthy.wait(_BLOCK_S):
                 continue
             try:
-                self.heartbeat()
-                return self.queue_class.dequeue_any(self.queues, timeout, self.connection, CallId, JSONSerializer)
+                return self.queue_class.dequeue_any(self.queues, timeout, self.connection, IdOnlyJob, JSONSerializer)
             except DequeueTimeout:
                 continue
             except redis.OutOfMemoryError:
+                # A full Redis refuses RQ's pop, although running calls is what frees its memory.
                 with suppress(redis.RedisError):
                     if call_id := scripts.DELIVER.run(self.connection, NoArguments()):
-                        return CallId.fetch(call_id.decode(errors="replace"), self.connection), self.queues[0]
-                self._stop.wait(0.05)
+                        return IdOnlyJob.fetch(call_id.decode(errors="replace"), self.connection), self.queues[0]
+                self._stopping.wait(0.05)
             except (redis.RedisError, UnicodeDecodeError) as error:
                 log.warning("cannot take a job", reason=str(error))
-                self._stop.wait(0.5)
+                self._stopping.wait(0.5)
         return None
 
     def execute_job(self, job: Job, queue: Queue) -> None:
+        self._busy = True
         try:
             self._execute(job.id)
         except Exception:
-            # The lease runs out, and the reaper settles the call.
+            # Its lease will run out, and the reaper will then end it or queue it again.
             log.exception("a call was abandoned", call_id=job.id)
+        finally:
+            self._busy = False
 
-    def heartbeat(self, timeout: int | None = None, pipeline: Any = None) -> None:
-        """Every few seconds rather than three times a job."""
-        if time.monotonic() - self._beat > _REGISTERED_S / 3:
-            self._beat = time.monotonic()
-            # Being listed is for the operator's eyes. It must not stand in a call's way.
-            with suppress(redis.RedisError), self.connection.pipeline() as batch:
-                super().heartbeat(_REGISTERED_S, batch)
+    def serialize(self) -> dict[str, Any]:
+        """What `rq info` shows of this slot."""
+        state = WorkerStatus.BUSY if self._busy else WorkerStatus.IDLE
+        return super().serialize() | {"state": state.value}
+
+    def register_birth(self) -> None:
+        # A full Redis refuses the registration. The slot must serve all the same, and a later renewal will list it.
+        with suppress(redis.OutOfMemoryError, redis.exceptions.ExecAbortError):
+            super().register_birth()  # type: ignore[no-untyped-call]
+        self._registered = True
+        # RQ's own registration lasts for minutes, which is too long to list a worker that has died.
+        with suppress(redis.RedisError):
+            self.renew_registration()
+
+    def renew_registration(self) -> None:
+        """Keep the slot in RQ's list of workers. Another thread calls this, so it also happens during a long call.
+
+        The whole registration is written each time, because it may have expired or been lost in a failover.
+        """
+        with self._registration_lock:
+            if not (self._registered and self._healthy.is_set()):
+                return
+            self.last_heartbeat = now()
+            with self.connection.pipeline() as batch:
+                batch.hset(self.key, mapping=self.serialize())  # type: ignore[arg-type]
+                batch.expire(self.key, _REGISTRATION_TTL_S)
                 register(self, batch)
                 batch.execute()
 
-    def register_birth(self) -> None:
-        with suppress(redis.OutOfMemoryError, redis.exceptions.ExecAbortError):
-            super().register_birth()  # type: ignore[no-untyped-call]
+    def register_death(self) -> None:
+        with self._registration_lock:
+            self._registered = False
+        super().register_death()  # type: ignore[no-untyped-call]
 
-    def serve(self) -> None:
-        """RQ's loop gives up on an error from Redis; a slot does not."""
-        while not self._stop.is_set():
-            try:
-                self.connection.delete(self.key)
-                clean_worker_registry(self.queues[0])
-                self.work()
-            except redis.RedisError as error:
-                log.warning("cannot register", reason=str(error))
-            self._stop.wait(0.5)
-
-    def _nothing(self, *args: Any, **kwargs: Any) -> None:
+    def _do_nothing(self, *args: Any, **kwargs: Any) -> None:
         pass
 
-    # Commands over pub/sub could stop a worker, and maintenance would load job callbacks.
-    subscribe = unsubscribe = set_state = check_for_suspension = run_maintenance_tasks = _install_signal_handlers = (
-        _nothing
-    )
+    # RQ would write to Redis several times for each job. `renew_registration` replaces that.
+    heartbeat = set_state = _do_nothing
+    # Whoever can write to Redis could stop a worker by these, or make its maintenance load a job's callbacks.
+    subscribe = unsubscribe = check_for_suspension = run_maintenance_tasks = _do_nothing
+    # A slot is a thread, and the worker's main thread handles signals.
+    _install_signal_handlers = _do_nothing

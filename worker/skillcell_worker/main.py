@@ -27,7 +27,7 @@ from skillcell_worker.cells.backend import CellBackend
 from skillcell_worker.cells.docker.backend import DockerBackend
 from skillcell_worker.cells.launcher import CellLauncher
 from skillcell_worker.cells.pool import CellPool
-from skillcell_worker.consume import Slot
+from skillcell_worker.consume import REGISTRATION_INTERVAL_S, Slot
 from skillcell_worker.egress.certificates import CertificateAuthority
 from skillcell_worker.entitlements import EntitlementResolver
 from skillcell_worker.execute import Executor
@@ -81,12 +81,18 @@ class Worker:
             Slot(self._redis, self._executor.execute, self._launcher.healthy, stopping)
             for _ in range(self._settings.slots)
         ]
+
+        def renew_registrations() -> None:
+            for slot in slots:
+                slot.renew_registration()
+
         # Each task has a thread of its own, so that a slow one cannot delay the renewal of leases.
         intervals_s: dict[Callable[[], None], float] = {
             self._active_calls.renew_leases: 0.25,
             self._launcher.check_recovery: 0.25,
             self._follow_ledger: 1,
             self._redis_health.check: 5,
+            renew_registrations: REGISTRATION_INTERVAL_S,
             self._sweep: min(10, self._settings.image_idle_s),
         }
         for task, interval_s in intervals_s.items():

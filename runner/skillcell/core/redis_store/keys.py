@@ -45,6 +45,10 @@ RESULTS_CHANNEL_PREFIX = "sc:done:"
 RQ_QUEUE_NAME = "skillcell"
 RQ_QUEUE = f"rq:queue:{RQ_QUEUE_NAME}"
 RQ_DELIVERED = f"{RQ_QUEUE}:intermediate"
+# Set of the queues that RQ's tools list.
+RQ_QUEUES = "rq:queues"
+# Call id: hash that stands for the call in RQ's tools, and holds nothing of it.
+RQ_JOB_PREFIX = "rq:job:"
 
 # File id: hash of its tenant, its size and its encrypted record.
 FILE_PREFIX = "sc:file:"

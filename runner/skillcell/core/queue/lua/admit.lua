@@ -71,7 +71,11 @@ redis.call('HSET', call.key, 'state', 'backlog', 'tenant', args.tenant, 'agent',
 count_open(call, 1)
 redis.call('HINCRBY', call.load, 'bytes', #args.input)
 redis.call('ZADD', DEADLINES, args.deadline_ms, call.id)
-if call.plan_steps then redis.call('HSET', call.key, 'plan', call.plan_steps) end
+if call.plan_steps then
+  redis.call('HSET', call.key, 'plan', call.plan_steps)
+else
+  ensure_rq_job(call.id)
+end
 if canary then
   redis.call('HSET', call.key, 'canary', canary.key, 'side', canary.side)
   redis.call('HINCRBY', canary.key, 'open', canary.side == 'canary' and 1 or 0)

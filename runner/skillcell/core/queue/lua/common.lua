@@ -89,6 +89,17 @@ local function below_cap(load, suffix)
   return cap == 0 or busy < cap
 end
 
+-- RQ's tools remove an id from the queue if they find no job for it. So a call has this placeholder from its admission
+-- until it ends. With any shorter life, a tool could find no job and then remove an id that was queued meanwhile.
+-- No worker reads it. `data` is the function, instance and arguments that RQ requires, and names nothing importable.
+local function ensure_rq_job(id)
+  local key = RQ_JOB_PREFIX .. id
+  if redis.call('EXISTS', key) == 0 then
+    redis.call('HSET', key, 'data', '["skillcell.call",null,[],{}]', 'origin', RQ_QUEUE_NAME, 'status', 'queued',
+      'description', 'A Skillcell call')
+  end
+end
+
 -- Moves the tenant's next call that may run into RQ's queue, and says whether there was one. Its lanes take turns.
 local function feed_from(tenant, push)
   local load, lanes = LOAD_PREFIX .. tenant, LANES_PREFIX .. tenant
@@ -106,6 +117,8 @@ local function feed_from(tenant, push)
         redis.call('HSET', CALL_PREFIX .. id, 'state', 'fed', 'estimate', usual_ms + 1)
         charge_worker_time(tenant, usual_ms + 1)
         count_busy(load, agent, skill, 1)
+        -- A call that an earlier release stored has no placeholder yet.
+        ensure_rq_job(id)
         redis.call(push, RQ_QUEUE, id)
         return true
       end

@@ -34,7 +34,7 @@ release(call)
 count_open(call, -1)
 -- Subtracted from 0, because Redis refuses the -0 that negating would give.
 redis.call('HINCRBY', call.load, 'bytes', 0 - call.size)
-redis.call('DEL', call.key)
+redis.call('DEL', call.key, RQ_JOB_PREFIX .. call.id)
 redis.call('HSET', call.key, 'state', 'done', 'job', job or '', 'envelope', envelope, 'ended_by', args.fence)
 redis.call('EXPIRE', call.key, args.keep_result_s)
 if args.printed_event then audit(args.printed_event) end
