@@ -24,6 +24,7 @@ PARTS = (
     "routing",
     "search",
     "audit",
+    "ledger",
 )
 
 with (

@@ -40,6 +40,15 @@ SKILL_FOLDER_BYTES = 256 * MB
 SKILL_FOLDER_FILES = 10_000
 MANIFEST_BYTES = 512 * KB
 
+# The ledger
+# It is compacted once the entries after its snapshot pass both this size and this share of the snapshot's.
+LEDGER_TAIL_BYTES = 512 * KB
+LEDGER_TAIL_SHARE = 0.25
+# What an entry counts as beside its own bytes, because checking its signature takes time too.
+LEDGER_ENTRY_COST_BYTES = 1 * KB
+# For at least this long an expired token is listed, and is told that it has expired. Then compaction drops it.
+EXPIRED_TOKEN_GRACE_S = 7 * 86400
+
 # Releases
 COMPARISON_STEPS = 100_000
 PLUGIN_SKILLS = 200

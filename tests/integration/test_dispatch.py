@@ -7,6 +7,7 @@ import pytest
 from skillcell import Client
 from skillcell.client.connection import Connection
 from skillcell.contract import SkillcellError
+from tests.support.ledger import stored_bytes
 from tests.support.stack import until
 
 ADD = "def run(args): return {'sum': args['a'] + args['b']}"
@@ -120,7 +121,7 @@ def test_tokens_expire_are_revoked_and_are_stored_only_as_hashes(shop):
         answer = post(shop, json.dumps({"skill": "add", "args": ARGS}), token)
         assert (answer.status_code, answer.json()["error"]["code"]) == (401, "unauthenticated")
         assert said in answer.json()["result_summary"]
-    assert revoked["token"].encode() not in b"".join(shop.stack.redis.lrange("sc:ledger", 0, -1))
+    assert revoked["token"].encode() not in stored_bytes(shop.stack.redis)
 
 
 def test_each_role_does_only_its_own_work_in_its_own_tenant(shop, tenant):

@@ -13,6 +13,7 @@ from skillcell import Client
 from skillcell.contract import SkillcellError
 from skillcell.contract.names import new_id
 from skillcell.core.catalog.entries import token_hash
+from tests.support.ledger import entries_key
 from tests.support.stack import until
 
 QUEUE = "rq:queue:skillcell"
@@ -87,14 +88,14 @@ def test_a_forged_token_or_grant_gives_nothing(stack, tenant):
     token = {"id": "x", "tenant": tenant.name, "role": "agent", "name": "bot", "expires_at": None}
     policy = {"tenant": tenant.name, "agents": {"clerk": {"domains": ["orders"]}}, "domains": {"orders": {}}}
     clerk, before = tenant.client("clerk"), len(forgeries(stack, "trust"))
-    newest = stack.redis.lindex("sc:ledger", -1)
+    newest = stack.redis.lindex(entries_key(stack.redis), -1)
     entry = json.loads(newest[64:])
     entry["version"] += 1
     entry["changes"] = [
         {"table": "token", "tenant": tenant.name, "name": token_hash("forged"), "value": token},
         {"table": "policy", "tenant": tenant.name, "name": tenant.name, "value": policy},
     ]
-    stack.redis.rpush("sc:ledger", newest[:64] + json.dumps(entry).encode())
+    stack.redis.rpush(entries_key(stack.redis), newest[:64] + json.dumps(entry).encode())
     assert Client(stack.url, "forged").call("mine").error.code == "unauthenticated"
     assert clerk.call("mine").error.code == "forbidden"
     assert len(forgeries(stack, "trust")) > before
@@ -103,13 +104,13 @@ def test_a_forged_token_or_grant_gives_nothing(stack, tenant):
 
 def test_a_revocation_cannot_be_undone_by_replay_or_removal(stack, tenant):
     token = tenant.token()
-    created = stack.redis.lindex("sc:ledger", -1)
+    created = stack.redis.lindex(entries_key(stack.redis), -1)
     stack.admin("POST", f"tokens/{token['id']}/revoke")
-    client, revocation = Client(stack.url, token["token"]), stack.redis.rpop("sc:ledger")
+    client, revocation = Client(stack.url, token["token"]), stack.redis.rpop(entries_key(stack.redis))
     try:
         assert "older or other trust data" in client.call("any").error.message
     finally:
-        stack.redis.rpush("sc:ledger", revocation, created)
+        stack.redis.rpush(entries_key(stack.redis), revocation, created)
     assert "revoked" in client.call("any").error.message
 
 

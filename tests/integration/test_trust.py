@@ -26,6 +26,7 @@ from skillcell.core.registry.login import Login, check_private
 from skillcell.core.settings import WorkerSettings
 from skillcell.publish import source
 from tests.support import probe
+from tests.support.ledger import entries_key, restore, save
 from tests.support.stack import until
 
 
@@ -46,17 +47,17 @@ def test_a_worker_never_goes_back_to_older_trust_data_even_after_a_restart(stack
     # A copy in another database, which can be rolled back without harm to the stack.
     url = f"redis://127.0.0.1:{stack.ports['redis']}/9"
     copy = redis.Redis.from_url(url, password=stack.settings["redis_password"], protocol=2)
-    copy.rpush(ledger.KEY, *stack.redis.lrange(ledger.KEY, 0, -1))
+    restore(copy, save(stack.redis))
     stored = json.loads((stack.home.worker / "settings.json").read_text())
     stored |= {"installation": "rolled-back", "redis_url": url, "registry_url": "", "registry_token_url": ""}
     (tmp_path / "settings.json").write_text(json.dumps(stored))
     running = ledger.Ledger(copy, WorkerSettings.load(tmp_path), Cipher(stored["data_key"]))
     running.sync()
 
-    revocation = copy.rpop(ledger.KEY)
+    revocation = copy.rpop(entries_key(copy))
     with pytest.raises(SkillcellError, match="older or other trust data"):
         running.sync()
-    copy.rpush(ledger.KEY, copy.lindex(ledger.KEY, -1))  # As long as before, by a replay.
+    copy.rpush(entries_key(copy), copy.lindex(entries_key(copy), -1))  # As long as before, by a replay.
     with pytest.raises(SkillcellError, match="older or other trust data"):
         running.sync()
     command = [sys.executable, "-m", "skillcell_worker.main", tmp_path]
@@ -64,9 +65,9 @@ def test_a_worker_never_goes_back_to_older_trust_data_even_after_a_restart(stack
     assert restarted.returncode != 0
     assert "older or other trust data" in restarted.stdout + restarted.stderr
 
-    copy.rpush(ledger.KEY, revocation)
+    copy.rpush(entries_key(copy), revocation)
     assert [key.revoked for key in running.sync().keys[tenant.name].values()] == [True]
-    copy.delete(ledger.KEY)
+    copy.flushdb()
 
 
 @pytest.mark.parametrize("what", ["release", "key"])

@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 
 from skillcell.contract import SkillcellError
+from tests.support.ledger import stored_bytes
 from tests.support.stack import Stack
 
 
@@ -27,7 +28,7 @@ def test_a_removed_tenant_leaves_only_its_export(tmp_path):
         assert stack.json("audit", "verify", "--file", done["file"], "--key", done["key"])["entries"] == done["entries"]
         assert '"outcome":"cancelled"' in (tmp_path / "gone.jsonl").read_text()
         assert gone.call("open").error.code == "unauthenticated"
-        ledger = b"".join(stack.redis.lrange("sc:ledger", 0, -1))
+        ledger = stored_bytes(stack.redis)
         assert [word for word in (b"marker", b"orders/KEY", b"held") if word in ledger] == []
         assert [path for path in (stack.home.path / "files").rglob("*") if path.is_file()] == []
         with closing(sqlite3.connect(stack.home.dispatcher / "audit.db")) as database:

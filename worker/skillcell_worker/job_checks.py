@@ -7,7 +7,8 @@ from pydantic_core import from_json
 from skillcell.contract import SkillcellError
 from skillcell.contract.admin import ImageRef
 from skillcell.core.catalog.verification import VerifiedRelease
-from skillcell.core.ledger.ledger import Ledger, rolled_back
+from skillcell.core.ledger.errors import rolled_back
+from skillcell.core.ledger.ledger import Ledger
 from skillcell.core.queue import failures, recheck
 from skillcell.core.queue.job import SkillJob
 from skillcell.core.queue.records import Claim

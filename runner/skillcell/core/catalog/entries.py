@@ -1,19 +1,26 @@
-"""The records that the catalog holds."""
+"""The records that the catalog holds.
+
+They are stored in the ledger, so the names of their fields and tables are a format. A change that old records do not
+fit needs a `migrate` on its model.
+"""
 
 import hashlib
 import secrets
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from skillcell.contract.admin import ImageRef, Role
+from skillcell.contract.admin import Base, ImageRef, Role
 from skillcell.contract.listing import SkillInfo
 from skillcell.contract.manifest import Manifest
 from skillcell.contract.releases import CanaryRequest, OfferRequest, Stage
 from skillcell.contract.strict import Strict
 from skillcell.core.crypto.cipher import Cipher
+from skillcell.core.policy.model import Policy
 
-Table = Literal["policy", "token", "key", "base", "release", "stage", "current", "canary", "offer", "secret", "tenant"]
+Table = Literal[
+    "policy", "token", "key", "base", "release", "stage", "current", "plugin", "canary", "offer", "secret", "tenant"
+]
 TenantStatus = Literal["active", "suspended", "removed"]
 
 
@@ -27,8 +34,10 @@ def token_hash(token: str) -> str:
 
 
 class Token(Strict):
+    """Who holds a bearer token, and in what role. The catalog knows the token itself only by its hash."""
+
     id: str
-    # None for an operator, who is an admin of every tenant, and for a monitor of them all.
+    # None for an operator, who is an admin of every tenant, and for a monitor of every tenant.
     tenant: str | None
     role: Role
     name: str
@@ -38,6 +47,9 @@ class Token(Strict):
     @property
     def live(self) -> bool:
         return not self.revoked and (self.expires_at is None or self.expires_at > datetime.now(UTC))
+
+    def expired_before(self, moment: datetime) -> bool:
+        return self.expires_at is not None and self.expires_at < moment
 
     @property
     def is_operator(self) -> bool:
@@ -49,13 +61,18 @@ class Token(Strict):
 
 
 class PublisherKey(Strict):
+    """A public key whose signature lets an image run."""
+
     id: str
     pem: str
+    # The domains that it may publish in. None means all of them.
     domains: tuple[str, ...] | None = None
     revoked: bool = False
 
 
 class Secret(Strict):
+    """An encrypted credential of one domain, and the hosts that it may be sent to."""
+
     domain: str
     name: str
     hosts: tuple[str, ...]
@@ -73,6 +90,8 @@ class Secret(Strict):
 
 
 class Release(Strict):
+    """One published version of a skill: its image, the id of the key that signed it, and its stage."""
+
     manifest: Manifest
     digest: str
     signer: str
@@ -97,7 +116,9 @@ class Release(Strict):
     def notice(self) -> str | None:
         """What its callers are warned of."""
         what = {"deprecated": "is deprecated", "rolled_back": "was rolled back"}.get(self.stage)
-        return what and f"{self.manifest.label} {what}. {self.reason or 'Move to another version.'}"
+        if what is None:
+            return None
+        return f"{self.manifest.label} {what}. {self.reason or 'Move to another version.'}"
 
     def info(self) -> SkillInfo:
         info = self.manifest.info()
@@ -107,7 +128,10 @@ class Release(Strict):
     @property
     def ref(self) -> ImageRef:
         manifest = self.manifest
-        return ImageRef(tenant=manifest.tenant, name=manifest.name, version=manifest.version, digest=self.digest)
+        # Not validated again: today's rules for names may be stricter than those it was released under.
+        return ImageRef.model_construct(
+            tenant=manifest.tenant, name=manifest.name, version=manifest.version, digest=self.digest
+        )
 
 
 class StageChange(Strict):
@@ -119,12 +143,23 @@ class StageChange(Strict):
 
 
 class Promotions(Strict):
-    """The version by which each major became the one that a call with no version gets. The last holds."""
+    """Each version that made its major the default of a skill, oldest first.
+
+    A call that names no version gets a release of the last one's major.
+    """
 
     promoted: tuple[str, ...]
 
 
+class PluginSkills(Strict):
+    """Every skill that a plugin has had, in the order in which they joined. Only a snapshot needs to say this."""
+
+    names: tuple[str, ...]
+
+
 class Canary(CanaryRequest):
+    """A trial of a new version on a share of the calls that would go to `baseline`."""
+
     id: str
     tenant: str
     # Of a skill or a plugin.
@@ -134,12 +169,14 @@ class Canary(CanaryRequest):
     started_at: datetime
 
     def takes(self, agent: str, key: str) -> bool:
-        """The same key always falls on the same side, and a larger share only adds keys."""
+        """Whether a call goes to the new version. A key always gets the same answer, and a larger share adds keys."""
         draw = hashlib.sha256(f"{self.name}@{self.version} {agent} {key}".encode(errors="replace")).digest()
         return int.from_bytes(draw[:4]) < self.percent / 100 * 2**32
 
 
 class Offer(OfferRequest):
+    """A release that its publisher lets other tenants install."""
+
     publisher: str
     name: str
     version: str
@@ -148,9 +185,38 @@ class Offer(OfferRequest):
         return tenant != self.publisher and (self.to == "everyone" or tenant in self.to)
 
 
+# The type of each table's records. The table `tenant` holds a plain `TenantStatus`.
+RECORD_TYPES: dict[Table, type[Strict]] = {
+    "policy": Policy,
+    "token": Token,
+    "key": PublisherKey,
+    "base": Base,
+    "release": Release,
+    "stage": StageChange,
+    "current": Promotions,
+    "plugin": PluginSkills,
+    "canary": Canary,
+    "offer": Offer,
+    "secret": Secret,
+}
+
+
 @dataclass(frozen=True)
 class Change:
+    """Sets one record of a table. A value of None deletes a secret, a canary or an offer."""
+
     table: Table
     tenant: str
     name: str
     value: Any
+
+    def __post_init__(self) -> None:
+        # A record must be a model, because making one is where the input rules are applied.
+        if self.table == "tenant":
+            fits = self.value in get_args(TenantStatus)
+        elif self.value is None:
+            fits = self.table in ("secret", "canary", "offer")
+        else:
+            fits = isinstance(self.value, RECORD_TYPES[self.table])
+        if not fits:
+            raise TypeError(f"the table {self.table} cannot hold this {type(self.value).__name__}")

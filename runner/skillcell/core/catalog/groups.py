@@ -13,15 +13,19 @@ from skillcell.core.catalog.versions import SkillVersions, major_of
 
 @dataclass(frozen=True)
 class ReleaseGroup:
+    """The skills that are promoted, withdrawn and offered together under one name."""
+
     tenant: str
     name: str
-    # A plugin's are all that it has ever had.
+    # For a plugin, every skill that any of its versions has had.
     skills: dict[str, SkillVersions]
 
     @classmethod
     def of(cls, catalog: Catalog, tenant: str, name: str) -> "ReleaseGroup":
         known = catalog.skills.get(tenant, {})
-        names = catalog.plugins.get(tenant, {}).get(name) or [name] * (name in known)
+        names = catalog.plugins.get(tenant, {}).get(name, ())
+        if not names and name in known:
+            names = (name,)
         return cls(tenant, name, {one: known[one] for one in names})
 
     @classmethod
@@ -70,7 +74,7 @@ class ReleaseGroup:
         return self.live(major_of(self.promoted[-1])) if self.promoted else None
 
     def runs(self, canary: Canary) -> bool:
-        """Whether nothing has overtaken a canary since it began."""
+        """Whether a canary still applies: its version is not promoted yet, and its baseline is still the live one."""
         waiting = all(one.stage in ("staged", "sandbox") for one in self.at(canary.version))
         return waiting and self.live(major_of(canary.version)) == canary.baseline
 

@@ -19,9 +19,10 @@ _STRANGER = Agent()
 def permit(
     catalog: Catalog, policy: Policy, agent: str, skill: SkillVersions, wanted: str | None, now: float
 ) -> tuple[Release, str]:
-    """The release, and the rule that allows it."""
+    """The release that the agent gets, and the rule that allows the call. Raises if there is none."""
     member = policy.agents.get(agent, _STRANGER)
-    release, pin = skill.resolve(wanted, member), skill.pin(member)
+    release = skill.resolve(wanted, member)
+    pin = skill.pin(member)
     manifest = (release or skill.newest).manifest
     # Authorised first, so that a stranger to the domain learns nothing of its versions.
     rule = rules.authorise(policy, agent, manifest, now)
@@ -49,7 +50,7 @@ def matches(release: Release, wanted: str | None) -> bool:
 def default_release(
     catalog: Catalog, policy: Policy, agent: str, skill: SkillVersions, now: float
 ) -> tuple[Release, str] | None:
-    """What a call with no version would get."""
+    """What `permit` gives a call that names no version, or None if it would refuse."""
     try:
         return permit(catalog, policy, agent, skill, None, now)
     except SkillcellError:
@@ -57,6 +58,7 @@ def default_release(
 
 
 def callable_releases(catalog: Catalog, policy: Policy, agent: str, now: float) -> Iterator[tuple[Release, str]]:
+    """The default release of each skill that the agent may call, with its rule, in the order of their names."""
     for _, skill in sorted(catalog.skills.get(policy.tenant, {}).items()):
         if found := default_release(catalog, policy, agent, skill, now):
             yield found

@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pydantic import ValidationError
+from pydantic_core import from_json
 
 from skillcell import limits
 from skillcell.contract import SkillcellError
 from skillcell.contract.admin import ImageRef, repository
 from skillcell.contract.manifest import MANIFEST_LABEL, Manifest
+from skillcell.contract.strict import read_stored
 from skillcell.core import documents
 from skillcell.core.catalog.entries import PublisherKey, Release
 from skillcell.core.crypto import cosign
@@ -19,7 +21,7 @@ ARCHITECTURES = ("amd64", "arm64")
 
 @dataclass(frozen=True)
 class VerifiedRelease:
-    """Only `verify` makes one, and a cell accepts nothing else."""
+    """An image that has passed every check. Only `verify` makes one, and a cell accepts nothing else."""
 
     ref: ImageRef
     manifest: Manifest
@@ -53,9 +55,12 @@ def check_not_stopped(release: Release) -> None:
 
 
 def trusts_signer(release: Release, keys: Mapping[str, PublisherKey]) -> bool:
-    """What the catalog alone can tell. A worker verifies the signature itself."""
+    """Whether the key that the catalog names as the signer is still trusted. It does not check the signature."""
     key = keys.get(release.signer)
-    return bool(key and (release.origin or key.domains is None or release.manifest.domain in key.domains))
+    if key is None:
+        return False
+    # An installed release has the installer's domain, to which the scope of the publisher's key does not apply.
+    return release.origin is not None or key.domains is None or release.manifest.domain in key.domains
 
 
 def check_signer(release: Release, keys: Mapping[str, PublisherKey]) -> None:
@@ -64,7 +69,10 @@ def check_signer(release: Release, keys: Mapping[str, PublisherKey]) -> None:
         raise _untrusted(release.manifest.label, "its signer is no longer trusted for it", "signature", hint)
 
 
-def verify(ref: ImageRef, fetched: images.ImageDocuments, keys: Mapping[str, PublisherKey]) -> VerifiedRelease:
+def verify(
+    ref: ImageRef, fetched: images.ImageDocuments, keys: Mapping[str, PublisherKey], *, released: bool = False
+) -> VerifiedRelease:
+    """`released` says that the ledger has this digest, so its manifest has passed the input rules of its day."""
     label = f"{ref.name}@{ref.version}"
 
     # 1. The bytes are the ones that the digest names.
@@ -81,8 +89,8 @@ def verify(ref: ImageRef, fetched: images.ImageDocuments, keys: Mapping[str, Pub
     # 3. It says that it is what was asked for. A signature does not bind the image's name.
     try:
         config = oci.Config.model_validate_json(fetched.config)
-        manifest = Manifest.model_validate_json((config.config or {})["Labels"][MANIFEST_LABEL])
-    except (ValidationError, KeyError, TypeError) as error:
+        manifest = _read_manifest((config.config or {})["Labels"][MANIFEST_LABEL], released)
+    except (ValueError, KeyError, TypeError) as error:
         raise _untrusted(label, "it holds no valid skill manifest", "identity") from error
     if (manifest.tenant, manifest.name, manifest.version) != (ref.tenant, ref.name, ref.version):
         raise _untrusted(label, "it was signed as another skill, version or tenant", "identity")
@@ -97,7 +105,7 @@ def verify(ref: ImageRef, fetched: images.ImageDocuments, keys: Mapping[str, Pub
     settings = config.config or {}
     if steering := sorted(set(settings) - {"Labels"}) + sorted(set(settings["Labels"]) - {MANIFEST_LABEL}):
         raise _untrusted(label, f"it sets {', '.join(steering[:10])}, which only the worker may", "image-config")
-    # The engine reads keys that we would pass over, such as `Config` beside `config`.
+    # The engine reads keys that our models ignore, such as `Config` beside `config`, so the JSON may have no others.
     exact = _same(fetched.manifest, image.model_dump(exclude_none=True)) and _same(fetched.config, config.model_dump())
     foreign = image.config.urls or any(one.urls or one.mediaType != oci.LAYER for one in image.layers)
     if not exact or foreign or (image.mediaType, image.config.mediaType) != (oci.MANIFEST, oci.CONFIG):
@@ -108,6 +116,16 @@ def verify(ref: ImageRef, fetched: images.ImageDocuments, keys: Mapping[str, Pub
         raise _untrusted(label, f"it is larger than {limits.IMAGE_BYTES // limits.MB} MB", "image-config")
 
     return VerifiedRelease(ref, manifest, signer, config.architecture, tuple(one.digest for one in image.layers))
+
+
+def _read_manifest(text: str, released: bool) -> Manifest:
+    # Validation comes first even for a release, because it also puts values such as hosts in their normal form.
+    try:
+        return Manifest.model_validate_json(text)
+    except ValidationError:
+        if not released:
+            raise
+    return read_stored(Manifest, from_json(text))
 
 
 def _same(text: bytes, parsed: object) -> bool:

@@ -10,19 +10,25 @@ from skillcell.core.policy import ranges
 from skillcell.core.policy.model import Agent
 
 _ANYONE = Agent()
+# What a call resolves to when no release is in production, best first.
+_FALLBACK_STAGES = ("deprecated", "rolled_back", "disabled", "revoked", "sandbox", "staged")
 
 
 class SkillVersions:
+    """All releases of one skill, by version."""
+
     def __init__(self) -> None:
         self.releases: dict[str, Release] = {}
+        # See `Promotions`.
         self.promoted: tuple[str, ...] = ()
         # Oldest first. Replaced rather than changed, because other threads read it.
         self._order: list[tuple[Version, str]] = []
 
     def put(self, release: Release) -> None:
         text = release.manifest.version
-        known, self.releases[text] = text in self.releases, release
-        if not known:
+        is_new = text not in self.releases
+        self.releases[text] = release
+        if is_new:
             order = list(self._order)
             bisect.insort(order, (Version(text), text))
             self._order = order
@@ -39,7 +45,7 @@ class SkillVersions:
         return [self.releases[text] for _, text in reversed(self._order)]
 
     def stable(self, major: int | None, below: str | None = None) -> Iterator[Release]:
-        """Newest first. With no major, of them all."""
+        """The releases of a major, or of every major, that are no prereleases. Newest first."""
         order = self._order
         end = len(order) if below is None else bisect.bisect_left(order, (Version(below), ""))
         for version, text in reversed(order[:end]):
@@ -50,7 +56,7 @@ class SkillVersions:
         """The release whose callers `version` must not break."""
         earlier = list(self.stable(major_of(version), version))
         if not earlier and version not in self.releases:
-            # Below them all, it is what their callers would fall back on.
+            # It is older than every release of its major, so callers of the oldest live one could fall back to it.
             earlier = [one for one in self.stable(major_of(version)) if one.live][::-1]
         return next((one for one in earlier if one.live), earlier[0] if earlier else None)
 
@@ -59,21 +65,22 @@ class SkillVersions:
         return agent.pins.get(manifest.name) or agent.pins.get(manifest.group)
 
     def resolve(self, wanted: str | None = None, agent: Agent = _ANYONE) -> Release | None:
-        """If none can be called, the nearest that cannot, so that a refusal can say why."""
+        """The release that a version or range means. If none can be called, the nearest, so a refusal can say why."""
         if wanted in self.releases:
             return self.releases[wanted]
         specs = [ranges.parse(text) for text in (wanted, self.pin(agent)) if text]
         matching = self.stable(self.major)
         if specs:
             matching = (self.releases[text] for one, text in reversed(self._order) if all(one in s for s in specs))
-        first: dict[str, Release] = {}
+        newest_by_stage: dict[str, Release] = {}
         for release in matching:
             if release.stage in ("production", agent.environment):
                 return release
-            first.setdefault(release.stage, release)
-        # Only a caller that named it gets a release that was rolled back.
-        stages = ("deprecated", *["rolled_back"] * bool(specs), "disabled", "revoked", "sandbox", "staged")
-        return next((first[stage] for stage in stages if stage in first), None)
+            newest_by_stage.setdefault(release.stage, release)
+        if not specs:
+            # A release that was rolled back goes only to a caller with a range or a pin.
+            newest_by_stage.pop("rolled_back", None)
+        return next((newest_by_stage[stage] for stage in _FALLBACK_STAGES if stage in newest_by_stage), None)
 
     @property
     def current(self) -> Release | None:

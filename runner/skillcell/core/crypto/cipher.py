@@ -9,7 +9,9 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 _FORMAT = b"\x01"
-_SALTED, _NONCED = 17, 29
+# An encrypted value is the format byte, a salt of 16 bytes, a nonce of 12, and then the ciphertext.
+_SALT_END = 17
+_NONCE_END = 29
 
 
 class ForgedError(Exception):
@@ -17,7 +19,11 @@ class ForgedError(Exception):
 
 
 class Cipher:
-    """AES-256-GCM. Each cipher derives a key of its own and counts its nonces, so that none can repeat."""
+    """AES-256-GCM under the installation's data key.
+
+    Each instance encrypts with a key of its own, derived from a random salt, and counts its nonces. So no two
+    processes can use the same key and nonce.
+    """
 
     def __init__(self, key_hex: str) -> None:
         key = bytes.fromhex(key_hex)
@@ -30,10 +36,10 @@ class Cipher:
         return self._salt + nonce + self._aes(self._salt).encrypt(nonce, data, purpose.encode())
 
     def decrypt(self, encrypted: bytes | None, purpose: str) -> bytes:
-        if not encrypted or len(encrypted) <= _NONCED or encrypted[:1] != _FORMAT:
+        if not encrypted or len(encrypted) <= _NONCE_END or encrypted[:1] != _FORMAT:
             raise ForgedError(purpose)
         try:
-            aes = self._aes(encrypted[:_SALTED])
-            return aes.decrypt(encrypted[_SALTED:_NONCED], memoryview(encrypted)[_NONCED:], purpose.encode())
+            aes = self._aes(encrypted[:_SALT_END])
+            return aes.decrypt(encrypted[_SALT_END:_NONCE_END], memoryview(encrypted)[_NONCE_END:], purpose.encode())
         except InvalidTag as error:
             raise ForgedError(purpose) from error

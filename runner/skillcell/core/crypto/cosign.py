@@ -1,4 +1,4 @@
-"""Image signatures as cosign makes them. We write simple signing, and also read the bundles of version 3."""
+"""Image signatures as cosign makes them. We write its simple signing format, and also read cosign 3's bundles."""
 
 import base64
 from collections.abc import Mapping, Sequence
@@ -20,6 +20,8 @@ _DSSE = f"DSSEv1 {len(_STATEMENT_TYPE)} {_STATEMENT_TYPE} ".encode()
 
 @dataclass(frozen=True)
 class Signature:
+    """One signature that the registry holds for an image. It has not been checked yet."""
+
     # Exactly the bytes that were signed.
     payload: bytes
     value: bytes
@@ -36,9 +38,11 @@ def sign(private_pem: str, image: str, digest: str) -> Signature:
 
 
 def unbundle(bundle: bytes) -> Signature | None:
+    """The signature in a Sigstore bundle, or None if it does not hold exactly one."""
     try:
         envelope = from_json(bundle)["dsseEnvelope"]
-        statement, (only,) = base64.b64decode(envelope["payload"]), envelope["signatures"]
+        statement = base64.b64decode(envelope["payload"])
+        (only,) = envelope["signatures"]
         return Signature(b"%b%d %b" % (_DSSE, len(statement), statement), base64.b64decode(only["sig"]))
     except (ValueError, KeyError, TypeError):
         return None
@@ -48,7 +52,7 @@ def signer(digest: str, signatures: Sequence[Signature], trusted: Mapping[str, s
     """The id of the last key in `trusted` that signed `digest`, so that a successor takes over from an older key."""
     for key_id, pem in reversed(list(trusted.items())):
         for signature in signatures:
-            # No statement is parsed before its signature holds.
+            # The signature is checked first, so that no untrusted statement is parsed.
             if keys.signed_by(pem, signature.payload, signature.value) and _covers(signature.payload, digest):
                 return key_id
     return None

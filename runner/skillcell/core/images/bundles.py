@@ -20,18 +20,20 @@ from skillcell.core.documents import split_front_matter
 from skillcell.core.registry.client import Registry
 
 _TOP = SKILL_DIR.lstrip("/") + "/"
-# A function's code is its own business. A script is meant to be read.
-_OF_A_FUNCTION = re.compile(r"(references?|assets)/.*|.*\.md", re.I)
+# Agents may read all files of a script skill. Of a function they may read only these, and not its code.
+_READABLE_OF_FUNCTION = re.compile(r"(references?|assets)/.*|.*\.md", re.I)
 
 
 class Bundles:
+    """Lists and reads the files of verified releases. A skill's own files are its image's last layer."""
+
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self._outline = lru_cache(256)(self._scan)
 
     @contextmanager
     def _layer(self, repository: str, digest: str) -> Iterator[tarfile.TarFile]:
-        """Read as a stream once its digest holds. Nothing is unpacked."""
+        """Download a layer, check its digest, and open it as a stream. Nothing is unpacked."""
         with tempfile.SpooledTemporaryFile(limits.MB) as spool:
             self._registry.download(repository, digest, spool, 2 * limits.SKILL_FOLDER_BYTES)
             spool.seek(0)
@@ -42,7 +44,9 @@ class Bundles:
                 raise SkillcellError("untrusted_image", "The skill's layer cannot be read.") from error
 
     def _scan(self, repository: str, digest: str) -> tuple[str, dict[str, BundledFile]]:
-        instructions, files = "", {}
+        """The layer's instructions, and its files by path."""
+        instructions = ""
+        files = {}
         with self._layer(repository, digest) as archive:
             for path, member in _members(archive):
                 content: Any = archive.extractfile(member)
@@ -60,8 +64,9 @@ class Bundles:
 
     def files(self, release: VerifiedRelease) -> dict[str, BundledFile]:
         found = self._outline(release.repository, release.layers[-1])[1]
-        hidden = release.manifest.traits.runs_function
-        return {path: file for path, file in found.items() if not hidden or _OF_A_FUNCTION.fullmatch(path)}
+        if release.manifest.traits.runs_function:
+            return {path: file for path, file in found.items() if _READABLE_OF_FUNCTION.fullmatch(path)}
+        return dict(found)
 
     def read(self, release: VerifiedRelease, wanted: str) -> bytes:
         files = self.files(release)
@@ -77,7 +82,7 @@ class Bundles:
 
 def _members(archive: tarfile.TarFile) -> Iterator[tuple[str, tarfile.TarInfo]]:
     for count, member in enumerate(archive):
-        # Bytecode can double a folder.
+        # The bounds are above a folder's own, because its layer also holds the compiled bytecode.
         if count > 3 * limits.SKILL_FOLDER_FILES or member.offset_data + member.size > 3 * limits.SKILL_FOLDER_BYTES:
             raise tarfile.TarError
         if member.isfile() and member.name.startswith(_TOP) and "/__pycache__/" not in member.name:

@@ -20,6 +20,8 @@ _KEPT = 2048
 
 
 class ReleaseVerifier:
+    """Verifies images against the catalog's keys. A change of the catalog costs a new check, but no new fetch."""
+
     def __init__(self, ledger: Ledger, registry: Registry) -> None:
         self._ledger, self._registry = ledger, registry
         self._fetched: OrderedDict[ImageRef, images.ImageDocuments] = OrderedDict()
@@ -29,22 +31,26 @@ class ReleaseVerifier:
     def verified(self, ref: ImageRef) -> VerifiedRelease:
         return self._verified(self._ledger.version, ref)
 
-    def _verify(self, _trust: int, ref: ImageRef) -> VerifiedRelease:
+    def _verify(self, _ledger_version: int, ref: ImageRef) -> VerifiedRelease:
+        """The ledger's version is only a part of the cache's key."""
         catalog = self._ledger.catalog
         known = catalog.release(ref.tenant, ref.name, ref.version)
-        if not (known and known.origin and known.digest == ref.digest):
-            return self._signed(ref, catalog.trusted_keys(ref.tenant))
+        if known is None or known.digest != ref.digest:
+            return self._signed(ref, catalog.trusted_keys(ref.tenant), released=False)
+        if known.origin is None:
+            return self._signed(ref, catalog.trusted_keys(ref.tenant), released=True)
         # The signature vouches for the publisher's image, and the ledger for where it was installed.
-        theirs = self._signed(ref.model_copy(update={"tenant": known.origin}), catalog.keys_for(known))
+        theirs = self._signed(ref.model_copy(update={"tenant": known.origin}), catalog.keys_for(known), released=True)
         manifest = theirs.manifest.model_copy(update={"tenant": ref.tenant, "domain": known.manifest.domain})
         return replace(theirs, ref=ref, manifest=manifest, origin=known.origin)
 
-    def _signed(self, ref: ImageRef, keys: Mapping[str, PublisherKey]) -> VerifiedRelease:
+    def _signed(self, ref: ImageRef, keys: Mapping[str, PublisherKey], *, released: bool) -> VerifiedRelease:
         if fetched := self._fetched.get(ref):
-            with suppress(SkillcellError):  # The registry may hold a newer signature.
-                return verification.verify(ref, fetched, keys)
+            # If the copy in memory fails, fetch again: the registry may hold a newer signature.
+            with suppress(SkillcellError):
+                return verification.verify(ref, fetched, keys, released=released)
         fetched = images.fetch_signed_image(self._registry, ref.repository, ref.digest)
-        release = verification.verify(ref, fetched, keys)
+        release = verification.verify(ref, fetched, keys, released=released)
         with self._lock:
             self._fetched[ref] = fetched
             if len(self._fetched) > _KEPT:

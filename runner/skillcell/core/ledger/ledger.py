@@ -1,59 +1,30 @@
-"""The catalog's history in Redis: a hash chain of changes, each signed by the root key.
+"""What a service does with the ledger: keep its catalog current and, with the root key, append and compact."""
 
-Every process replays it into memory. A floor on the process's own disk keeps it from ever going back.
-"""
-
-import hashlib
-import itertools
-import json
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from datetime import UTC, datetime, timedelta
 
 import redis
 import structlog
-from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from filelock import FileLock
-from pydantic_core import from_json, to_json
 
-from skillcell.contract import SkillcellError
+from skillcell import limits
 from skillcell.contract.names import SYSTEM
 from skillcell.core.catalog.entries import Change
 from skillcell.core.catalog.state import Catalog
 from skillcell.core.crypto.cipher import Cipher
 from skillcell.core.events import stream
 from skillcell.core.events.types import ForgeryFound
-from skillcell.core.redis_store import keys
-from skillcell.core.redis_store.lua import Script
+from skillcell.core.ledger import errors, formats
+from skillcell.core.ledger.floor import Floor
+from skillcell.core.ledger.formats import Point
+from skillcell.core.ledger.replay import Replay
+from skillcell.core.ledger.store import LedgerStore
 from skillcell.core.redis_store.replication import Replication
 from skillcell.core.settings import ServiceSettings
-from skillcell.home import write_private
 
-_FORMAT = 1
-_PAGE = 500
-_SIGNATURE = 64
-
-
-@dataclass(kw_only=True)
-class _Append:
-    cursor: int
-    item: bytes
-    events: list[bytes]
-
-
-_APPEND = Script[_Append, bool](
-    """
-    if redis.call('LINDEX', LEDGER, args.cursor) == args.item then return 1 end
-    if redis.call('LLEN', LEDGER) ~= args.cursor then return 0 end
-    redis.call('RPUSH', LEDGER, args.item)
-    for _, event in ipairs(args.events) do redis.call('XADD', AUDIT_EVENTS, '*', 'e', event) end
-    return 1
-    """,
-    _Append,
-    bool,
-)
+# A cursor that equals no position, so that every script which checks it refuses.
+_NOT_CURRENT = -1
 
 log = structlog.get_logger()
 
@@ -61,151 +32,115 @@ log = structlog.get_logger()
 Commit = tuple[Sequence[Change], Sequence[bytes]]
 
 
-def rolled_back(known: int) -> SkillcellError:
-    return SkillcellError(
-        "unavailable",
-        f"Redis holds older or other trust data than version {known}, which this service has seen.",
-        "Restore Redis from its newest files. Nothing runs on trust data that went back.",
-    )
-
-
 class Ledger:
-    def __init__(self, connection: redis.Redis, settings: ServiceSettings, cipher: Cipher) -> None:
-        self.catalog = Catalog()
-        # How many changes are applied, and how many list items were read: forged ones are passed over.
-        self.version = 0
-        self.cursor = -1
-        self._read = 0
-        # The newest version among the items read.
-        self._newest = 0
-        self._head = ""
-        self._redis, self._cipher = connection, cipher
-        self._root = Ed25519PublicKey.from_public_bytes(bytes.fromhex(settings.root_public_key))
-        self._lock = threading.RLock()
-        self._floor_file = settings.state / "ledger-floor.json"
-        self._floor = self._stored_floor()
+    """A service's view of the ledger. `catalog` is always the same object, so others may keep a reference to it."""
 
-    def _stored_floor(self) -> tuple[int, str]:
-        if not self._floor_file.exists():
-            return 0, ""
-        stored = json.loads(self._floor_file.read_bytes())
-        return stored["version"], stored["head"]
+    def __init__(self, connection: redis.Redis, settings: ServiceSettings, cipher: Cipher) -> None:
+        self._store, self._cipher = LedgerStore(connection), cipher
+        self._public_key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(settings.root_public_key))
+        self._floor = Floor(settings.state)
+        self._replay = Replay(self._store, self._public_key, self._floor, self._report_forgery)
+        self._lock = threading.RLock()
+        self.catalog = self._replay.catalog
+        # The position in Redis up to which the catalog is checked and applied.
+        self.cursor = _NOT_CURRENT
+
+    @property
+    def version(self) -> int:
+        """How many entries the catalog is made of. Unlike the position, it does not count forged or replayed items."""
+        return self._replay.applied.version
 
     def sync(self) -> Catalog:
-        """Reads what is new. `cursor` equals the list's length only while the catalog is current and sound."""
-        # Without the lock, which an admin's act holds while it is decided.
-        if self._redis.llen(keys.LEDGER) == self.cursor:
-            return self.catalog
-        with self._lock:
-            length: Any = self._redis.llen(keys.LEDGER)
-            if length == self.cursor:
-                return self.catalog
-            self.cursor = -1
-            seen = self.version
-            if length < self._read:
-                self._read = 0
-            newest = self._newest if self._read else 0
-            while page := self._redis.lrange(keys.LEDGER, self._read, self._read + _PAGE - 1):
-                for item in page:
-                    newest = max(newest, self._absorb(item if isinstance(item, bytes) else b""))
-                    self._read += 1
-            self._newest = newest
-            if newest < (known := max(seen, self._floor[0])):
-                self._read = 0
-                raise rolled_back(known)
-            if self.version > self._floor[0]:
-                self._raise_floor()
-            self.cursor = self._read
-            return self.catalog
+        """Read what is new. Raises if Redis holds a history that this service must not run on."""
+        # Asked without the lock, which a commit holds for as long as it takes to decide.
+        if self._store.position() != self.cursor:
+            with self._lock:
+                if self._store.position() != self.cursor:
+                    self._catch_up()
+        return self.catalog
 
-    def _absorb(self, item: bytes) -> int:
-        """Applies one list item, and returns the version that it stands for."""
-        body = item[_SIGNATURE:]
-        if not self._is_ours(item):
-            if self.version == 0:
-                hint = "Point this service at its own installation's Redis."
-                raise SkillcellError("unavailable", "The trust data in Redis has another root key.", hint)
-            log.warning("forged trust data passed over", position=self._read)
-            stream.write(
-                self._redis,
-                stream.encrypt(self._cipher, SYSTEM, ForgeryFound(type="security.forged_trust", position=self._read)),
-            )
-            return 0
-        entry = from_json(body)
-        head = _head(entry, body)
-        version: int = entry["version"]
-        if entry["format"] != _FORMAT:
-            raise SkillcellError("unavailable", "A newer Skillcell wrote the trust data.", "Upgrade this service.")
-        if version == self._floor[0] and head != self._floor[1]:
-            raise rolled_back(version)
-        if version > self.version:
-            if entry["previous"] != self._head:
-                self._read = 0
-                raise rolled_back(version)
-            for change in entry["changes"]:
-                self.catalog.apply(Change(**change))
-            self.version, self._head = version, head
-        return version
+    def _catch_up(self) -> None:
+        self.cursor = _NOT_CURRENT
+        self._replay.catch_up()
+        self.cursor = self._replay.position
 
-    def _raise_floor(self) -> None:
-        # Several workers may share one state folder.
-        with FileLock(self._floor_file.with_suffix(".lock"), mode=0o600):
-            if self.version > self._stored_floor()[0]:
-                floor = {"format": _FORMAT, "version": self.version, "head": self._head}
-                write_private(self._floor_file, json.dumps(floor))
-        self._floor = self.version, self._head
+    def _report_forgery(self, position: int | None) -> None:
+        log.warning("forged trust data found", position=position)
+        details = ForgeryFound(type="security.forged_trust", position=position)
+        self._store.report(stream.encrypt(self._cipher, SYSTEM, details))
 
     def commit(self, root: Ed25519PrivateKey, decide: Callable[[Catalog], Commit], replication: Replication) -> None:
-        """Appends what `decide` makes of the current catalog, with its audit events, in one atomic write."""
+        """Append what `decide` makes of the current catalog, with its audit events, in one atomic write.
+
+        If another dispatcher appends first, `decide` is asked again.
+        """
         with self._lock:
             while True:
-                changes, encrypted = decide(self.sync())
+                changes, events = decide(self.sync())
                 if not changes:
                     return
-                entry = {"format": _FORMAT, "version": self.version + 1, "previous": self._head, "changes": changes}
-                body = to_json(entry)
-                # An entry that no reader could apply would stop every service for good.
-                trial = Catalog()
-                for change in from_json(body)["changes"]:
-                    trial.apply(Change(**change))
-                item = root.sign(body) + body
-                # Asked first, because an entry that a failover loses would stop whoever has read it.
+                decided_at = self.cursor
+                item = formats.sign_entry(root, self._replay.applied, changes)
+                point = self._read_back(item)
+                # Before the append, when other services are most likely to be current and so to skip the snapshot.
+                self._compact_if_needed(root)
+                if self.cursor != decided_at:
+                    continue
+                # An entry that a failover loses stops whoever has read it, so first make sure that a replica follows.
                 replication.barrier()
-                if replication.run(_APPEND, _Append(cursor=self.cursor, item=item, events=list(encrypted))):
-                    # Applied from memory, so that taking it out of Redis at once undoes nothing.
-                    self.cursor = -1
-                    self._absorb(item)
-                    self._raise_floor()
-                    self.sync()
+                if self._store.append(decided_at, item, events, replication):
+                    self._take_own(item)
+                    return
+                self._catch_up()
+                # The append may have been sent twice, after a lost reply. Then the entry that came first is this one.
+                if self._replay.chain.contains(point, self._store.heads):
                     return
 
-    def scrub(self, root: Ed25519PrivateKey, tenant: str) -> None:
-        """Takes a removed tenant's records out of the history.
+    def _read_back(self, item: bytes) -> Point:
+        """Try an entry before it is appended, since one that cannot be applied would stop every service for good."""
+        entry = formats.read_entry(self._public_key, item)
+        if entry is None:
+            raise errors.other_root_key()
+        trial = Catalog()
+        for stored in entry.changes:
+            trial.apply(stored.read())
+        return entry.point
 
-        Each entry is signed again with its place in the chain, and says that the tenant is removed. So no mixture of
-        old and new entries brings back anything that one of them had revoked.
-        """
-        removal = {"table": "tenant", "tenant": tenant, "name": tenant, "value": "removed"}
-        for start in itertools.count(0, _PAGE):
-            page: Any = self._redis.lrange(keys.LEDGER, start, start + _PAGE - 1)
-            for position, item in enumerate(page, start):
-                body = item[_SIGNATURE:]
-                if to_json(tenant) in body and self._is_ours(item):
-                    entry = from_json(body)
-                    kept = [change for change in entry["changes"] if change["tenant"] != tenant]
-                    if len(kept) < len(entry["changes"]):
-                        body = to_json(entry | {"head": _head(entry, body), "changes": [*kept, removal]})
-                        self._redis.execute_command("LSET", keys.LEDGER, position, root.sign(body) + body)
-            if not page:
-                return
+    def _take_own(self, item: bytes) -> None:
+        """Apply an entry from memory, so that taking it out of Redis at once undoes nothing."""
+        self.cursor = _NOT_CURRENT
+        self._replay.take(item)
+        self._floor.raise_to(self._replay.applied)
+        self._catch_up()
 
-    def _is_ours(self, item: bytes) -> bool:
+    def compact(self, root: Ed25519PrivateKey, replication: Replication) -> None:
+        """Compact now, and wait for the replicas. Afterwards Redis holds no record that the catalog has dropped."""
+        with self._lock:
+            self.sync()
+            while not self._try_compaction(root):
+                pass
+            replication.barrier()
+
+    def _compact_if_needed(self, root: Ed25519PrivateKey) -> None:
+        """It waits for no replica: a failover that loses a compaction leaves the same history at the same position."""
+        if not self._replay.needs_compaction:
+            return
         try:
-            self._root.verify(item[:_SIGNATURE], item[_SIGNATURE:])
-        except InvalidSignature:
-            return False
-        return True
+            self._try_compaction(root)
+        except redis.RedisError as error:
+            # The change may be a revocation, which must not fail because a large write did.
+            log.warning("ledger compaction put off", reason=str(error))
 
-
-def _head(entry: dict[str, Any], body: bytes) -> str:
-    return str(entry.get("head") or hashlib.sha256(body).hexdigest())
+    def _try_compaction(self, root: Ed25519PrivateKey) -> bool:
+        """False if Redis has changed since it was read. Either way the catalog is current afterwards."""
+        replay = self._replay
+        # The earlier of two clocks, so that one which runs ahead cannot drop tokens that are still good.
+        now = min(datetime.now(UTC), self._store.time())
+        snapshot = replay.chain.sign_snapshot(root, self.catalog, now - timedelta(seconds=limits.EXPIRED_TOKEN_GRACE_S))
+        compacted = self._store.compact(replay.position, replay.last_item_sha1, snapshot)
+        if compacted:
+            log.info("ledger compacted", version=self.version, snapshot_bytes=len(snapshot.body))
+        else:
+            replay.start_over()
+        self._catch_up()
+        return compacted

@@ -24,10 +24,13 @@ _ORDER: dict[str, Callable[[Any, Any], bool]] = {
 
 
 def _kind(value: object) -> type:
+    """A value's JSON type, in which integers and floats are both numbers."""
     return float if type(value) is int else type(value)
 
 
 class Comparison(Strict):
+    """Tests on one argument, all of which must be met."""
+
     above: Number | None = None
     at_least: Number | None = None
     below: Number | None = None
@@ -38,29 +41,37 @@ class Comparison(Strict):
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
-        if not self.stated:
+        if not self.bounds:
             raise ValueError(f"one of {', '.join(type(self).model_fields)}")
         return self
 
     @property
-    def stated(self) -> dict[str, Any]:
+    def bounds(self) -> dict[str, Any]:
+        """The tests that are given, by name."""
         return {name: bound for name, bound in self if bound is not None}
 
     def applies(self, value: object) -> bool:
-        for name, bound in self.stated.items():
-            if name in _ORDER:
-                holds = _kind(value) is not float or _ORDER[name](value, bound)
-            else:
-                alike = [one for one in ((bound,) if name == "equals" else bound) if _kind(one) is _kind(value)]
-                holds = not alike or (value in alike) != (name == "not_one_of")
-            if not holds:
-                return False
+        return all(_meets(value, test, bound) for test, bound in self.bounds.items())
+
+
+def _meets(value: object, test: str, bound: Any) -> bool:
+    """A value that cannot be compared with the bound, because it is missing or of another type, meets the test."""
+    if test in _ORDER:
+        return _kind(value) is not float or _ORDER[test](value, bound)
+    options = (bound,) if test == "equals" else bound
+    comparable = [option for option in options if _kind(option) is _kind(value)]
+    if not comparable:
         return True
+    if test == "not_one_of":
+        return value not in comparable
+    return value in comparable
 
 
 class Condition(Strict):
+    """Denies calls of some skills, or holds them for an approver, when their arguments meet every comparison."""
+
     skills: Annotated[tuple[Name, ...], Listed] = Field(min_length=1)
-    # Absent: every agent, and every call.
+    # With no `agents` it concerns every agent, and with no `when` every call.
     agents: Annotated[tuple[Name, ...], Listed] = ()
     when: dict[ArgumentPath, Comparison] = Field(default_factory=dict)
     then: Literal["deny", "require_approval"]
@@ -76,16 +87,19 @@ class Condition(Strict):
         parts = [
             f"{path} is {name.replace('_', ' ').replace('equals', 'equal to')} {quote(bound)}"
             for path, test in self.when.items()
-            for name, bound in test.stated.items()
+            for name, bound in test.bounds.items()
         ]
         return f"when {' and '.join(parts)}" if parts else "on every call"
 
 
 def _values(value: Any, steps: list[str]) -> Iterator[object]:
+    """Each value at the end of a path. Where the path leads nowhere, that is None."""
     if not steps:
         yield value
     elif steps[0] == "*" and isinstance(value, list):
         for item in value:
             yield from _values(item, steps[1:])
+    elif steps[0] != "*" and isinstance(value, dict):
+        yield from _values(value.get(steps[0]), steps[1:])
     else:
-        yield from _values(value.get(steps[0]) if isinstance(value, dict) and steps[0] != "*" else None, steps[1:])
+        yield None

@@ -10,23 +10,27 @@ from skillcell.core.policy.model import Policy
 
 
 def diff(
-    old: Policy | None, new: Policy, skills: Iterable[Manifest], callable: Callable[[Policy, str], Iterable[str]]
+    old: Policy | None, new: Policy, skills: Iterable[Manifest], skills_of: Callable[[Policy, str], Iterable[str]]
 ) -> list[str]:
-    """Settings that go and come, then who gains or loses a published skill."""
+    """The settings that are removed and added, who gains or loses a published skill, and then warnings.
+
+    `skills_of` gives the names of the skills that an agent may call under a policy.
+    """
 
     def rights(policy: Policy) -> Iterator[str]:
-        return (f"{agent} may call {name}" for agent in policy.agents for name in callable(policy, agent))
+        return (f"{agent} may call {name}" for agent in policy.agents for name in skills_of(policy, agent))
 
     published = list(skills)
     lines = []
     for read in (_settings, rights):
-        before, after = (set(read(policy)) if policy else set() for policy in (old, new))
+        before = set(read(old)) if old else set()
+        after = set(read(new))
         lines += [f"{'+' if line in after else '-'} {line}" for line in sorted(before ^ after)]
-    return lines + list(_idle_names(new, published))
+    return lines + list(_unmatched_names(new, published))
 
 
-def _idle_names(policy: Policy, skills: list[Manifest]) -> Iterator[str]:
-    """A misspelt name would leave a skill with no condition at all."""
+def _unmatched_names(policy: Policy, skills: list[Manifest]) -> Iterator[str]:
+    """Warn of names that match no published skill. A misspelt one would leave a skill with no condition at all."""
     for domain, owner in policy.domains.items():
         named = {*owner.runtimes, *(name for condition in owner.conditions for name in condition.skills)}
         published = {skill.name for skill in skills if skill.domain == domain}
@@ -34,21 +38,21 @@ def _idle_names(policy: Policy, skills: list[Manifest]) -> Iterator[str]:
             for name in sorted(names - published):
                 yield f"! domains.{domain} {verb} {name}, which is no published skill of that domain"
     known = {name for skill in skills for name in (skill.name, skill.group)}
-    plugins, parts = (
-        known - {one.name for one in skills},
-        {one.name: one.group for one in skills if one.group != one.name},
-    )
+    plugins = known - {one.name for one in skills}
+    plugin_of = {one.name: one.group for one in skills if one.group != one.name}
     for domain, owner in policy.domains.items():
         for name in sorted(plugins & {name for grant in owner.grants for name in grant.skills}):
             yield f"! domains.{domain} grants the skill {name}, which is a plugin: write `plugins: [{name}]`"
     for agent, member in policy.agents.items():
-        for name in sorted(member.pins.keys() & parts.keys()):
-            yield f"! agents.{agent} is pinned to {name} alone, and not to the rest of the plugin {parts[name]}"
+        for name in sorted(member.pins.keys() & plugin_of.keys()):
+            yield f"! agents.{agent} is pinned to {name} alone, and not to the rest of the plugin {plugin_of[name]}"
         for name in sorted(member.pins.keys() - known):
             yield f"! agents.{agent} is pinned to {name}, which is no published skill or plugin"
 
 
 def _settings(policy: Policy) -> Iterator[str]:
+    """One line for each value that is not a default, as `path: value`."""
+
     def flat(path: str, value: Any) -> Iterator[str]:
         if isinstance(value, dict) and value:
             for key, item in value.items():

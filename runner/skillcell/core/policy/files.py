@@ -10,10 +10,14 @@ from skillcell.core.policy.model import Policy
 def load(path: Path) -> list[Policy]:
     """A file, or every YAML file of a folder. Each document is one tenant's policy."""
     policies = []
-    listed = (one for one in path.iterdir() if not one.name.startswith(".")) if path.is_dir() else None
-    for file in sorted(one for one in listed if one.suffix.lower() in (".yaml", ".yml")) if listed else [path]:
+    for file in _yaml_files(path) if path.is_dir() else [path]:
         for document in documents.parse_yaml(documents.read_text(file, "invalid_policy"), file, "invalid_policy"):
             policies.append(documents.validate(Policy, document, file, "invalid_policy"))
     if not policies:
         raise SkillcellError("invalid_policy", f"{path} holds no policy.", "A policy starts with `tenant: NAME`.")
     return policies
+
+
+def _yaml_files(folder: Path) -> list[Path]:
+    visible = (one for one in folder.iterdir() if not one.name.startswith("."))
+    return sorted(one for one in visible if one.suffix.lower() in (".yaml", ".yml"))

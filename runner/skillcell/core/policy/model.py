@@ -17,7 +17,7 @@ Runtime = Literal["runc", "runsc"]
 
 
 class Quotas(Strict):
-    """The defaults stop only a runaway."""
+    """How much one agent may ask for. The defaults are high, and stop only a caller that is out of control."""
 
     rate_per_s: float = Field(5000, ge=0.0001, le=1e6)
     concurrency: int | None = Field(None, ge=1, le=100_000)
@@ -25,6 +25,8 @@ class Quotas(Strict):
 
 
 class TenantQuotas(Quotas):
+    """How much all of a tenant's agents may ask for together, and its weight against other tenants."""
+
     rate_per_s: float = Field(10_000, ge=0.0001, le=1e6)
     backlog: int = Field(100_000, ge=1, le=10_000_000)
     backlog_mb: int = Field(512, ge=8, le=1_000_000)
@@ -32,15 +34,19 @@ class TenantQuotas(Quotas):
 
 
 class Agent(Strict):
+    """A caller of skills. It may call every skill of the domains that it is a member of."""
+
     domains: Annotated[tuple[Name, ...], Listed] = ()
     quotas: Annotated[Quotas, Blank] = Quotas()
-    # In the sandbox it also gets the releases that are only there.
+    # A sandbox agent also gets the releases whose stage is `sandbox`.
     environment: Environment = "production"
     # By skill or plugin: the major version, or the range, that it is held to.
     pins: Annotated[dict[Name, Annotated[str, BeforeValidator(ranges.pin)]], Blank] = Field(default_factory=dict)
 
 
 class Grant(Strict):
+    """Lets an agent that is no member of a domain call some of its skills."""
+
     to: Name
     skills: Annotated[tuple[Name, ...], Listed] = ()
     plugins: Annotated[tuple[Name, ...], Listed] = ()
@@ -60,6 +66,8 @@ class Grant(Strict):
 
 
 class LimitCaps(Strict):
+    """The highest limits that a skill of a domain may declare."""
+
     timeout_s: float = Field(900, gt=0)
     memory_mb: int = Field(4096, gt=0)
     cpus: float = Field(4, gt=0)
@@ -69,17 +77,21 @@ class LimitCaps(Strict):
 
 
 class Domain(Strict):
+    """A group of skills with one owner: the most that they may declare, and who else may call them."""
+
     permissions: Annotated[Permissions, Blank] = Permissions()
     limits: Annotated[LimitCaps, Blank] = LimitCaps()
     grants: Annotated[tuple[Grant, ...], Listed] = ()
     conditions: Annotated[tuple[Condition, ...], Listed] = ()
-    # By skill. It can only be stricter than the tenant's.
+    # By skill. `runsc` here or in the tenant's `runtime` wins.
     runtimes: Annotated[dict[Name, Runtime], Blank] = Field(default_factory=dict)
     # By skill: a factor on its score in a search.
     weights: Annotated[dict[Name, Annotated[float, Field(ge=0.1, le=10)]], Blank] = Field(default_factory=dict)
 
 
 class Policy(Strict):
+    """All that one tenant's agents and skills are allowed."""
+
     format: Literal[1] = 1
     tenant: Name
     runtime: Runtime = "runc"
@@ -106,7 +118,7 @@ class Policy(Strict):
 
     @property
     def named_destinations(self) -> tuple[str, ...]:
-        """What may be private. An address or `localhost` in a domain's cap names itself."""
+        """The destinations that may be private: `internal`, and each address or `localhost` in a domain's cap."""
         capped = (one for domain in self.domains.values() for one in domain.permissions.network)
         literal = (one for one in capped if hosts.pattern(one).is_address or hosts.pattern(one).host == "localhost")
         return tuple(dict.fromkeys((*self.internal, *literal)))

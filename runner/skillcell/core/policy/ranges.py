@@ -19,7 +19,7 @@ def parse(text: str) -> Any:
 
 
 def pin(value: object) -> str:
-    """A number with a point is refused, because 1.10 would be read as 1.1."""
+    """Validate a pin. A number with a point is refused, because YAML has already read 1.10 as 1.1."""
     if type(value) in (int, str) and 0 < len(text := str(value).strip()) <= 128:
         try:
             parse(text)

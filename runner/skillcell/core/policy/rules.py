@@ -76,7 +76,7 @@ def conditions_on(policy: Policy, agent: str, skill: SkillSettings) -> Condition
 
 
 def restriction(conditions: Conditions, skill: str, args: object) -> tuple[str, Condition] | None:
-    """Raises if a condition denies the call. Returns one that asks for an approval, the soonest to expire."""
+    """Raise if a condition denies the call. Of those that ask for an approval, return the one that expires first."""
     applying = [(rule, condition) for rule, condition in conditions if condition.applies(args)]
     for rule, condition in applying:
         if condition.then == "deny":

@@ -3,8 +3,14 @@
 The spellings are part of what is stored, so they do not change. A `_PREFIX` is followed by what its comment says.
 """
 
-# List of the ledger's signed entries.
+# List of the ledger's signed entries until its first compaction. From then on, a string that stops older services.
 LEDGER = "sc:ledger"
+# Hash of the newest snapshot's signed header, its body, and its offset: the position at which it was made.
+LEDGER_SNAPSHOT = "sc:ledger:snapshot"
+# List of the signed entries that follow the snapshot.
+LEDGER_TAIL = "sc:ledger:tail"
+# Hash of the heads of all compacted entries, in chunks, each under its SHA-256.
+LEDGER_HEADS = "sc:ledger:heads"
 # Stream of encrypted audit events that are not in the log yet.
 AUDIT_EVENTS = "sc:audit"
 # Counter that is written only so that WAIT has a write to confirm.

@@ -78,7 +78,7 @@ class TenantPurger:
                 SYSTEM, TenantPurged(removed=tenant, checkpoint=note), [Change("tenant", tenant, tenant, "removed")]
             )
             self._writer.commit(by, lambda _: [mutation])
-        self._writer.scrub(tenant)
+        self._writer.compact()
         self._files.remove_all(tenant)
         self._redis.delete(keys.load(tenant))
         self._audit.drop(tenant)

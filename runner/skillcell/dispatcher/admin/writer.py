@@ -16,15 +16,19 @@ from skillcell.core.redis_store.replication import Replication
 
 @dataclass(frozen=True)
 class Mutation:
+    """Changes to the catalog, and the audit event that records them in `tenant`'s log."""
+
     tenant: str
     event: Details
     changes: list[Change]
     payload: bytes = b""
-    # In place of whoever makes it, where they are of another tenant.
+    # Whom the event names as its actor, when the admin belongs to another tenant and must not appear in this log.
     actor: str | None = None
 
 
 class LedgerWriter:
+    """Holds the root key. Every change to the catalog goes through it."""
+
     def __init__(self, ledger: Ledger, cipher: Cipher, root_key_hex: str, replication: Replication) -> None:
         self._ledger, self._cipher, self._replication = ledger, cipher, replication
         self._root = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(root_key_hex))
@@ -47,5 +51,6 @@ class LedgerWriter:
         self._ledger.commit(self._root, encrypted, self._replication)
         return mutations
 
-    def scrub(self, tenant: str) -> None:
-        self._ledger.scrub(self._root, tenant)
+    def compact(self) -> None:
+        """Take what the catalog no longer holds, such as a removed tenant's records, out of Redis now."""
+        self._ledger.compact(self._root, self._replication)

@@ -3,13 +3,14 @@
 import math
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from skillcell.core.catalog import rights
+from skillcell.core.catalog.change_log import ChangeLog
 from skillcell.core.catalog.entries import Release
 from skillcell.core.catalog.state import Catalog
 from skillcell.dispatcher.search.cards import Card
@@ -17,6 +18,7 @@ from skillcell.dispatcher.search.index import SearchIndex, vector_of
 from skillcell.dispatcher.search.lexical import Mask
 from skillcell.dispatcher.search.model import EmbeddingModel
 
+# How many agents' views are kept. The one that was used longest ago goes first.
 _VIEWS = 1024
 
 
@@ -24,9 +26,9 @@ _VIEWS = 1024
 class View:
     """What one agent may call."""
 
-    # When a grant runs out.
+    # When the first of the agent's grants expires, and the view must be built again.
     until: float
-    # How many of the shelf's changes it has taken in.
+    # The number of the index's last change that it has taken in.
     seen: int = 0
     # For each slot that the agent may call, the release that it would get.
     slots: dict[int, Release] = field(default_factory=dict)
@@ -42,56 +44,75 @@ class View:
 
 
 class TenantIndex:
-    """Hold `lock` for everything but `embed`."""
+    """The search index of one tenant, in which each skill has a slot. Hold `lock` for everything but `embed`."""
 
     def __init__(self, catalog: Catalog, tenant: str, now: Callable[[], float]) -> None:
         self.lock = threading.Lock()
         self.index = SearchIndex()
         self.releases: dict[str, Release] = {}
         self._catalog, self._tenant, self._now = catalog, tenant, now
-        self._policy, self._keys = catalog.policy(tenant), catalog.key_changes
-        self._read = 0
-        self._changed: list[int] = []
+        self._policy = catalog.policy(tenant)
+        self._key_changes = catalog.key_changes
+        # The number of the catalog's last change that is noted, and the skills that are noted but not indexed yet.
+        self._noted = 0
+        self._pending: deque[str] = deque()
+        self._changed_slots: ChangeLog[int] = ChangeLog()
         self._views: dict[str, View] = {}
 
     @property
     def behind(self) -> bool:
-        return self._read < len(self._catalog.changed.get(self._tenant, ()))
+        log = self._catalog.changed.get(self._tenant)
+        return bool(self._pending) or (log is not None and log.latest > self._noted)
 
     def catch_up(self, deadline: float = math.inf) -> None:
-        policy, keys = self._catalog.policy(self._tenant), self._catalog.key_changes
-        if policy is not self._policy or keys != self._keys:
-            weighed = {
-                name for one in (policy, self._policy) for owner in one.domains.values() for name in owner.weights
-            }
-            self._policy, self._keys, self._views = policy, keys, {}
-            for name in weighed & self.releases.keys():
-                self._put(self.releases[name])
+        self._follow_policy()
         while self.behind and time.monotonic() < deadline:
-            name = self._catalog.changed[self._tenant][self._read]
-            skill = self._catalog.skills[self._tenant][name]
-            # With no current release, a sandbox agent or a pinned one may still get one.
-            others = (one for one in skill.newest_first() if one.stage not in ("staged", "disabled", "revoked"))
-            if (release := skill.current or next(others, None)) is None:
-                self.releases.pop(name, None)
-            elif release is not self.releases.get(name):
-                self._put(release)
-            if name in self.index.slots:
-                self._changed.append(self.index.slots[name])
-            self._read += 1
+            if not self._pending:
+                log = self._catalog.changed[self._tenant]
+                latest = log.latest
+                self._pending.extend(log.since(self._noted))
+                self._noted = latest
+            self._index_skill(self._pending[0])
+            self._pending.popleft()
+
+    def _follow_policy(self) -> None:
+        """A new policy or key may change any agent's rights, and a new policy the weights of skills."""
+        old, new = self._policy, self._catalog.policy(self._tenant)
+        key_changes = self._catalog.key_changes
+        if new is old and key_changes == self._key_changes:
+            return
+        self._policy = new
+        self._key_changes = key_changes
+        self._views = {}
+        weighted = {name for policy in (old, new) for domain in policy.domains.values() for name in domain.weights}
+        for name in weighted & self.releases.keys():
+            self._put(self.releases[name])
+
+    def _index_skill(self, name: str) -> None:
+        skill = self._catalog.skills[self._tenant][name]
+        # With no current release, a sandbox agent or a pinned one may still get one.
+        others = (one for one in skill.newest_first() if one.stage not in ("staged", "disabled", "revoked"))
+        release = skill.current or next(others, None)
+        if release is None:
+            self.releases.pop(name, None)
+        elif release is not self.releases.get(name):
+            self._put(release)
+        if name in self.index.slots:
+            self._changed_slots.add(self.index.slots[name])
 
     def _put(self, release: Release) -> None:
         manifest, card = release.manifest, Card.of(release.manifest)
         if (owner := self._policy.domains.get(manifest.domain)) and manifest.name in owner.weights:
             card = card.model_copy(update={"weight": owner.weights[manifest.name]})
         self.releases[manifest.name] = release
-        self._changed.append(self.index.put(card))
+        self._changed_slots.add(self.index.put(card))
 
     def current(self) -> Mask:
         return np.array([card.name in self.releases for card in self.index.cards], np.bool_)
 
     def view(self, agent: str) -> View:
-        now, view = self._now(), self._views.pop(agent, None)
+        now = self._now()
+        view = self._views.pop(agent, None)
         if view is None or now >= view.until:
             grants = (grant for owner in self._policy.domains.values() for grant in owner.grants if grant.to == agent)
             ends = (grant.expires_at.timestamp() for grant in grants if grant.expires_at)
@@ -99,15 +120,16 @@ class TenantIndex:
         self._views[agent] = view
         if len(self._views) > _VIEWS:
             del self._views[next(iter(self._views))]
-        if view.seen < len(self._changed):
+        if view.seen < self._changed_slots.latest:
             view.mask = np.pad(view.mask, (0, len(self.index.cards) - len(view.mask)))
-            for slot in set(self._changed[view.seen :]):
+            for slot in self._changed_slots.since(view.seen):
                 skill = self._catalog.skills[self._tenant][self.index.cards[slot].name]
                 view.slots.pop(slot, None)
                 if found := rights.default_release(self._catalog, self._policy, agent, skill, now):
                     view.slots[slot] = found[0]
                 view.mask[slot] = slot in view.slots
-            view.seen, view.domains = len(self._changed), Counter(one.manifest.domain for one in view.slots.values())
+            view.seen = self._changed_slots.latest
+            view.domains = Counter(one.manifest.domain for one in view.slots.values())
         return view
 
     def embed(self, model: EmbeddingModel, slot: int) -> None:
