@@ -10,6 +10,8 @@ ISSUES = 50
 REPAIRS = 20_000
 QUOTED_CHARS = 200
 ANONYMOUS_EVENTS_PER_MINUTE = 60
+# The most items in one page of an admin's list.
+PAGE_ITEMS = 200
 
 # A catalog up to this size is shown whole. Of a larger one, this many are recalled.
 LISTED_SKILLS = 20

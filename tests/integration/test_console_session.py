@@ -2,17 +2,16 @@
 
 import hashlib
 from http.cookies import SimpleCookie
-from types import SimpleNamespace
 
 import httpx2
 import pytest
-from pydantic import SecretStr
 
 from skillcell.contract import SkillcellError
 from skillcell.core.catalog.entries import token_hash
+from skillcell.core.catalog.state import Catalog
 from skillcell.core.crypto.cipher import Cipher
 from skillcell.dispatcher.console import sessions
-from skillcell.dispatcher.console.sessions import Keys, Session, Sessions
+from skillcell.dispatcher.console.sessions import ConsoleSession, Sessions, SessionSecrets
 from tests.support.stack import until
 
 
@@ -156,7 +155,7 @@ def test_a_token_keeps_only_its_newest_sessions(stack, tenant):
 def test_a_worker_or_a_writer_to_redis_cannot_make_a_session(stack, tab):
     operator = Tab(stack, stack.operator.token)
     csrf_hash, hashed = hashlib.sha256(tab.csrf.encode()).hexdigest(), stack.settings["operator_token_hash"]
-    wanted = Session(id="0", token_hash=hashed, csrf_hash=csrf_hash, until=2**40).model_dump_json().encode()
+    wanted = ConsoleSession(id="0", token_hash=hashed, csrf_hash=csrf_hash, until=2**40).model_dump_json().encode()
     for forged in (wanted, Cipher(stack.settings["data_key"]).encrypt(wanted, tab.key), stack.redis.get(operator.key)):
         stack.redis.set(tab.key, forged, ex=60)
         assert tab.send("GET", "/console/session").status_code == 401
@@ -164,11 +163,10 @@ def test_a_worker_or_a_writer_to_redis_cannot_make_a_session(stack, tab):
 
 def test_a_session_needs_only_redis_and_the_root_key_and_stops_at_its_encrypted_end(stack, tab):
     def dispatcher(later_s):
-        clock = SimpleNamespace(now=lambda: stack.redis.time()[0] + later_s)
-        settings = SimpleNamespace(root_key=SecretStr(stack.settings["root_key"]))
-        return Sessions(SimpleNamespace(settings=settings, redis=stack.redis, health=clock))
+        cipher, root_key = Cipher(stack.settings["data_key"]), stack.settings["root_key"]
+        return Sessions(stack.redis, cipher, root_key, Catalog(), lambda: stack.redis.time()[0] + later_s)
 
-    keys = Keys(tab.cookie.value, tab.csrf)
+    keys = SessionSecrets(tab.cookie.value, tab.csrf)
     assert dispatcher(sessions.LIFE_S - 600).find(keys).token_hash
     with pytest.raises(SkillcellError, match="has ended"):
         dispatcher(sessions.LIFE_S + 600).find(keys)

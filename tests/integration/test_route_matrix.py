@@ -1,10 +1,14 @@
-"""Every route of the served OpenAPI document, with every role, within a tenant and across two."""
+"""Every route of the served OpenAPI document, with every role, within a tenant and across two.
+
+Each response, refusals included, is also checked against what the document says of it.
+"""
 
 import re
 
 import httpx2
 
 from skillcell.core.crypto import keys
+from tests.support.openapi import ApiDescription
 
 ADMINS, REVIEWERS = {"admin", "operator"}, {"admin", "operator", "auditor"}
 # The first pattern that matches a route says who may use it. A route with none fails the test.
@@ -82,11 +86,9 @@ def test_nothing_is_allowed_that_should_not_be(stack):
     # A monitor of all tenants has no tenant, like the operator.
     watcher = stack.admin("POST", "tokens", {"tenant": "_system", "role": "monitor", "name": "x"})
     callers.append(("watcher", False, watcher["token"]))
-    paths = stack.operator.request("GET", "/openapi.json")["paths"]
+    description = ApiDescription(stack)
     # What revokes comes last, so that every other route finds its object.
-    routes = sorted(
-        ((m.upper(), path) for path in paths for m in paths[path]), key=lambda route: ("revoke" in route[1], route[0])
-    )
+    routes = sorted(description.operations, key=lambda route: ("revoke" in route[1], route[0]))
     wrong = []
     with httpx2.Client(base_url=stack.url, trust_env=False, timeout=60) as http:
         for method, path in routes:
@@ -98,6 +100,7 @@ def test_nothing_is_allowed_that_should_not_be(stack):
                 )
                 url = path.format(**names | ({"name": "KEY"} if "secrets" in path else {}))
                 answer = http.request(method, url, params={"tenant": mine.name}, json=bodies.get(path, {}), **login)
+                description.check(answer)
                 if role not in allowed:
                     right = answer.status_code in (401, 403)
                 elif foreign and route not in OWN:

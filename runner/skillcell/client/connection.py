@@ -19,8 +19,9 @@ _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.InvalidURL)
 
 
 def locate(url: str | None, token: str | None) -> tuple[str, str]:
-    """Arguments first, then `SKILLCELL_URL` and `SKILLCELL_TOKEN`, then the local stack."""
-    url, token = url or os.environ.get("SKILLCELL_URL"), token or os.environ.get("SKILLCELL_TOKEN")
+    """The URL and token to use: the arguments, else `SKILLCELL_URL` and `SKILLCELL_TOKEN`, else the local stack's."""
+    url = url or os.environ.get("SKILLCELL_URL")
+    token = token or os.environ.get("SKILLCELL_TOKEN")
     if not url or not token:
         home = Home()
         local = json.loads(home.stack.read_bytes())["url"] if home.stack.exists() else None
@@ -42,22 +43,26 @@ def locate(url: str | None, token: str | None) -> tuple[str, str]:
 
 def http_options(url: str, token: str, agent: str | None) -> dict[str, Any]:
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+    if agent:
+        headers["Skillcell-Agent"] = quote(agent)
     return {
-        "headers": headers | ({"Skillcell-Agent": quote(agent)} if agent else {}),
+        "headers": headers,
         "timeout": httpx2.Timeout(limits.WAIT_S + 30, connect=10, pool=None),
-        # Each call that waits holds a connection.
+        # Each call that waits for its result holds a connection, so a limit would make calls wait for each other.
         "limits": httpx2.Limits(max_connections=None),
-        # A proxy from the environment would see the token of a plain request.
+        # A proxy from the environment could read the token in a request that is not encrypted.
         "trust_env": url.startswith("https:"),
     }
 
 
 def query(params: dict[str, Any]) -> dict[str, Any] | None:
+    """The query parameters that have a value."""
     return {name: value for name, value in params.items() if value is not None} or None
 
 
 @contextmanager
 def broken(url: str) -> Iterator[None]:
+    """Turns a transport failure into a `BrokenError`, which says whether the request may have arrived."""
     try:
         yield
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
@@ -65,6 +70,8 @@ def broken(url: str) -> Iterator[None]:
 
 
 class Connection:
+    """Sends single requests to any route, with no retries. The command line and the publisher use it."""
+
     def __init__(self, url: str | None = None, token: str | None = None, *, agent: str | None = None) -> None:
         """`agent` lets an admin call in that agent's name."""
         self.url, self.token = locate(url, token)
@@ -74,7 +81,9 @@ class Connection:
     def stream(
         self, method: str, path: str, body: object = None, content: Iterable[bytes] | bytes | None = None, **params: Any
     ) -> Iterator[httpx2.Response]:
-        content = content if body is None else to_json(body)
+        """`body` is sent as JSON, and `content` as it is."""
+        if body is not None:
+            content = to_json(body)
         with (
             broken(self.url),
             self._http.stream(method, self.url + path, content=content, params=query(params)) as response,
@@ -90,6 +99,20 @@ class Connection:
     def request(self, method: str, path: str, body: object = None, **params: Any) -> Any:
         with self.stream(method, path, body, **params) as response:
             return ApiResponse(response.status_code, response.read()).json()
+
+    def get_all(self, path: str, limit: int = limits.PAGE_ITEMS, **params: Any) -> Any:
+        """Reads a list page by page, and joins the pages into one response."""
+        whole = self.request("GET", path, limit=limit, **params)
+        cursor = whole.pop("next_cursor", None)
+        while cursor:
+            page = self.request("GET", path, limit=limit, cursor=cursor, **params)
+            cursor = page.pop("next_cursor", None)
+            for name, items in page.items():
+                if isinstance(items, dict):
+                    whole[name].update(items)
+                else:
+                    whole[name].extend(items)
+        return whole
 
     def close(self) -> None:
         self._http.close()

@@ -1,24 +1,29 @@
-"""What admins send and receive."""
+"""What admins send and receive about tokens, keys, secrets, policies, images and tenants."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SecretStr, StrictBool, StringConstraints, model_validator
+from pydantic import BaseModel, Field, RootModel, SecretStr, StringConstraints, model_validator
 
 from skillcell import limits
-from skillcell.contract.manifest import Example, Host, SecretName
+from skillcell.contract.manifest import Example, Host, Permissions, SecretName
 from skillcell.contract.names import Digest, Name, Version
+from skillcell.contract.paging import Page
 from skillcell.contract.strict import Strict
+from skillcell.contract.views import View
 
 Role = Literal["agent", "admin", "approver", "auditor", "monitor"]
-# A tenant, or the system for an operator's own tokens and keys.
-Scope = Literal["_system"] | Name
-Holder = Annotated[str, StringConstraints(pattern=r"^[\w][\w.@+ -]{0,127}$")]
+# The operator's own tokens and keys belong to `_system`.
+TenantOrSystem = Literal["_system"] | Name
+HolderName = Annotated[str, StringConstraints(pattern=r"^[\w][\w.@+ -]{0,127}$")]
 
 
 class TokenRequest(Strict):
-    tenant: Scope | None = None
+    """Asks for a new token. An agent's token has the agent's name, and any other its holder's."""
+
+    tenant: TenantOrSystem | None = None
     role: Role
-    name: Holder
+    name: HolderName
     expires_in_s: int = Field(90 * 86400, ge=1, le=3650 * 86400)
 
     @model_validator(mode="after")
@@ -28,10 +33,50 @@ class TokenRequest(Strict):
         return self
 
 
+class TokenInfo(View):
+    """A token, without its secret."""
+
+    id: str
+    tenant: str | None = Field(description="Null for an operator, and for a monitor of every tenant.")
+    role: Role
+    name: str
+    expires_at: datetime | None
+    revoked: bool
+
+
+class NewToken(TokenInfo):
+    """A token that was just made. This is the only response that has its secret."""
+
+    token: str
+
+
+class TokenList(Page):
+    """A tenant's tokens, oldest first."""
+
+    tokens: list[TokenInfo]
+
+
 class KeyRequest(Strict):
-    tenant: Scope | None = None
+    """Asks to trust the releases that a publisher's key signs."""
+
+    tenant: TenantOrSystem | None = None
     public_key: str = Field(max_length=4096, description="A P-256 public key in PEM.")
     domains: tuple[Name, ...] | None = Field(None, min_length=1, description="Absent: every domain.")
+
+
+class KeyInfo(View):
+    """A publisher's public key."""
+
+    id: str
+    pem: str
+    domains: tuple[str, ...] | None = Field(description="The domains that it may publish in. Null: every domain.")
+    revoked: bool
+
+
+class KeyList(Page):
+    """A tenant's publisher keys, and the operator's."""
+
+    keys: list[KeyInfo]
 
 
 class ImageRef(Strict):
@@ -54,7 +99,7 @@ class Base(Strict):
     digest: Digest
     python: str = Field(pattern=r"^3\.[0-9]{1,2}$")
     platform: str = Field(pattern=r"^[a-z0-9_-]{1,64}$", description="The wheel platform, as uv names it.")
-    # What it has beside the standard library, so that a publisher can tell what a skill lacks.
+    # What the image has beside the standard library, so that a publisher can tell what a skill is missing.
     modules: tuple[str, ...] = ()
     programs: tuple[str, ...] = ()
 
@@ -64,32 +109,73 @@ class Base(Strict):
 
 
 class SecretRequest(Strict):
+    """Sets or rotates a secret. Without `hosts`, an existing secret keeps the hosts that it has."""
+
     domain: Name
     name: SecretName
-    # A shorter value could not be masked without hiding much else.
+    # The value is masked wherever it appears in output, and a shorter one would match too much other text.
     value: SecretStr = Field(min_length=8, max_length=limits.SECRET_CHARS)
     hosts: tuple[Host, ...] | None = Field(None, max_length=100)
 
     @model_validator(mode="after")
-    def _fits_an_environment(self) -> Self:
+    def _fits_an_environment_variable(self) -> Self:
         if "\0" in self.value.get_secret_value():
             raise ValueError("a value with no NUL")
         return self
 
 
-class Question(Strict):
+class SecretInfo(View):
+    """A secret, without its value."""
+
+    domain: str
+    name: str
+    hosts: tuple[str, ...]
+    set_at: datetime
+
+
+class SecretList(Page):
+    """A tenant's secrets, by domain and name."""
+
+    secrets: list[SecretInfo]
+
+
+class PolicyDiff(RootModel[dict[str, list[str]]]):
+    """By tenant, a line for each thing that a new policy would add (`+`), take away (`-`) or leave idle (`!`)."""
+
+
+class AccessQuestion(Strict):
+    """Asks whether an agent may call a skill. With `args`, the policy's conditions are tested too."""
+
     agent: Name
     skill: Name
     version: str | None = Field(None, max_length=128)
     args: dict[str, Any] | None = None
 
 
-class Decision(Strict):
-    approve: StrictBool
-    reason: str = Field("", max_length=2000)
+class AccessAllowed(BaseModel):
+    """The agent may call the skill."""
+
+    allowed: Literal[True]
+    rule: str
+    reason: str
+    needs_approval: str | None = Field(description="The rule that would hold a call with these `args`, if any.")
+    conditions: list[str]
+    permissions: Permissions
+    runtime: str
+
+
+class AccessDenied(BaseModel):
+    """The refusal that the agent's call would get."""
+
+    allowed: Literal[False]
+    rule: str | None
+    reason: str
+    hint: str
 
 
 class TrialRequest(Strict):
+    """Asks to run a candidate image, which is not released, for its publisher."""
+
     image: ImageRef
     # Without a case, the cell describes the skill's pydantic models.
     case: Example | None = None
@@ -101,18 +187,27 @@ class Trial(Strict):
     data: Any = None
     stage: str = ""
     exception: str = ""
-    # The skill raised a `SkillError`; the sandbox refused a connection.
+    # The skill raised a `SkillError`.
     declared: bool = False
+    # The sandbox refused a connection.
     denied: bool = False
     import_ms: int = 0
     printed: str = ""
 
 
 class Site(Strict):
+    """What a publisher needs to know about the installation."""
+
     registry_url: str
     bases: dict[str, Base]
     # The tenants that the token administers.
     tenants: list[str]
+
+
+class TenantList(Page):
+    """The status of each tenant, by name."""
+
+    tenants: dict[str, Literal["active", "suspended", "removed"]]
 
 
 def repository(tenant: str, skill: str) -> str:

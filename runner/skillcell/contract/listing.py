@@ -6,12 +6,16 @@ from pydantic import BaseModel, Field
 
 
 class BundledFile(BaseModel):
+    """A file in a skill's folder that an agent can read."""
+
     path: str
     size: int
     sha256: str
 
 
 class SkillInfo(BaseModel):
+    """What an agent needs to choose a skill and call it."""
+
     name: str
     version: str
     domain: str
@@ -24,14 +28,15 @@ class SkillInfo(BaseModel):
     requires: list[str] = Field(default_factory=list)
     provides: list[str] = Field(default_factory=list)
     idempotent: bool = False
-    # It says that it changes nothing; it can reach other systems.
+    # Its manifest says that it changes nothing, or gives it no way to.
     read_only: bool = False
+    # It can reach other systems.
     open_world: bool = False
-    # Why its callers should move on, if they should.
+    # The warning for its callers, if the release is deprecated or was rolled back.
     deprecated: str | None = None
-    # In a search.
+    # Set only in the results of a search.
     score: float | None = None
-    # When it is described.
+    # These three are set only when the skill is fetched by its name.
     instructions: str | None = None
     examples: list[dict[str, Any]] = Field(default_factory=list)
     files: list[BundledFile] = Field(default_factory=list)
@@ -45,11 +50,13 @@ class Clarification(BaseModel):
 
 
 class Listing(BaseModel):
+    """The results of a search, or a page of all the skills that an agent may call."""
+
     skills: list[SkillInfo]
-    # All that the caller may call, and how many of those each domain has.
+    # How many skills the caller may call, in all and in each domain.
     total: int
     domains: dict[str, int] = Field(default_factory=dict)
-    # For a search. A call that passes the trace id on joins its trace.
+    # The rest is set only for a search. A call that passes `trace_id` on is recorded in the same trace.
     verdict: Literal["match", "ambiguous", "none"] | None = None
     clarify: Clarification | None = None
     trace_id: str | None = None

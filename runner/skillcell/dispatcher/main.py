@@ -1,4 +1,4 @@
-"""`skillcell-dispatcher STATE_FOLDER`"""
+"""The dispatcher's entry point: `skillcell-dispatcher STATE_FOLDER`."""
 
 import gc
 import socket
@@ -8,23 +8,28 @@ from pathlib import Path
 import uvicorn
 
 from skillcell.core.entrypoint import run_service
+from skillcell.core.redis_store import connection
 from skillcell.core.settings import DispatcherSettings
+from skillcell.dispatcher.admin import access
 from skillcell.dispatcher.http.app import create_app
 from skillcell.dispatcher.services import Services
 
 
 def serve(state: Path) -> None:
-    parts = Services(DispatcherSettings.load(state))
+    services = Services(DispatcherSettings.load(state))
+    with connection.redis_errors():
+        access.bootstrap(services.writer, services.settings)
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-            parts.submitter.wake_all()
+            # Requests that wait for a result are answered now, or they would hold up the shutdown.
+            services.submitter.wake_all()
             await super().shutdown(sockets)
 
     config = uvicorn.Config(
-        create_app(parts),
-        host=parts.settings.host,
-        port=parts.settings.port,
+        create_app(services),
+        host=services.settings.host,
+        port=services.settings.port,
         loop="uvloop",
         http="httptools",
         ws="none",
@@ -35,8 +40,9 @@ def serve(state: Path) -> None:
         timeout_keep_alive=75,
         timeout_graceful_shutdown=5,
     )
-    # The appender's thread must hand the interpreter back quickly.
+    # While a background thread holds the interpreter's lock, calls wait. By default it could hold it for 5 ms.
     sys.setswitchinterval(0.0005)
+    # What exists now lives as long as the process, so the garbage collector need not scan it again.
     gc.freeze()
     Server(config).run()
 

@@ -1,15 +1,11 @@
-"""The parts of a dispatcher, wired together, and the work that they do in the background."""
+"""Constructs the services of a dispatcher, and lists the work that they do in the background."""
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
-import redis
-import structlog
-
-from skillcell.contract import SkillcellError
 from skillcell.core.crypto.cipher import Cipher
 from skillcell.core.events.stream import EventWriter
 from skillcell.core.files.store import Files
@@ -28,14 +24,23 @@ from skillcell.core.registry import login
 from skillcell.core.registry.client import Registry
 from skillcell.core.registry.tokens import Issuer
 from skillcell.core.settings import DispatcherSettings
-from skillcell.dispatcher.admin import access
+from skillcell.dispatcher import background
 from skillcell.dispatcher.admin.canaries import Canaries
+from skillcell.dispatcher.admin.erasing import PayloadEraser
+from skillcell.dispatcher.admin.policy_preview import PolicyPreview
+from skillcell.dispatcher.admin.registry_tokens import RegistryTokenService
 from skillcell.dispatcher.admin.releasing import Releaser
+from skillcell.dispatcher.admin.secrets import SecretStore
 from skillcell.dispatcher.admin.tenants import TenantPurger
 from skillcell.dispatcher.admin.writer import LedgerWriter
 from skillcell.dispatcher.audit.appender import Appender
 from skillcell.dispatcher.audit.log import AuditLog
+from skillcell.dispatcher.audit.reader import AuditReader
+from skillcell.dispatcher.audit.receipts import CallHistory
+from skillcell.dispatcher.audit.review import SecurityReviewer
 from skillcell.dispatcher.audit.upkeep import AuditUpkeep
+from skillcell.dispatcher.audit.usage import UsageReporter
+from skillcell.dispatcher.background import repeat
 from skillcell.dispatcher.calls.admission import Admission
 from skillcell.dispatcher.calls.approvals import Approvals
 from skillcell.dispatcher.calls.authorizer import Authorizer
@@ -43,6 +48,7 @@ from skillcell.dispatcher.calls.candidates import CandidateRunner
 from skillcell.dispatcher.calls.dispatcher import Dispatcher
 from skillcell.dispatcher.calls.intake import AnonymousEventLimit, Intake
 from skillcell.dispatcher.calls.results import Results
+from skillcell.dispatcher.calls.skill_reader import SkillReader
 from skillcell.dispatcher.calls.tickets import Validator
 from skillcell.dispatcher.monitoring.metrics import Metrics
 from skillcell.dispatcher.monitoring.queue_depth import QueueDepthSampler
@@ -50,116 +56,127 @@ from skillcell.dispatcher.plans.compiler import PlanCompiler
 from skillcell.dispatcher.plans.driver import PlanDriver
 from skillcell.dispatcher.plans.planner import Planner
 from skillcell.dispatcher.plans.progress import PlanProgress
+from skillcell.dispatcher.search.history import SearchHistory
 from skillcell.dispatcher.search.service import SearchService
 
 if TYPE_CHECKING:
     from skillcell.dispatcher.monitoring.spans import Spans
 
-_APPEND_EVERY_S, _REAP_EVERY_S, _SWEEP_EVERY_S = 0.5, 0.25, 30
-_CHECK_EVERY_S, _INDEX_EVERY_S, _MEASURE_EVERY_S = 2, 0.2, 5
-
-log = structlog.get_logger()
-
 
 class Services:
+    """One instance of each service. Only `main.py` and `http/app.py` see this class.
+
+    Everything else is given just the services that it uses. A route can ask for any of the attributes by its class, so
+    no two of them have the same class.
+    """
+
     def __init__(self, settings: DispatcherSettings) -> None:
         self.settings = settings
+
+        # Redis, and the ledger and the files that are kept there.
         self.redis = connection.connect(settings)
         replication = Replication(self.redis, settings)
-        self.health = health = RedisHealth(self.redis, replication)
-        health.check()
+        self.health = RedisHealth(self.redis, replication)
+        # This fails early if Redis is unfit, and sets the clock that the other services read.
+        self.health.check()
+        now = self.health.now
         self.cipher = cipher = Cipher(settings.data_key.get_secret_value())
         self.ledger = Ledger(self.redis, settings, cipher)
-        self.writer = LedgerWriter(self.ledger, cipher, settings.root_key.get_secret_value(), replication)
-        self.audit = AuditLog(settings)
-        self.metrics, self._spans = Metrics(), _spans()
-        observers = [one.observe for one in (self.metrics, self._spans) if one]
-        self.appender = Appender(self.redis, cipher, self.audit, replication, observers)
+        catalog = self.ledger.catalog
         self.events = EventWriter(self.redis, cipher)
         self.queue_stats = QueueStats(self.redis)
-        self.queue_depth = QueueDepthSampler(self.queue_stats, self.ledger.catalog, self.audit)
-        self.upkeep = AuditUpkeep(self.audit, self.ledger, self.events, settings.checkpoints_url)
         self.files = Files(self.redis, cipher, settings)
 
+        # The audit log, and what is counted from it.
+        self.audit = AuditLog(settings)
+        self.metrics = Metrics()
+        self._spans = _spans()
+        observers = [self.metrics.observe]
+        if self._spans:
+            observers.append(self._spans.observe)
+        self.appender = Appender(self.redis, cipher, self.audit, replication, observers)
+        self.upkeep = AuditUpkeep(self.audit, self.ledger, self.events, settings.checkpoints_url)
+        self.queue_depth = QueueDepthSampler(self.queue_stats, catalog, self.audit)
+        self.audit_reader = AuditReader(self.audit, self.appender)
+        self.call_history = CallHistory(self.audit, self.appender, cipher)
+        self.usage = UsageReporter(self.audit, self.appender, catalog, self.queue_stats)
+        self.security_reviewer = SecurityReviewer(self.audit, self.usage, catalog, now)
+
+        # Calls and plans.
         records = Records(self.redis, cipher, replication)
-        self.authorizer = Authorizer(self.ledger, health.now)
-        self.approvals = Approvals(self.redis, cipher, records, self.ledger.catalog, health)
+        authorizer = Authorizer(self.ledger, now)
+        self.approvals = Approvals(self.redis, cipher, records, catalog, now)
         self.reaper = Reaper(records)
         self.submitter = Submitter(connection.connect_async(settings), cipher, replication)
         self.results = Results(
-            cipher, self.submitter, records, health, self.audit, self.appender, settings.result_retention_s
+            cipher, self.submitter, records, self.health, self.audit, self.appender, settings.result_retention_s
         )
         self.anonymous_events = AnonymousEventLimit()
         accepted_plans = asyncio.Queue[str]()
         intake = Intake(self.ledger, cipher, self.submitter, self.anonymous_events)
-        validator = Validator(settings, self.ledger, self.authorizer, self.files, health.now)
-        compiler = PlanCompiler(self.authorizer)
-        admission = Admission(self.ledger.catalog, cipher, self.submitter, health, self.results, accepted_plans)
-        self.dispatcher = Dispatcher(intake, self.authorizer, validator, compiler, admission)
+        validator = Validator(settings, self.ledger, authorizer, self.files, now)
+        compiler = PlanCompiler(authorizer)
+        admission = Admission(catalog, cipher, self.submitter, self.health, self.results, accepted_plans)
+        self.dispatcher = Dispatcher(intake, authorizer, validator, compiler, admission)
         self.candidates = CandidateRunner(self.ledger, validator, admission)
         self.planner = Planner(intake, compiler, validator, admission)
         self.progress = PlanProgress(self.redis, cipher)
         self.driver = PlanDriver(
-            self.dispatcher, self.results, records, self.progress, self.ledger, accepted_plans, health.now
+            self.dispatcher, self.results, records, self.progress, self.ledger, accepted_plans, now
         )
-        self.search = SearchService(self.ledger.catalog, self.events, self.audit, health.now, settings.search_model)
 
-        token_key = settings.registry_token_key.get_secret_value()
-        self.issuer = Issuer(token_key, settings.registry_token_certificate, health.now)
-        self.registry = Registry(
-            settings.registry_url, login.external(settings) or self.issuer, settings.registry_ca_file
-        )
-        self.verifier = ReleaseVerifier(self.ledger, self.registry)
-        self.bundles = Bundles(self.registry)
-        self.releasing = Releaser(self.writer, self.registry, self.verifier)
+        # Search.
+        self.search = SearchService(catalog, self.events, self.audit, now, settings.search_model)
+        self.search_history = SearchHistory(self.audit, self.appender, cipher, catalog)
+
+        # Images.
+        issuer = Issuer(settings.registry_token_key.get_secret_value(), settings.registry_token_certificate, now)
+        registry = Registry(settings.registry_url, login.external(settings) or issuer, settings.registry_ca_file)
+        verifier = ReleaseVerifier(self.ledger, registry)
+        self.registry_tokens = RegistryTokenService(settings, issuer, self.events)
+        self.skill_reader = SkillReader(authorizer, verifier, Bundles(registry), self.events)
+
+        # What admins do.
+        self.writer = LedgerWriter(self.ledger, cipher, settings.root_key.get_secret_value(), replication)
+        self.secrets = SecretStore(self.writer, cipher)
+        self.policy_preview = PolicyPreview(catalog, authorizer, now)
+        self.releaser = Releaser(self.writer, registry, verifier)
         self.canaries = Canaries(self.writer, CanaryCounts(self.redis))
-        self.purging = TenantPurger(self.writer, self.redis, records, self.appender, self.audit, self.files)
-        with connection.redis_errors():
-            access.bootstrap(self.writer, settings)
+        self.eraser = PayloadEraser(self.audit, self.appender, self.events, self.redis)
+        self.purger = TenantPurger(self.writer, self.redis, records, self.appender, self.audit, self.files)
 
-    @asynccontextmanager
-    async def running(self, _app: object) -> AsyncIterator[None]:
-        work = [
+    def _background_work(self) -> list[background.Work]:
+        settings = self.settings
+        return [
             self.submitter.listen(),
             self.submitter.poll(),
             self.driver.start_accepted_plans(),
             self.driver.tick_forever(),
-            _repeat(self.health.check, _CHECK_EVERY_S),
-            _repeat(self.appender.flush, _APPEND_EVERY_S),
-            _repeat(self.queue_depth.sample, _MEASURE_EVERY_S),
-            _repeat(self.upkeep.copy_checkpoints, self.settings.upkeep_every_s),
-            _repeat(self.upkeep.expire_payloads, self.settings.upkeep_every_s),
-            _repeat(self.search.keep_up, _INDEX_EVERY_S, self.search.has_work),
-            _repeat(self.reaper.tick, _REAP_EVERY_S),
-            _repeat(self.canaries.tick, _REAP_EVERY_S, lambda: any(self.ledger.catalog.canaries.values())),
-            _repeat(self.files.sweep, min(_SWEEP_EVERY_S, self.settings.file_retention_s)),
+            repeat(self.health.check, every_s=2),
+            repeat(self.appender.flush, every_s=0.5),
+            repeat(self.queue_depth.sample, every_s=5),
+            repeat(self.upkeep.copy_checkpoints, every_s=settings.upkeep_every_s),
+            repeat(self.upkeep.expire_payloads, every_s=settings.upkeep_every_s),
+            repeat(self.search.keep_up, every_s=0.2, needed=self.search.has_work),
+            repeat(self.reaper.tick, every_s=0.25),
+            repeat(self.canaries.tick, every_s=0.25, needed=self.canaries.has_work),
+            repeat(self.files.sweep, every_s=min(30, settings.file_retention_s)),
         ]
-        tasks = [asyncio.create_task(one) for one in work]
-        yield
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Does the background work until the block ends, and then leaves the open plans to other dispatchers."""
+        async with background.running(self._background_work()):
+            yield
         await self.driver.hand_over()
         if self._spans:
             await asyncio.to_thread(self._spans.close)
 
 
 def _spans() -> "Spans | None":
-    if not any(os.environ.get(f"OTEL_EXPORTER_OTLP_{part}ENDPOINT") for part in ("", "TRACES_")):
+    """OpenTelemetry is imported only if an exporter is configured."""
+    if not (os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")):
         return None
     from skillcell.dispatcher.monitoring.spans import Spans
 
     return Spans()
-
-
-async def _repeat(work: Callable[[], None], seconds: float, needed: Callable[[], bool] = lambda: True) -> None:
-    """Asking whether it is `needed` is much cheaper than waking a thread."""
-    while True:
-        try:
-            if needed():
-                await asyncio.to_thread(work)
-        except (redis.RedisError, SkillcellError) as error:
-            log.warning("background work put off", work=work.__qualname__, reason=str(error))
-        except Exception:
-            log.exception("background work failed", work=work.__qualname__)
-        await asyncio.sleep(seconds)

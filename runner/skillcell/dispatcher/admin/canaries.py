@@ -1,15 +1,14 @@
 """Starts canaries, and ends them when the evidence or an admin says so."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from datetime import UTC, datetime
-from typing import Any
 
 from semantic_version import Version
 
 from skillcell.contract import SkillcellError
 from skillcell.contract.errors import shorten
 from skillcell.contract.names import new_id
-from skillcell.contract.releases import CanaryRequest
+from skillcell.contract.releases import CanaryInfo, CanaryRequest
 from skillcell.core.catalog.entries import Canary, Change, Token
 from skillcell.core.catalog.groups import ReleaseGroup
 from skillcell.core.catalog.state import Catalog
@@ -37,15 +36,19 @@ def _mutation(type: CanaryEventType, canary: Canary, reason: str | None = None) 
 
 
 class Canaries:
+    """A canary's terms are in the ledger and its counts in Redis, so any dispatcher can judge and end it."""
+
     def __init__(self, writer: LedgerWriter, counts: CanaryCounts) -> None:
-        self._writer, self._counts = writer, counts
+        self._writer = writer
+        self._counts = counts
 
     def start(self, by: Token, tenant: str, name: str, version: str, request: CanaryRequest) -> None:
-        """Starting it again changes its terms, and keeps its evidence."""
+        """Starting a canary that is running already changes its terms, and keeps its counts."""
 
         def decide(catalog: Catalog) -> Iterator[Mutation]:
             group = ReleaseGroup.named(catalog, tenant, name)
-            members, baseline = group.find(version), group.live(major_of(version))
+            members = group.find(version)
+            baseline = group.live(major_of(version))
             if members[0].stage not in ("staged", "sandbox") or Version(version).prerelease:
                 message = f"{name}@{version} is {members[0].stage}, and a canary is a stable release that is staged."
                 raise SkillcellError("conflict", message, "Publish it with --stage staged, or --canary.")
@@ -55,7 +58,8 @@ class Canaries:
             stages.check_fit(catalog, members)
             named = {"tenant": tenant, "name": name, "version": version, "baseline": baseline}
             canary = Canary(id=new_id(), started_at=datetime.now(UTC), **named, **dict(request))
-            if (other := catalog.canaries.get(tenant, {}).get(name)) and group.runs(other):
+            other = catalog.canaries.get(tenant, {}).get(name)
+            if other and group.runs(other):
                 if other.version != version:
                     message = f"{name}@{other.version} is a canary already."
                     raise SkillcellError("conflict", message, "Wait for its end, or roll it back.")
@@ -66,58 +70,75 @@ class Canaries:
 
     def roll_back(self, by: Token, tenant: str, name: str) -> str:
         """Ends the canary if there is one, and otherwise undoes the last release. Returns the version that stays."""
-        stays, ended = [""], list[Canary]()
+        remaining = ""
+        ended: Canary | None = None
 
         def decide(catalog: Catalog) -> list[Mutation]:
-            group, canary = ReleaseGroup.named(catalog, tenant, name), catalog.canaries.get(tenant, {}).get(name)
-            ended[:] = [canary] if canary and group.runs(canary) else []
+            nonlocal remaining, ended
+            group = ReleaseGroup.named(catalog, tenant, name)
+            canary = catalog.canaries.get(tenant, {}).get(name)
+            ended = canary if canary and group.runs(canary) else None
             if ended:
-                stays[0] = ended[0].baseline
-                return [_mutation("canary.rolled_back", ended[0])]
-            stays[0], mutations = stages.roll_back(catalog, group)
+                remaining = ended.baseline
+                return [_mutation("canary.rolled_back", ended)]
+            remaining, mutations = stages.roll_back(catalog, group)
             return mutations
 
         self._writer.commit(by, decide)
-        for canary in ended:
-            self._counts.forget(canary.id)
-        return stays[0]
+        if ended:
+            self._counts.forget(ended.id)
+        return remaining
 
-    def shown(self, tenant: str) -> Iterator[dict[str, Any]]:
+    def listing(self, tenant: str, names: Container[str]) -> list[CanaryInfo]:
+        """The canaries of these skills and plugins, with how each has done so far."""
+        found = []
         for canary in self._writer.catalog.canaries.get(tenant, {}).values():
-            yield canary.model_dump(mode="json") | {"evidence": judge(canary, *self._counts.read(canary.id))[1]}
+            if canary.name in names:
+                _, evidence = judge(canary, *self._counts.read(canary.id))
+                found.append(CanaryInfo.of(canary, evidence=evidence))
+        return found
+
+    def has_work(self) -> bool:
+        return any(self._writer.catalog.canaries.values())
 
     def tick(self) -> None:
+        """Judges each canary, and ends it if there is a verdict or if another change of its releases overtook it."""
         catalog = self._writer.catalog
-        for canary in [one for running in list(catalog.canaries.values()) for one in running.values()]:
-            new, old = self._counts.read(canary.id)
-            verdict, why = judge(canary, new, old)
-            if verdict != "wait" or not ReleaseGroup.of(catalog, canary.tenant, canary.name).runs(canary):
-                self._end(canary, verdict == "promote", why)
-            elif old.calls >= new.failures + new.declined > 0:
-                self._counts.accept_failures(canary.id, new.failures + new.declined)
+        for of_tenant in list(catalog.canaries.values()):
+            for canary in of_tenant.values():
+                new, baseline = self._counts.read(canary.id)
+                verdict, why = judge(canary, new, baseline)
+                unsuccessful = new.failures + new.declined
+                if verdict != "wait" or not ReleaseGroup.of(catalog, canary.tenant, canary.name).runs(canary):
+                    self._end(canary, verdict == "promote", why)
+                elif 0 < unsuccessful <= baseline.calls:
+                    # The baseline has had enough calls to compare these failures with, and they did not end the
+                    # canary. So they stop counting against the number of calls that it may be sent.
+                    self._counts.accept_failures(canary.id, unsuccessful)
 
     def _end(self, canary: Canary, promote: bool, why: str) -> None:
-        def decide(catalog: Catalog) -> Iterator[Mutation]:
-            # Another dispatcher may have come first.
+        def decide(catalog: Catalog) -> list[Mutation]:
             if catalog.canaries.get(canary.tenant, {}).get(canary.name) != canary:
-                return
+                # Another dispatcher has ended it, or an admin has changed its terms.
+                return []
             group = ReleaseGroup.of(catalog, canary.tenant, canary.name)
             if not group.runs(canary):
-                yield _mutation("canary.overtaken", canary)
-            elif promote:
-                try:
-                    moved = list(
-                        stages.move(catalog, group, canary.version, "production", f"Its canary passed: {why}.")
-                    )
-                except SkillcellError as error:
-                    yield _mutation("canary.overtaken", canary, reason=error.error.message)
-                    reason = shorten(f"Its canary passed, but it cannot be promoted: {error.error.message}", 450)
-                    yield from stages.move(catalog, group, canary.version, "staged", reason)
-                else:
-                    yield from (_mutation("canary.promoted", canary, reason=why), *moved)
-            else:
-                yield _mutation("canary.rolled_back", canary, reason=why)
-                yield from stages.move(catalog, group, canary.version, "staged", f"Its canary was rolled back: {why}.")
+                return [_mutation("canary.overtaken", canary)]
+            if promote:
+                return _promotion(catalog, group, canary, why)
+            moved = stages.move(catalog, group, canary.version, "staged", f"Its canary was rolled back: {why}.")
+            return [_mutation("canary.rolled_back", canary, reason=why), *moved]
 
         if self._writer.commit(None, decide):
             self._counts.forget(canary.id)
+
+
+def _promotion(catalog: Catalog, group: ReleaseGroup, canary: Canary, why: str) -> list[Mutation]:
+    """Moves a canary that passed to production. If that is refused, it stays staged, with the refusal as its reason."""
+    try:
+        moved = stages.move(catalog, group, canary.version, "production", f"Its canary passed: {why}.")
+        return [_mutation("canary.promoted", canary, reason=why), *moved]
+    except SkillcellError as error:
+        reason = shorten(f"Its canary passed, but it cannot be promoted: {error.error.message}", 450)
+        moved = stages.move(catalog, group, canary.version, "staged", reason)
+        return [_mutation("canary.overtaken", canary, reason=error.error.message), *moved]

@@ -1,60 +1,75 @@
-"""Makes the receipt of a call, and shows what lies beside its entries."""
+"""Reads one call back from the audit log: as a receipt that proves it, or as its events and their payloads."""
 
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from pydantic_core import from_json
 
 from skillcell.contract import SkillcellError
-from skillcell.contract.audit import Proved, Receipt
+from skillcell.contract.audit import CallEvent, CallEvents, Proved, Receipt
 from skillcell.core.crypto.cipher import Cipher
 from skillcell.core.events import stream
-from skillcell.core.events.types import Event
 from skillcell.core.proofs import inclusion, merkle
+from skillcell.dispatcher.audit.appender import Appender
 from skillcell.dispatcher.audit.log import AuditLog, LogEntry
 
-_WITH_CONTENT = ("accepted", "dry_run", "refused", "finished")
+# The events that a receipt proves, by the last word of their type, which is the same for a call and a plan.
+_STARTS_AND_ENDS = ("accepted", "dry_run", "refused", "finished")
+_DECISIONS = ("approved", "rejected")
 
 
-def _step(event: Event) -> str:
-    return str(event["type"].partition(".")[2])
+class CallHistory:
+    """Shows only the entries that a signed checkpoint covers."""
 
+    def __init__(self, log: AuditLog, appender: Appender, cipher: Cipher) -> None:
+        self._log = log
+        self._appender = appender
+        self._cipher = cipher
 
-def _entries(log: AuditLog, tenant: str, call_id: str, contents: bool, agent: str | None = None) -> list[LogEntry]:
-    stored, signed = log.of_call(tenant, call_id, contents), range(log.newest(tenant)[0])
-    found = [one for one in stored if one.seq in signed and agent in (None, one.event.get("agent"))]
-    if not found:
-        hint = "An agent sees only the calls that it made." if agent else "Give all 32 characters of its id."
-        raise SkillcellError("not_found", "There is no such call.", hint)
-    return found
+    def receipt(self, tenant: str, call_id: str, with_payloads: bool, agent: str | None = None) -> Receipt:
+        """For an `agent`, the call must be its own, and the receipt does not say who approved it."""
+        wanted = _STARTS_AND_ENDS if agent else _STARTS_AND_ENDS + _DECISIONS
+        entries = self._entries(tenant, call_id, with_payloads, agent)
+        size, checkpoint = self._log.newest(tenant)
+        proofs = []
+        for entry in entries:
+            action = entry.event["type"].partition(".")[2]
+            if action not in wanted:
+                continue
+            hashes = merkle.inclusion(entry.seq, size, partial(self._log.nodes, tenant))
+            proved = Proved(proof=inclusion.write(entry.leaf.encode(), entry.seq, hashes, checkpoint))
+            payload = stream.payload_of(self._cipher, entry.event, entry.encrypted)
+            if payload and action in _STARTS_AND_ENDS:
+                proved.salt = payload.salt.hex()
+                proved.payload = payload.content.decode()
+            proofs.append(proved)
+        handovers = [handover for _, handover in self._log.handovers(tenant)]
+        return Receipt(call_id=call_id, entries=proofs, handovers=handovers)
 
+    def events(self, tenant: str, call_id: str, with_payloads: bool) -> CallEvents:
+        # The payloads are read in any case, to tell whether they were erased or altered.
+        entries = self._entries(tenant, call_id, with_payloads=True)
+        return CallEvents.model_construct(events=[self._event(entry, with_payloads) for entry in entries])
 
-def receipt(
-    log: AuditLog, cipher: Cipher, tenant: str, call_id: str, contents: bool, agent: str | None = None
-) -> Receipt:
-    """With an agent, only of its own call, and without who approved it."""
-    steps = _WITH_CONTENT if agent else (*_WITH_CONTENT, "approved", "rejected")
-    found = [one for one in _entries(log, tenant, call_id, contents, agent) if _step(one.event) in steps]
-    (size, note), proved = log.newest(tenant), []
-    for entry in found:
-        hashes = merkle.inclusion(entry.seq, size, partial(log.nodes, tenant))
-        one = Proved(proof=inclusion.write(entry.leaf.encode(), entry.seq, hashes, note))
-        if _step(entry.event) in _WITH_CONTENT and (opened := stream.payload_of(cipher, entry.event, entry.encrypted)):
-            one.salt, one.payload = opened.salt.hex(), opened.content.decode()
-        proved.append(one)
-    return Receipt(call_id=call_id, entries=proved, handovers=[note for _, note in log.handovers(tenant)])
+    def _event(self, entry: LogEntry, with_payload: bool) -> CallEvent:
+        event: dict[str, Any] = dict(entry.event)
+        payload = stream.payload_of(self._cipher, entry.event, entry.encrypted)
+        if payload is None:
+            if "payload_sha256" in event:
+                event["erased" if entry.encrypted is None else "altered"] = True
+        elif with_payload:
+            # An approver's reason is plain text, and every other payload is JSON.
+            event["payload"] = payload.content.decode() if "approver" in event else from_json(payload.content)
+        return cast(CallEvent, event)
 
-
-def story(log: AuditLog, cipher: Cipher, tenant: str, call_id: str, contents: bool) -> list[dict[str, Any]]:
-    """Each event of a call."""
-    shown = []
-    for _, _, event, encrypted in _entries(log, tenant, call_id, contents=True):
-        opened = stream.payload_of(cipher, event, encrypted)
-        told: dict[str, Any] = dict(event)
-        if opened and contents:
-            # An approver's reason is plain text.
-            told["payload"] = opened.content.decode() if "approver" in event else from_json(opened.content)
-        if "payload_sha256" in event and not opened:
-            told["erased" if encrypted is None else "altered"] = True
-        shown.append(told)
-    return shown
+    def _entries(self, tenant: str, call_id: str, with_payloads: bool, agent: str | None = None) -> list[LogEntry]:
+        self._appender.flush(tenant)
+        stored = self._log.of_call(tenant, call_id, with_payloads)
+        signed = range(self._log.newest(tenant)[0])
+        entries = [entry for entry in stored if entry.seq in signed]
+        if agent is not None:
+            entries = [entry for entry in entries if entry.event.get("agent") == agent]
+        if not entries:
+            hint = "An agent sees only the calls that it made." if agent else "Give all 32 characters of its id."
+            raise SkillcellError("not_found", "There is no such call.", hint)
+        return entries

@@ -1,40 +1,44 @@
-"""Sessions in Redis. Each stands for a token, and opens only to its cookie and its CSRF value together."""
+"""Console sessions, kept in Redis."""
 
 import hashlib
 import hmac
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import redis
 from pydantic import BaseModel
 
 from skillcell.contract import SkillcellError
 from skillcell.contract.names import SYSTEM, new_id
 from skillcell.core.catalog.entries import Token
+from skillcell.core.catalog.state import Catalog
 from skillcell.core.crypto.cipher import Cipher, ForgedError
 from skillcell.core.events import stream
 from skillcell.core.events.types import ConsoleSessionChanged
-from skillcell.core.redis_store import keys as redis_keys
-from skillcell.dispatcher.services import Services
+from skillcell.core.redis_store import keys
 
 LIFE_S = 8 * 3600
-# So that one token cannot fill Redis.
+# A token keeps only this many sessions, the newest, so that it cannot fill Redis.
 PER_TOKEN = 20
 
 
 class ConsoleSession(BaseModel):
+    """What Redis holds of a session, encrypted."""
+
     format: Literal[1] = 1
-    # Names it in the audit log.
+    # Names the session in the audit log.
     id: str
     token_hash: str
     csrf_hash: str
-    # Encrypted, because whoever writes to Redis can lift a key's expiry.
+    # The expiry is encrypted with the session, so someone who can write to Redis cannot extend it.
     until: float
 
 
 @dataclass(frozen=True)
-class Keys:
-    """What the browser holds."""
+class SessionSecrets:
+    """The two values that the browser holds. A request must present both."""
 
     cookie: str
     csrf: str
@@ -44,60 +48,69 @@ def _hash(value: str) -> str:
     return hashlib.sha256(value.encode()).hexdigest()
 
 
-def _name(cookie: str) -> str:
-    return redis_keys.SESSION_PREFIX + _hash(cookie)
+def _session_key(cookie: str) -> str:
+    return keys.SESSION_PREFIX + _hash(cookie)
 
 
 class Sessions:
-    def __init__(self, parts: Services) -> None:
-        self._parts = parts
-        # Not the data key: a worker holds that, and could make itself the operator's session.
-        root = parts.settings.root_key.get_secret_value().encode()
-        self._cipher = Cipher(hmac.digest(root, b"skillcell console sessions", "sha256").hex())
+    """Starts, finds and ends sessions. Any dispatcher can serve a session that another one started."""
 
-    def start(self, token: Token, hashed: str) -> Keys:
-        keys = Keys(secrets.token_urlsafe(32), secrets.token_urlsafe(32))
-        until = self._parts.health.now() + LIFE_S
-        session = ConsoleSession(id=new_id(), token_hash=hashed, csrf_hash=_hash(keys.csrf), until=until)
-        name, held = _name(keys.cookie), redis_keys.TOKEN_SESSIONS_PREFIX + token.id
-        with self._parts.redis.pipeline() as together:
-            together.rpush(held, name)
-            together.expire(held, LIFE_S)
-            together.set(name, self._cipher.encrypt(session.model_dump_json().encode(), name), ex=LIFE_S)
-            stream.write(together, self._event("console.signed_in", token, session))
-            count = together.execute()[0]
+    def __init__(
+        self, connection: redis.Redis, event_cipher: Cipher, root_key: str, catalog: Catalog, now: Callable[[], float]
+    ) -> None:
+        self._redis = connection
+        self._event_cipher = event_cipher
+        # Sessions have a key of their own, because a worker holds the data key and could forge a session with it.
+        self._session_cipher = Cipher(hmac.digest(root_key.encode(), b"skillcell console sessions", "sha256").hex())
+        self._catalog = catalog
+        self._now = now
+
+    def start(self, token: Token, token_hash: str) -> SessionSecrets:
+        issued = SessionSecrets(secrets.token_urlsafe(32), secrets.token_urlsafe(32))
+        until = self._now() + LIFE_S
+        session = ConsoleSession(id=new_id(), token_hash=token_hash, csrf_hash=_hash(issued.csrf), until=until)
+        key = _session_key(issued.cookie)
+        token_sessions = keys.TOKEN_SESSIONS_PREFIX + token.id
+        with self._redis.pipeline() as transaction:
+            transaction.rpush(token_sessions, key)
+            transaction.expire(token_sessions, LIFE_S)
+            transaction.set(key, self._session_cipher.encrypt(session.model_dump_json().encode(), key), ex=LIFE_S)
+            stream.write(transaction, self._event("console.signed_in", token, session))
+            count = transaction.execute()[0]
         if count > PER_TOKEN:
-            oldest: Any = self._parts.redis.lpop(held)
-            if oldest and oldest.startswith(redis_keys.SESSION_PREFIX.encode()):
-                self._parts.redis.delete(oldest)
-        return keys
+            oldest: Any = self._redis.lpop(token_sessions)
+            # The list is not authenticated, so it must not be able to name any other key for deletion.
+            if oldest and oldest.startswith(keys.SESSION_PREFIX.encode()):
+                self._redis.delete(oldest)
+        return issued
 
-    def find(self, keys: Keys) -> ConsoleSession:
-        name = _name(keys.cookie)
-        encrypted: Any = self._parts.redis.get(name)
+    def find(self, presented: SessionSecrets) -> ConsoleSession:
+        key = _session_key(presented.cookie)
+        encrypted: Any = self._redis.get(key)
         try:
-            session = ConsoleSession.model_validate_json(self._cipher.decrypt(encrypted, name))
+            session = ConsoleSession.model_validate_json(self._session_cipher.decrypt(encrypted, key))
         except ForgedError:
             session = None
-        if session is None or session.until <= self._parts.health.now():
+        if session is None or session.until <= self._now():
             raise SkillcellError("unauthenticated", "The session has ended.", "Sign in again.")
-        if not hmac.compare_digest(session.csrf_hash, _hash(keys.csrf)):
+        if not hmac.compare_digest(session.csrf_hash, _hash(presented.csrf)):
             message = "The request lacks its session's CSRF header (rule csrf)."
             raise SkillcellError("forbidden", message, "Sign in again.", rule="csrf")
         return session
 
-    def end(self, keys: Keys) -> None:
-        session, name = self.find(keys), _name(keys.cookie)
-        with self._parts.redis.pipeline() as together:
-            together.delete(name)
-            # A removed tenant has no tokens, and no log to write to.
-            if token := self._parts.ledger.catalog.tokens.get(session.token_hash):
-                together.lrem(redis_keys.TOKEN_SESSIONS_PREFIX + token.id, 1, name)
-                stream.write(together, self._event("console.signed_out", token, session))
-            together.execute()
+    def end(self, presented: SessionSecrets) -> None:
+        session = self.find(presented)
+        key = _session_key(presented.cookie)
+        with self._redis.pipeline() as transaction:
+            transaction.delete(key)
+            # The token is gone if its tenant was removed, and then there is no log to write to.
+            if token := self._catalog.tokens.get(session.token_hash):
+                transaction.lrem(keys.TOKEN_SESSIONS_PREFIX + token.id, 1, key)
+                stream.write(transaction, self._event("console.signed_out", token, session))
+            transaction.execute()
 
     def _event(
         self, type: Literal["console.signed_in", "console.signed_out"], token: Token, session: ConsoleSession
     ) -> bytes:
         changed = ConsoleSessionChanged(type=type, session=session.id)
-        return stream.encrypt(self._parts.cipher, token.tenant or SYSTEM, changed, actor=token.actor, token_id=token.id)
+        return stream.encrypt(self._event_cipher, token.tenant or SYSTEM, changed, actor=token.actor, token_id=token.id)

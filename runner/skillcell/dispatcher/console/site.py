@@ -1,9 +1,8 @@
-"""Everything under /console: its routes, its files, and the headers that every answer has."""
+"""Everything under /console: its routes, its files, and the headers that every response has."""
 
 import hashlib
 from pathlib import Path
 
-from fastapi import FastAPI
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -12,7 +11,6 @@ from starlette.routing import Route, Router
 from starlette.types import Message, Receive, Scope, Send
 
 from skillcell.dispatcher.console.sign_in import SignIn
-from skillcell.dispatcher.services import Services
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; "
@@ -30,19 +28,20 @@ _STATIC = Path(__file__).parent / "static"
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 
-class _Console:
-    def __init__(self, parts: Services) -> None:
-        # Read once, so that no request's path reaches the disk.
+class Console:
+    """The ASGI application under /console. It is no part of the API, so OpenAPI does not describe it."""
+
+    def __init__(self, sign_in: SignIn) -> None:
+        # The files are read once, so that no path from a request is ever opened.
         self._files = {
             f"/{path.relative_to(_STATIC).as_posix()}": (path.read_bytes(), _TYPES[path.suffix])
             for path in _STATIC.rglob("*")
             if path.suffix in _TYPES
         }
-        sign_in = SignIn(parts)
         routes = [
             Route("/console/api/v1/{path:path}", sign_in.api, methods=["GET", "POST", "PUT", "DELETE"]),
             Route("/console/session", sign_in.sign_in, methods=["POST"]),
-            Route("/console/session", sign_in.holder, methods=["GET"]),
+            Route("/console/session", sign_in.signed_in_as, methods=["GET"]),
             Route("/console/session", sign_in.sign_out, methods=["DELETE"]),
             Route("/console{file:path}", self._file),
         ]
@@ -52,24 +51,19 @@ class _Console:
         name = request.path_params["file"]
         if not (found := self._files.get("/index.html" if name in ("", "/") else name)):
             raise HTTPException(404)
-        content, type = found
-        # Asked for again on each load, so that no page outlives an upgrade.
+        content, media_type = found
+        # The browser must revalidate on each load, so that it never runs old scripts after an upgrade.
         headers = {"ETag": f'"{hashlib.sha256(content).hexdigest()[:32]}"', "Cache-Control": "no-cache"}
         if request.headers.get("if-none-match") == headers["ETag"]:
             return Response(status_code=304, headers=headers)
-        return Response(content, headers=headers, media_type=type)
+        return Response(content, headers=headers, media_type=media_type)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def guarded(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 headers.update(_HEADERS)
                 headers.setdefault("Cache-Control", "no-store")
             await send(message)
 
-        await self._router(scope, receive, guarded)
-
-
-def install(app: FastAPI, parts: Services) -> None:
-    """One route, after the API's and outside its document, so that no other request pays for the console."""
-    app.router.routes.append(Route("/console{rest:path}", _Console(parts), include_in_schema=False))
+        await self._router(scope, receive, send_with_headers)

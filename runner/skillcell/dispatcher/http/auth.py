@@ -1,4 +1,23 @@
-"""Who is asking, as dependencies of routes."""
+"""Authenticates requests, and has the parameter types by which a route says who may use it.
+
+Each type checks something and gives something:
+
+    AnyToken                  any valid token          the token
+    AdminToken                an admin or an operator  the token
+    OperatorToken             an operator              the token
+    AgentCaller               an agent, or an admin    the agent whose rights apply
+                              who names one
+    AdminTenant               an admin or an operator  the tenant that the request is about
+    AdminTenantOrSystem       the same                 the same, or `_system` for an operator
+    ApproverTenant            an approver              the tenant
+    ReviewerTenant            an admin or an auditor   the tenant; an auditor's read is recorded in its log
+    ReviewerTenantUnrecorded  the same                 the tenant; for figures that a page polls
+    ReviewerTenantOrSystem    the same                 as ReviewerTenant; an operator may also name `_system`
+                                                       or a removed tenant
+
+New calls and plans use none of these. They pass their `credentials_of` to `calls/intake.py`, which saves a round trip
+to Redis by checking them in the same step that queues the call.
+"""
 
 import asyncio
 from typing import Annotated
@@ -9,17 +28,21 @@ from fastapi.security import HTTPBearer
 from skillcell.contract.errors import shorten
 from skillcell.contract.names import SYSTEM
 from skillcell.core.catalog.entries import Token
+from skillcell.core.catalog.state import Catalog
+from skillcell.core.events.stream import EventWriter
 from skillcell.core.events.types import AuditRead
+from skillcell.core.ledger.ledger import Ledger
 from skillcell.core.policy import rules
+from skillcell.dispatcher.http.dependencies import lookup
 from skillcell.dispatcher.identity import Caller, Credentials, caller_of, require_operator, require_role
-from skillcell.dispatcher.services import Services
 
-# Where the console puts the hash of a session's token, in the request's scope.
+# The key in a request's ASGI scope under which the console puts the hash of its session's token.
 SESSION_TOKEN = "skillcell.session_token"
-_bearer = HTTPBearer(auto_error=False, scheme_name="bearer")
+# Routes depend on it only so that OpenAPI shows that they take a bearer token.
+_BEARER_SCHEME = HTTPBearer(auto_error=False, scheme_name="bearer")
 
 
-def credentials(request: Request) -> Credentials:
+def credentials_of(request: Request) -> Credentials:
     acting_as = request.headers.get("skillcell-agent", "")
     if hashed := request.scope.get(SESSION_TOKEN):
         return Credentials(hashed, acting_as)
@@ -27,100 +50,114 @@ def credentials(request: Request) -> Credentials:
     return Credentials.of(token.strip() if scheme.lower() == "bearer" else "", acting_as)
 
 
-async def _parts(request: Request) -> Services:
-    parts: Services = request.app.state.parts
-    return parts
+class Authenticator:
+    """Turns credentials into a token, for the routes, the console, the MCP endpoint and the registry's login."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    async def authenticate(self, request: Request, credentials: Credentials | None = None) -> Token:
+        """Reads the ledger's new entries first, so that a revocation holds from the next request on."""
+        await asyncio.to_thread(self._ledger.sync)
+        return self.authenticate_from_memory(request, credentials)
+
+    def authenticate_from_memory(self, request: Request, credentials: Credentials | None = None) -> Token:
+        """Checks `credentials`, or else the request's own, against a catalog that may be out of date."""
+        token = self._ledger.catalog.authenticate((credentials or credentials_of(request)).hashed)
+        # If the request is refused later, `errors.py` audits that under this token's name.
+        request.state.token = token
+        return token
 
 
-Wired = Annotated[Services, Depends(_parts)]
+async def _any_token(request: Request, _: Annotated[object, Depends(_BEARER_SCHEME)]) -> Token:
+    return await lookup(request, Authenticator).authenticate(request)
 
 
-async def authenticate(request: Request, parts: Wired, _: Annotated[object, Depends(_bearer)] = None) -> Token:
-    await asyncio.to_thread(parts.ledger.sync)
-    # Kept on the request, so that a refusal is audited under its name.
-    token = request.state.token = parts.ledger.catalog.authenticate(credentials(request).hashed)
-    return token
+AnyToken = Annotated[Token, Depends(_any_token)]
+TenantQuery = Annotated[str | None, Query(alias="tenant", max_length=64)]
 
 
-Anyone = Annotated[Token, Depends(authenticate)]
-
-
-def known_agent(request: Request, parts: Services, token: Token) -> Caller:
-    """A token outlives its agent's place in the policy."""
-    caller = caller_of(parts.ledger.catalog, token, credentials(request).acting_as)
-    rules.member(parts.ledger.catalog.policy(caller.tenant), caller.agent)
+def agent_caller(request: Request, token: Token) -> Caller:
+    """An agent's token stays valid after the agent is taken out of the policy, so the policy is checked too."""
+    catalog = lookup(request, Catalog)
+    caller = caller_of(catalog, token, credentials_of(request).acting_as)
+    rules.member(catalog.policy(caller.tenant), caller.agent)
     return caller
 
 
-async def _agent(request: Request, parts: Wired, token: Anyone) -> Caller:
-    return known_agent(request, parts, token)
+def admin_tenant(request: Request, admin: Token, named: str | None) -> str:
+    """Checks that the admin reaches the tenant. A route calls it itself if the tenant is named in the body."""
+    tenant = lookup(request, Catalog).tenant_for(admin, named)
+    # If an operator's request is refused later, `errors.py` audits that in this tenant's log.
+    request.state.tenant = tenant
+    return tenant
 
 
-async def _admin(token: Anyone) -> Token:
+def record_read(request: Request, token: Token, tenant: str) -> None:
+    """Call it before reading, so that nothing is read that the audit log does not show. It blocks."""
+    line = shorten(f"{request.method} {request.scope['path']}?{request.url.query}".removesuffix("?"), 1000)
+    escaped = ascii(line)[1:-1]
+    lookup(request, EventWriter).record(tenant, AuditRead(request=escaped), actor=token.actor, token_id=token.id)
+
+
+def reviewer_tenant(request: Request, token: AnyToken, named: TenantQuery = None) -> str:
+    """It blocks."""
+    require_role(token, "admin", "auditor")
+    tenant = lookup(request, Catalog).tenant_for(token, named)
+    if token.role == "auditor":
+        record_read(request, token, tenant)
+    return tenant
+
+
+async def _agent_caller(request: Request, token: AnyToken) -> Caller:
+    return agent_caller(request, token)
+
+
+async def _admin_token(token: AnyToken) -> Token:
     require_role(token, "admin")
     return token
 
 
-async def _operator(token: Anyone) -> Token:
+async def _operator_token(token: AnyToken) -> Token:
     require_operator(token)
     return token
 
 
-Agent = Annotated[Caller, Depends(_agent)]
-Admin = Annotated[Token, Depends(_admin)]
-Operator = Annotated[Token, Depends(_operator)]
-Named = Annotated[str | None, Query(alias="tenant", max_length=64)]
+AgentCaller = Annotated[Caller, Depends(_agent_caller)]
+AdminToken = Annotated[Token, Depends(_admin_token)]
+OperatorToken = Annotated[Token, Depends(_operator_token)]
 
 
-async def _tenant(request: Request, parts: Wired, token: Admin, tenant: Named = None) -> str:
-    found = request.state.tenant = parts.ledger.catalog.tenant_for(token, tenant)
-    return found
+async def _admin_tenant(request: Request, admin: AdminToken, named: TenantQuery = None) -> str:
+    return admin_tenant(request, admin, named)
 
 
-async def _scope(parts: Wired, token: Admin, tenant: Named = None) -> str:
-    return parts.ledger.catalog.tenant_for(token, tenant, system=True)
+async def _admin_tenant_or_system(request: Request, admin: AdminToken, named: TenantQuery = None) -> str:
+    return lookup(request, Catalog).tenant_for(admin, named, system=True)
 
 
-def note_read(request: Request, parts: Services, token: Token, tenant: str) -> None:
-    """Written before the reading, so that nothing is read that the log does not show."""
-    asked = shorten(f"{request.method} {request.scope['path']}?{request.url.query}".removesuffix("?"), 1000)
-    parts.events.record(tenant, AuditRead(request=ascii(asked)[1:-1]), actor=token.actor, token_id=token.id)
-
-
-async def _watched(parts: Wired, token: Anyone, tenant: Named = None) -> str:
-    require_role(token, "admin", "auditor")
-    return parts.ledger.catalog.tenant_for(token, tenant)
-
-
-def reviewed(request: Request, parts: Wired, token: Anyone, tenant: Named = None) -> str:
-    require_role(token, "admin", "auditor")
-    found = parts.ledger.catalog.tenant_for(token, tenant)
-    if token.role == "auditor":
-        note_read(request, parts, token, found)
-    return found
-
-
-def _audited(request: Request, parts: Wired, token: Anyone, tenant: Named = None) -> str:
-    """The operator also reads the system's log, and a removed tenant's for its final export."""
-    if (
-        tenant
-        and token.is_operator
-        and (tenant == SYSTEM or parts.ledger.catalog.tenant_status.get(tenant) == "removed")
-    ):
-        return tenant
-    return reviewed(request, parts, token, tenant)
-
-
-async def _approving(parts: Wired, token: Anyone, tenant: Named = None) -> str:
+async def _approver_tenant(request: Request, token: AnyToken, named: TenantQuery = None) -> str:
     require_role(token, "approver")
-    return parts.ledger.catalog.tenant_for(token, tenant)
+    return lookup(request, Catalog).tenant_for(token, named)
 
 
-# The tenant that an admin works on. A scope may also be the system, for an operator.
-Tenant = Annotated[str, Depends(_tenant)]
-Scope = Annotated[str, Depends(_scope)]
-Audited = Annotated[str, Depends(_audited)]
-Reviewed = Annotated[str, Depends(reviewed)]
-# For figures that are polled, and so not audited.
-Watched = Annotated[str, Depends(_watched)]
-Approving = Annotated[str, Depends(_approving)]
+async def _reviewer_tenant_unrecorded(request: Request, token: AnyToken, named: TenantQuery = None) -> str:
+    require_role(token, "admin", "auditor")
+    return lookup(request, Catalog).tenant_for(token, named)
+
+
+def _reviewer_tenant_or_system(request: Request, token: AnyToken, named: TenantQuery = None) -> str:
+    if named and token.is_operator:
+        # A removed tenant's log must still be readable for its final export.
+        removed = lookup(request, Catalog).tenant_status.get(named) == "removed"
+        if named == SYSTEM or removed:
+            return named
+    return reviewer_tenant(request, token, named)
+
+
+AdminTenant = Annotated[str, Depends(_admin_tenant)]
+AdminTenantOrSystem = Annotated[str, Depends(_admin_tenant_or_system)]
+ApproverTenant = Annotated[str, Depends(_approver_tenant)]
+ReviewerTenant = Annotated[str, Depends(reviewer_tenant)]
+ReviewerTenantUnrecorded = Annotated[str, Depends(_reviewer_tenant_unrecorded)]
+ReviewerTenantOrSystem = Annotated[str, Depends(_reviewer_tenant_or_system)]

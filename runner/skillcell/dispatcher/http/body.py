@@ -1,4 +1,4 @@
-"""Caps request bodies while they arrive."""
+"""Limits the size of a request's body while it arrives."""
 
 from starlette.exceptions import HTTPException
 from starlette.types import Message, Receive, Scope
@@ -8,7 +8,7 @@ from skillcell.contract import SkillcellError
 
 
 class TooLargeError(HTTPException):
-    """An `HTTPException`, because FastAPI lets no other kind out of its body parser."""
+    """The body is past the limit. FastAPI's body parser would turn any exception but an `HTTPException` into a 400."""
 
     def __init__(self) -> None:
         super().__init__(413)
@@ -18,10 +18,13 @@ class TooLargeError(HTTPException):
         )
 
 
-def capped(scope: Scope, receive: Receive) -> Receive:
+def limit_size(scope: Scope, receive: Receive) -> Receive:
+    if scope.get("path") == "/v1/files":
+        # An upload is streamed to the file store, which has a limit of its own.
+        return receive
     size = 0
 
-    async def counting() -> Message:
+    async def counting_receive() -> Message:
         nonlocal size
         message = await receive()
         size += len(message.get("body", b""))
@@ -29,5 +32,4 @@ def capped(scope: Scope, receive: Receive) -> Receive:
             raise TooLargeError
         return message
 
-    # An upload is streamed to the store, which has a cap of its own.
-    return receive if scope.get("path") == "/v1/files" else counting
+    return counting_receive

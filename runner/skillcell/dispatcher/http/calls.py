@@ -1,49 +1,58 @@
-"""Routes for agents."""
+"""Routes by which an agent makes, fetches and cancels calls."""
 
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import BaseModel
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from skillcell import limits
 from skillcell.contract import CallRequest, Envelope, SkillcellError
 from skillcell.contract.audit import Receipt
+from skillcell.contract.service import ErrorResponse
 from skillcell.core import documents
-from skillcell.dispatcher.audit import receipts
+from skillcell.core.catalog.state import Catalog
+from skillcell.dispatcher.audit.receipts import CallHistory
+from skillcell.dispatcher.calls.dispatcher import Dispatcher
 from skillcell.dispatcher.calls.intake import RequestType
-from skillcell.dispatcher.calls.results import Reply
-from skillcell.dispatcher.http.auth import Agent, Anyone, Named, Wired, credentials, known_agent, note_read, reviewed
+from skillcell.dispatcher.calls.results import Results
+from skillcell.dispatcher.http.auth import (
+    AgentCaller,
+    AnyToken,
+    TenantQuery,
+    agent_caller,
+    credentials_of,
+    record_read,
+    reviewer_tenant,
+)
 from skillcell.dispatcher.http.body import TooLargeError
+from skillcell.dispatcher.http.dependencies import Inject
+from skillcell.dispatcher.http.responses import envelopes, failures, reads_own_body, respond
 from skillcell.dispatcher.identity import require_role
-from skillcell.dispatcher.services import Services
 
 router = APIRouter(prefix="/v1", tags=["calls"])
 
-_ENVELOPES: dict[int | str, dict[str, Any]] = {status: {"model": Envelope} for status in (200, 202, "4XX")}
+WaitSeconds = Annotated[float, Query(ge=0, le=limits.WAIT_S)]
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
-def respond(reply: Reply) -> Response:
-    headers = {"WWW-Authenticate": "Bearer"} if reply.status == 401 else None
-    if reply.status in (429, 503):
-        headers = {"Retry-After": str(reply.retry_after_s or 1)}
-    return Response(reply.body, reply.status, headers, "application/json")
+async def deferred_parser(request: Request, model: type[RequestType]) -> Callable[[], RequestType]:
+    """Reads the body now, and returns the function that parses it.
 
-
-async def reader(request: Request, model: type[RequestType]) -> Callable[[], RequestType]:
-    """The body is parsed only once its sender is known, and its faults are refusals like any other."""
+    The dispatcher calls that after it has authenticated the sender. So a stranger causes no parsing, and a bad body is
+    refused and audited like any other bad call.
+    """
     body: bytes | SkillcellError
     try:
         body = await request.body()
     except TooLargeError as error:
         body = error.refusal
 
-    def read() -> RequestType:
+    def parse() -> RequestType:
         if isinstance(body, SkillcellError):
             raise body
         try:
-            fields = from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+            fields = from_json(body.removeprefix(_BYTE_ORDER_MARK), allow_inf_nan=False)
         except ValueError as error:
             hint = 'Send UTF-8 JSON such as {"skill": "name", "args": {}}, nested at most 200 deep.'
             raise SkillcellError("invalid_request", f"The request is not valid JSON: {error}.", hint) from error
@@ -53,50 +62,48 @@ async def reader(request: Request, model: type[RequestType]) -> Callable[[], Req
             fields.setdefault("traceparent", request.headers.get("traceparent"))
         return documents.validate(model, fields, "The request", "invalid_request")
 
-    return read
+    return parse
 
 
-def documented(model: type[BaseModel]) -> dict[str, Any]:
-    """For a route that reads its own body. Its parts are written out, having no place among the components."""
-    schema = model.model_json_schema()
-    parts = schema.pop("$defs", {})
-    text = to_json(schema)
-    for name, part in parts.items():
-        text = text.replace(b'{"$ref":"#/$defs/%b"}' % name.encode(), to_json(part))
-    content = {"application/json": {"schema": from_json(text)}}
-    return {"security": [{"bearer": []}], "requestBody": {"required": True, "content": content}}
-
-
-@router.post("/calls", responses=_ENVELOPES, openapi_extra=documented(CallRequest))
-async def call(request: Request) -> Response:
+# `app.py` calls this function directly, so a dependency that is added here would not be resolved.
+@router.post(
+    "/calls",
+    responses=envelopes(Envelope) | failures(Envelope | ErrorResponse),
+    openapi_extra=reads_own_body(CallRequest),
+)
+async def call(request: Request, dispatcher: Inject[Dispatcher]) -> Response:
     """Calls a skill, and waits up to `wait_s` for its envelope."""
-    parts: Services = request.app.state.parts
-    return respond(await parts.dispatcher.call(credentials(request), await reader(request, CallRequest)))
+    return respond(await dispatcher.call(credentials_of(request), await deferred_parser(request, CallRequest)))
 
 
-@router.get("/calls/{call_id}", responses=_ENVELOPES)
-async def fetch(
-    parts: Wired, caller: Agent, call_id: str, wait_s: Annotated[float, Query(ge=0, le=limits.WAIT_S)] = 0
-) -> Response:
-    """A call's envelope as it stands, after waiting up to `wait_s` for its end."""
-    return respond(await parts.results.fetch(caller.tenant, caller.agent, call_id, wait_s))
+@router.get("/calls/{call_id}", responses=envelopes(Envelope))
+async def fetch(caller: AgentCaller, results: Inject[Results], call_id: str, wait_s: WaitSeconds = 0) -> Response:
+    """A call's envelope, after waiting up to `wait_s` for the call to end."""
+    return respond(await results.fetch(caller.tenant, caller.agent, call_id, wait_s))
 
 
 @router.get("/calls/{call_id}/receipt", response_model_exclude_none=True)
 def receipt(
-    request: Request, parts: Wired, token: Anyone, call_id: str, tenant: Named = None, contents: bool = False
+    request: Request,
+    token: AnyToken,
+    catalog: Inject[Catalog],
+    history: Inject[CallHistory],
+    call_id: str,
+    named: TenantQuery = None,
+    contents: bool = False,
 ) -> Receipt:
     """A proof of a call, for its agent or a reviewer. With `contents`, also the input and envelope that were hashed."""
-    agent = known_agent(request, parts, token).agent if token.role == "agent" else None
-    owner = parts.ledger.catalog.tenant_for(token, tenant) if agent else reviewed(request, parts, token, tenant)
-    if contents and not agent:
+    if token.role == "agent":
+        agent = agent_caller(request, token).agent
+        return history.receipt(catalog.tenant_for(token, named), call_id, contents, agent)
+    tenant = reviewer_tenant(request, token, named)
+    if contents:
         require_role(token, "admin")
-        note_read(request, parts, token, owner)
-    parts.appender.flush(owner)
-    return receipts.receipt(parts.audit, parts.cipher, owner, call_id, contents, agent)
+        record_read(request, token, tenant)
+    return history.receipt(tenant, call_id, contents)
 
 
-@router.post("/calls/{call_id}/cancel", responses=_ENVELOPES)
-async def cancel(parts: Wired, caller: Agent, call_id: str) -> Response:
+@router.post("/calls/{call_id}/cancel", responses=envelopes(Envelope))
+async def cancel(caller: AgentCaller, results: Inject[Results], call_id: str) -> Response:
     """Ends a call that waits or runs. One that has ended keeps its envelope."""
-    return respond(await parts.results.cancel(caller, call_id))
+    return respond(await results.cancel(caller, call_id))

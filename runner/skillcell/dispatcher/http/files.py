@@ -1,4 +1,4 @@
-"""Routes for an agent's files."""
+"""Routes by which an agent uploads and downloads files."""
 
 import asyncio
 import itertools
@@ -9,23 +9,29 @@ from fastapi.responses import StreamingResponse
 
 from skillcell import limits
 from skillcell.contract.files import URL_PREFIX
+from skillcell.contract.service import UploadedFile
+from skillcell.core.events.stream import EventWriter
 from skillcell.core.events.types import FileTransferred
-from skillcell.dispatcher.http.auth import Agent, Wired
+from skillcell.core.files.store import Files
+from skillcell.dispatcher.http.auth import AgentCaller
+from skillcell.dispatcher.http.dependencies import Inject
+from skillcell.dispatcher.http.responses import BYTES, BYTES_CONTENT, DOWNLOAD_HEADERS
 
 router = APIRouter(prefix=URL_PREFIX.rstrip("/"), tags=["files"])
 
-# A browser must save what a skill wrote, never render it.
-DOWNLOAD = {"Content-Disposition": "attachment", "X-Content-Type-Options": "nosniff"}
-BYTES = "application/octet-stream"
 
-
-@router.post("", openapi_extra={"requestBody": {"required": True, "content": {BYTES: {}}}})
+@router.post("", openapi_extra={"requestBody": {"required": True, "content": BYTES_CONTENT}})
 async def upload(
-    request: Request, parts: Wired, caller: Agent, content_length: Annotated[int, Header(ge=0)]
-) -> dict[str, str | int]:
+    request: Request,
+    caller: AgentCaller,
+    files: Inject[Files],
+    events: Inject[EventWriter],
+    content_length: Annotated[int, Header(ge=0)],
+) -> UploadedFile:
     """Stores the body as a file, and returns the `ref` by which calls take it."""
-    upload = await asyncio.to_thread(parts.files.upload, caller.tenant, caller.agent, content_length)
+    upload = await asyncio.to_thread(files.upload, caller.tenant, caller.agent, content_length)
     try:
+        # Each write costs a switch of threads, so small pieces are gathered first. The stream ends with an empty one.
         pending = bytearray()
         async for piece in request.stream():
             pending += piece
@@ -36,23 +42,18 @@ async def upload(
     except Exception:
         await asyncio.to_thread(upload.abandon)
         raise
-    await asyncio.to_thread(
-        parts.events.record,
-        caller.tenant,
-        FileTransferred(type="file.uploaded", file=file.id, size=file.size, sha256=file.sha256),
-        actor=caller.actor,
-        agent=caller.agent,
-    )
-    return {"ref": file.id, "url": URL_PREFIX + file.id, "size": file.size, "sha256": file.sha256}
+    uploaded = FileTransferred(type="file.uploaded", file=file.id, size=file.size, sha256=file.sha256)
+    await asyncio.to_thread(events.record, caller.tenant, uploaded, actor=caller.actor, agent=caller.agent)
+    return UploadedFile(ref=file.id, url=URL_PREFIX + file.id, size=file.size, sha256=file.sha256)
 
 
-@router.get("/{ref}")
-def download(parts: Wired, caller: Agent, ref: str) -> StreamingResponse:
-    (file,) = parts.files.records.find(caller.tenant, caller.agent, [ref])
-    pieces = parts.files.read(file)
-    # The first piece is read now, while a failure can still be an error answer.
+@router.get("/{ref}", response_class=StreamingResponse, responses={200: {"content": BYTES_CONTENT}})
+def download(caller: AgentCaller, files: Inject[Files], events: Inject[EventWriter], ref: str) -> StreamingResponse:
+    """A file that this agent uploaded, or that one of its calls wrote."""
+    (file,) = files.records.find(caller.tenant, caller.agent, [ref])
+    pieces = files.read(file)
+    # The first piece is read before the status is sent, so that a failure to open the file is still an error response.
     content = itertools.chain([next(pieces)], pieces)
-    parts.events.record(
-        caller.tenant, FileTransferred(type="file.downloaded", file=file.id), actor=caller.actor, agent=caller.agent
-    )
-    return StreamingResponse(content, media_type=BYTES, headers={**DOWNLOAD, "Content-Length": str(file.size)})
+    downloaded = FileTransferred(type="file.downloaded", file=file.id)
+    events.record(caller.tenant, downloaded, actor=caller.actor, agent=caller.agent)
+    return StreamingResponse(content, media_type=BYTES, headers={**DOWNLOAD_HEADERS, "Content-Length": str(file.size)})

@@ -1,8 +1,7 @@
-"""`/mcp`: streamable HTTP, with no sessions, so any dispatcher can answer any request."""
+"""The MCP endpoint at /mcp. It uses streamable HTTP without sessions, so any dispatcher can answer any request."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 from urllib.parse import unquote, urlencode, urlsplit
 
@@ -16,9 +15,10 @@ from skillcell.client.agent import AsyncDriver
 from skillcell.client.connection import query
 from skillcell.client.operations import ApiRequest, ApiResponse
 from skillcell.contract import SkillcellError
-from skillcell.dispatcher.http.auth import credentials
+from skillcell.core.catalog.state import Catalog
+from skillcell.core.settings import DispatcherSettings
+from skillcell.dispatcher.http.auth import Authenticator, credentials_of
 from skillcell.dispatcher.identity import caller_of
-from skillcell.dispatcher.services import Services
 from skillcell.mcp.server import create
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -51,47 +51,49 @@ class _InProcess(AsyncDriver):
         return ApiResponse(sent[0]["status"], b"".join(message.get("body", b"") for message in sent))
 
 
-class Mcp:
-    def __init__(self, parts: Services) -> None:
-        self._parts, settings = parts, parts.settings
+class McpEndpoint:
+    """An ASGI application that turns away browsers and strangers, and passes the rest to the MCP server."""
+
+    def __init__(self, authenticator: Authenticator, catalog: Catalog, settings: DispatcherSettings) -> None:
+        self._authenticator = authenticator
+        self._catalog = catalog
+        self._origins = settings.allowed_origins
         self._manager = StreamableHTTPSessionManager(
             create(lambda context: _InProcess(context.request)),
             json_response=True,
             stateless=True,
             max_request_body_size=limits.REQUEST_BYTES,
         )
-        self._hosts = (
-            {*settings.allowed_hosts, *_LOOPBACK} if settings.allowed_hosts or settings.host in _LOOPBACK else None
-        )
+        # None allows any name: a dispatcher on a public address does not know its names unless it is told them.
+        self._hosts: set[str] | None = None
+        if settings.allowed_hosts or settings.host in _LOOPBACK:
+            self._hosts = {*settings.allowed_hosts, *_LOOPBACK}
 
-    @asynccontextmanager
-    async def running(self, app: object) -> AsyncIterator[None]:
-        async with self._parts.running(app), self._manager.run():
-            yield
+    def running(self) -> AbstractAsyncContextManager[None]:
+        return self._manager.run()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
         self._refuse_browsers(request)
-        try:
-            self._check_caller(request)
-        except SkillcellError:
-            await asyncio.to_thread(self._parts.ledger.sync)
-            self._check_caller(request)
+        await self._refuse_strangers(request)
         if request.method != "POST":
-            # With no sessions there is nothing to send on a stream of its own.
+            # A GET would open a stream for the server's own messages, and without sessions there are none.
             raise HTTPException(405)
         await self._manager.handle_request(scope, receive, send)
 
-    def _check_caller(self, request: Request) -> None:
-        """A first look, on the catalog in memory. Whatever is asked for is then checked like any request."""
-        given = credentials(request)
-        token = request.state.token = self._parts.ledger.catalog.authenticate(given.hashed)
-        caller_of(self._parts.ledger.catalog, token, given.acting_as)
+    async def _refuse_strangers(self, request: Request) -> None:
+        """The catalog in memory is enough to let a request in, because the API checks all that it then asks for."""
+        acting_as = credentials_of(request).acting_as
+        try:
+            caller_of(self._catalog, self._authenticator.authenticate_from_memory(request), acting_as)
+        except SkillcellError:
+            # Another dispatcher may have only just made the token or the agent.
+            caller_of(self._catalog, await self._authenticator.authenticate(request), acting_as)
 
     def _refuse_browsers(self, request: Request) -> None:
-        """A page can reach loopback, and under a name of its own by rebinding that name."""
+        """A web page can send requests to loopback, and by DNS rebinding it can do so under its own host name."""
         origin = request.headers.get("origin")
-        if origin is not None and origin not in self._parts.settings.allowed_origins:
+        if origin is not None and origin not in self._origins:
             message = "A web page may not use this server (rule origin)."
             raise SkillcellError("forbidden", message, "The operator can list it in allowed_origins.", rule="origin")
         try:

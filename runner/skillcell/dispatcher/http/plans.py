@@ -1,60 +1,76 @@
-"""Routes for plans."""
+"""Routes by which an agent runs plans, and reports what its model chose."""
 
 import asyncio
-from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 from pydantic_core import from_json, to_json
 
-from skillcell import limits
 from skillcell.contract import SkillcellError
+from skillcell.contract.confirmations import ChoiceRecorded
 from skillcell.contract.plans import ModelChoice, PlanEnvelope, PlanRequest
+from skillcell.contract.service import ErrorResponse
+from skillcell.core.events.stream import EventWriter
 from skillcell.core.events.types import ModelChose
-from skillcell.dispatcher.calls.results import Reply
-from skillcell.dispatcher.http.auth import Agent, Wired, credentials
-from skillcell.dispatcher.http.calls import documented, reader, respond
-from skillcell.dispatcher.services import Services
+from skillcell.dispatcher.calls.results import Reply, Results
+from skillcell.dispatcher.http.auth import AgentCaller, credentials_of
+from skillcell.dispatcher.http.calls import WaitSeconds, deferred_parser
+from skillcell.dispatcher.http.dependencies import Inject
+from skillcell.dispatcher.http.responses import envelopes, failures, reads_own_body, respond
+from skillcell.dispatcher.plans.planner import Planner
+from skillcell.dispatcher.plans.progress import PlanProgress
 
 router = APIRouter(prefix="/v1", tags=["plans"])
 
-_ENVELOPES: dict[int | str, dict[str, Any]] = {status: {"model": PlanEnvelope} for status in (200, 202, "4XX")}
 
-
-async def _respond(parts: Services, reply: Reply) -> Response:
-    """A plan is stored as a call whose data is its steps."""
-    call = from_json(reply.body)
-    if call["digest"]:
+async def _respond_as_plan(progress: PlanProgress, reply: Reply) -> Response:
+    """A plan's result is stored in a call's envelope, with its steps as the data. This makes a `PlanEnvelope` of it."""
+    stored = from_json(reply.body)
+    if stored["digest"]:
         raise SkillcellError("not_found", "That is the id of a call, not of a plan.", "Use /v1/calls.")
-    steps = await asyncio.to_thread(parts.progress.steps_of, call["call_id"]) if reply.status == 202 else call["data"]
-    shared = {name: call[name] for name in ("status", "result_summary", "error", "dry_run")}
-    return respond(
-        Reply(to_json({"plan_id": call["call_id"], **shared, "steps": steps or {}}), reply.status, reply.retry_after_s)
-    )
+    plan_id = stored["call_id"]
+    if reply.status == 202:
+        steps = await asyncio.to_thread(progress.steps_of, plan_id)
+    else:
+        steps = stored["data"] or {}
+    shared = {name: stored[name] for name in ("status", "result_summary", "error", "dry_run")}
+    body = to_json({"plan_id": plan_id, **shared, "steps": steps})
+    return respond(Reply(body, reply.status, reply.retry_after_s))
 
 
-@router.post("/plans", responses=_ENVELOPES, openapi_extra=documented(PlanRequest))
-async def submit(request: Request) -> Response:
-    """Checks a plan whole, runs it, and waits up to `wait_s` for its end."""
-    parts: Services = request.app.state.parts
-    return await _respond(parts, await parts.planner.submit(credentials(request), await reader(request, PlanRequest)))
+@router.post(
+    "/plans",
+    responses=envelopes(PlanEnvelope) | failures(PlanEnvelope | ErrorResponse),
+    openapi_extra=reads_own_body(PlanRequest),
+)
+async def submit(request: Request, planner: Inject[Planner], progress: Inject[PlanProgress]) -> Response:
+    """Checks every step of a plan, runs it, and waits up to `wait_s` for its end."""
+    reply = await planner.submit(credentials_of(request), await deferred_parser(request, PlanRequest))
+    return await _respond_as_plan(progress, reply)
 
 
-@router.get("/plans/{plan_id}", responses=_ENVELOPES)
+@router.get("/plans/{plan_id}", responses=envelopes(PlanEnvelope))
 async def fetch(
-    parts: Wired, caller: Agent, plan_id: str, wait_s: Annotated[float, Query(ge=0, le=limits.WAIT_S)] = 0
+    caller: AgentCaller,
+    results: Inject[Results],
+    progress: Inject[PlanProgress],
+    plan_id: str,
+    wait_s: WaitSeconds = 0,
 ) -> Response:
-    return await _respond(parts, await parts.results.fetch(caller.tenant, caller.agent, plan_id, wait_s))
+    """A plan's envelope, after waiting up to `wait_s` for the plan to end."""
+    return await _respond_as_plan(progress, await results.fetch(caller.tenant, caller.agent, plan_id, wait_s))
 
 
-@router.post("/plans/{plan_id}/cancel", responses=_ENVELOPES)
-async def cancel(parts: Wired, caller: Agent, plan_id: str) -> Response:
+@router.post("/plans/{plan_id}/cancel", responses=envelopes(PlanEnvelope))
+async def cancel(
+    caller: AgentCaller, results: Inject[Results], progress: Inject[PlanProgress], plan_id: str
+) -> Response:
     """Cancels the steps under way, and starts no more."""
-    return await _respond(parts, await parts.results.cancel(caller, plan_id))
+    return await _respond_as_plan(progress, await results.cancel(caller, plan_id))
 
 
 @router.post("/choices")
-def record_choice(parts: Wired, caller: Agent, choice: ModelChoice) -> dict[str, bool]:
+def record_choice(caller: AgentCaller, events: Inject[EventWriter], choice: ModelChoice) -> ChoiceRecorded:
     """Adds what the agent's model chose to a trace."""
     chose = ModelChose(model=choice.model, attempt=choice.attempt, action=choice.action, skills=choice.skills)
-    parts.events.record(caller.tenant, chose, actor=caller.actor, agent=caller.agent, trace_id=choice.trace_id)
-    return {"recorded": True}
+    events.record(caller.tenant, chose, actor=caller.actor, agent=caller.agent, trace_id=choice.trace_id)
+    return ChoiceRecorded(recorded=True)

@@ -1,76 +1,72 @@
 """Routes for those who tune search: traces, evaluation sets and overlaps."""
 
-from itertools import islice
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel
 
-from skillcell import limits
-from skillcell.contract import SkillcellError
-from skillcell.contract.errors import quote
 from skillcell.contract.manifest import Manifest
-from skillcell.contract.names import ID
-from skillcell.dispatcher.audit import traces
-from skillcell.dispatcher.http.auth import Admin, Anyone, Reviewed, Tenant, Wired, note_read
-from skillcell.dispatcher.search import decisions
+from skillcell.contract.paging import Page
+from skillcell.dispatcher.http.auth import AdminTenant, AdminToken, AnyToken, ReviewerTenant, admin_tenant, record_read
+from skillcell.dispatcher.http.dependencies import Inject, Paging
 from skillcell.dispatcher.search.cards import Card
 from skillcell.dispatcher.search.cases import Case
+from skillcell.dispatcher.search.history import SearchHistory, Trace
+from skillcell.dispatcher.search.service import SearchService
 
 router = APIRouter(prefix="/v1/admin", tags=["search"])
 
 
-class Explained(decisions.TraceStep):
-    finding: decisions.ChoiceDiagnosis
+class CaseList(BaseModel):
+    """Recent requests, newest first, each with the skill that then succeeded."""
+
+    cases: list[Case]
 
 
-class Trace(BaseModel):
-    trace_id: str
-    steps: list[Explained]
+class CardList(Page):
+    """What search knows of each current release."""
+
+    skills: list[Card]
+
+
+class OverlapWarnings(BaseModel):
+    """How a description gets in the way of other skills."""
+
+    warnings: list[str]
 
 
 @router.get("/audit/traces/{trace_id}")
 def trace(
     request: Request,
-    parts: Wired,
-    by: Anyone,
-    tenant: Reviewed,
+    by: AnyToken,
+    tenant: ReviewerTenant,
+    history: Inject[SearchHistory],
     trace_id: str,
     expected: Annotated[str | None, Query(max_length=64, description="The skill that would have been right.")] = None,
 ) -> Trace:
-    """The searches and calls under one trace id. Only an admin sees the requests, which are payloads."""
-    parts.appender.flush(tenant)
-    if cipher := parts.cipher if by.role == "admin" else None:
-        note_read(request, parts, by, tenant)
-    steps = decisions.steps(traces.read(parts.audit.engine, cipher, tenant, trace_id)) if ID.match(trace_id) else []
-    if not steps:
-        hint = "A search returns its `trace_id`, and `skillcell audit list --json` shows it."
-        raise SkillcellError("not_found", f"Tenant {tenant} has no trace {quote(trace_id)}.", hint)
-    for shown in (one for step in steps for one in step.candidates):
-        if release := parts.ledger.catalog.release(tenant, shown.name, shown.version):
-            shown.description = Card.of(release.manifest).purpose
-    explained = [Explained(**dict(step), finding=decisions.diagnose(step, expected)) for step in steps]
-    return Trace(trace_id=trace_id, steps=explained)
+    """The searches and calls under one trace id. Only an admin sees the searches' queries, which are payloads."""
+    with_queries = by.role == "admin"
+    if with_queries:
+        record_read(request, by, tenant)
+    return history.trace(tenant, trace_id, expected, with_queries)
 
 
 @router.get("/search/cases")
-def cases(request: Request, parts: Wired, by: Admin, tenant: Tenant) -> dict[str, list[Case]]:
-    """Recorded requests, newest first, each with the skill that then succeeded."""
-    parts.appender.flush(tenant)
-    note_read(request, parts, by, tenant)
-    recorded = traces.recent(parts.audit.engine, parts.cipher, tenant)
-    found = dict.fromkeys(case for events in recorded for case in decisions.cases(decisions.steps(events)))
-    return {"cases": list(islice(found, limits.TRACED_CASES))}
+def cases(request: Request, by: AdminToken, tenant: AdminTenant, history: Inject[SearchHistory]) -> CaseList:
+    """An evaluation set, made of recent searches that led to a successful call."""
+    record_read(request, by, tenant)
+    return CaseList(cases=history.cases(tenant))
 
 
 @router.get("/search/catalog")
-def catalog(parts: Wired, tenant: Tenant) -> dict[str, list[Card]]:
+def catalog(tenant: AdminTenant, search: Inject[SearchService], paging: Paging) -> CardList:
     """What search knows of each current release."""
-    return {"skills": parts.search.cards(tenant)}
+    page, cursor = paging.select(search.cards(tenant), lambda card: (card.name,))
+    return CardList(skills=page, next_cursor=cursor)
 
 
 @router.post("/search/overlaps")
-def overlaps(request: Request, parts: Wired, by: Admin, manifest: Manifest) -> dict[str, list[str]]:
-    """Whether this description takes other skills' queries, or says what theirs say."""
-    request.state.tenant = parts.ledger.catalog.tenant_for(by, manifest.tenant)
-    return {"warnings": parts.search.overlaps(manifest)}
+def overlaps(request: Request, by: AdminToken, search: Inject[SearchService], manifest: Manifest) -> OverlapWarnings:
+    """Whether this description would take other skills' queries, or says what theirs say."""
+    admin_tenant(request, by, manifest.tenant)
+    return OverlapWarnings(warnings=search.overlaps(manifest))

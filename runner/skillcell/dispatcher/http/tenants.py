@@ -1,45 +1,58 @@
-"""Routes by which the operator suspends and removes tenants."""
+"""Routes by which the operator lists, suspends and removes tenants."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Body
 
-from skillcell.dispatcher.admin.tenants import installed_from, set_status
-from skillcell.dispatcher.http.auth import Operator, Wired
+from skillcell.contract.admin import TenantList
+from skillcell.contract.confirmations import TenantDataPurged, TenantRemoved, TenantResumed, TenantSuspended
+from skillcell.core.catalog.entries import TenantStatus
+from skillcell.core.catalog.state import Catalog
+from skillcell.dispatcher.admin.tenants import TenantPurger, installed_from, set_status
+from skillcell.dispatcher.admin.writer import LedgerWriter
+from skillcell.dispatcher.http.auth import OperatorToken
+from skillcell.dispatcher.http.dependencies import Inject, Paging
 
 router = APIRouter(prefix="/v1/admin/tenants", tags=["tenants"])
 
 
 @router.get("")
-def tenants(parts: Wired, by: Operator) -> dict[str, dict[str, str]]:
-    catalog = parts.ledger.catalog
-    return {"tenants": dict(sorted((dict.fromkeys(catalog.policies, "active") | catalog.tenant_status).items()))}
+def tenants(by: OperatorToken, catalog: Inject[Catalog], paging: Paging) -> TenantList:
+    """Every tenant with its status, including those that were removed."""
+    statuses: dict[str, TenantStatus] = dict.fromkeys(catalog.policies, "active")
+    statuses.update(catalog.tenant_status)
+    page, cursor = paging.select(sorted(statuses), lambda name: (name,))
+    return TenantList(tenants={name: statuses[name] for name in page}, next_cursor=cursor)
 
 
 @router.post("/{tenant}/suspend")
-def suspend(parts: Wired, by: Operator, tenant: str) -> dict[str, Any]:
-    """Refuses its calls and its tokens, but for its auditors'. Lists the installs that a removal would revoke."""
-    parts.writer.commit(by, lambda now: set_status(now, tenant, "suspended"))
-    copies = (one.manifest for one in installed_from(parts.ledger.catalog, tenant))
-    return {"suspended": tenant, "installed": sorted(f"{one.tenant}/{one.name}@{one.version}" for one in copies)}
+def suspend(by: OperatorToken, writer: Inject[LedgerWriter], tenant: str) -> TenantSuspended:
+    """Refuses the tenant's calls, and all of its tokens except its auditors'."""
+    writer.commit(by, lambda catalog: set_status(catalog, tenant, "suspended"))
+    copies = (release.manifest for release in installed_from(writer.catalog, tenant))
+    return TenantSuspended(suspended=tenant, installed=sorted(f"{copy.tenant}/{copy.label}" for copy in copies))
 
 
 @router.post("/{tenant}/resume")
-def resume(parts: Wired, by: Operator, tenant: str) -> dict[str, str]:
-    parts.ledger.catalog.policy(tenant)
-    parts.writer.commit(by, lambda now: set_status(now, tenant, "active"))
-    return {"resumed": tenant}
+def resume(by: OperatorToken, writer: Inject[LedgerWriter], tenant: str) -> TenantResumed:
+    """Ends a suspension."""
+    # This raises for an unknown tenant, which `set_status` would take to be active already.
+    writer.catalog.policy(tenant)
+    writer.commit(by, lambda catalog: set_status(catalog, tenant, "active"))
+    return TenantResumed(resumed=tenant)
 
 
 @router.post("/{tenant}/remove")
-def remove(parts: Wired, by: Operator, tenant: str) -> dict[str, Any]:
-    """Final, and only of a suspended tenant. Repeat it until no call is open; then export the log, and purge."""
-    parts.writer.commit(by, lambda now: set_status(now, tenant, "removed"))
-    return {"removed": tenant, "open_calls": parts.purging.open_calls(tenant)}
+def remove(by: OperatorToken, writer: Inject[LedgerWriter], purger: Inject[TenantPurger], tenant: str) -> TenantRemoved:
+    """Removes a suspended tenant permanently. Repeat it until no call is open; then export the log, and purge."""
+    writer.commit(by, lambda catalog: set_status(catalog, tenant, "removed"))
+    return TenantRemoved(removed=tenant, open_calls=purger.open_calls(tenant))
 
 
 @router.post("/{tenant}/purge")
-def purge(parts: Wired, by: Operator, tenant: str, entries: Annotated[int, Body(embed=True)]) -> dict[str, str]:
-    """Deletes a removed tenant's data, if `entries`, the size of the export that you hold, is all of its log."""
-    parts.purging.purge(by, tenant, entries)
-    return {"purged": tenant}
+def purge(
+    by: OperatorToken, purger: Inject[TenantPurger], tenant: str, entries: Annotated[int, Body(embed=True)]
+) -> TenantDataPurged:
+    """Deletes a removed tenant's data. `entries` is the size of your export, which must cover its whole log."""
+    purger.purge(by, tenant, entries)
+    return TenantDataPurged(purged=tenant)

@@ -1,52 +1,63 @@
 """Routes for usage and chargeback."""
 
 from datetime import date
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
 
-from skillcell.dispatcher.audit import usage
-from skillcell.dispatcher.http.auth import Anyone, Named, Reviewed, Watched, Wired, reviewed
+from skillcell.contract import SkillcellError
+from skillcell.contract.usage import IdleSkills, Overview, UsageGroup, UsageReport
+from skillcell.dispatcher.audit.usage import FIGURES, UsageReporter
+from skillcell.dispatcher.http.auth import (
+    AnyToken,
+    ReviewerTenant,
+    ReviewerTenantUnrecorded,
+    TenantQuery,
+    reviewer_tenant,
+)
 from skillcell.dispatcher.http.csv_export import csv_response
+from skillcell.dispatcher.http.dependencies import Inject, Paging
+from skillcell.dispatcher.http.responses import CSV_CONTENT
 
 router = APIRouter(prefix="/v1/admin/usage", tags=["usage"])
 Day = Annotated[date | None, Query(description="A day in UTC, which is included.")]
+_MINUTES_IN_A_WEEK = 7 * 24 * 60
 
 
-@router.get("")
+@router.get("", response_model=UsageReport, responses={200: {"content": CSV_CONTENT}})
 def report(
     request: Request,
-    parts: Wired,
-    token: Anyone,
-    by: Annotated[list[usage.Group], Query(default_factory=lambda: ["tenant", "agent", "skill", "version"])],
-    tenant: Named = None,
+    token: AnyToken,
+    usage: Inject[UsageReporter],
+    paging: Paging,
+    by: Annotated[list[UsageGroup], Query(default_factory=lambda: ["tenant", "agent", "skill", "version"])],
+    named: TenantQuery = None,
     since: Day = None,
     until: Day = None,
     format: Literal["json", "csv"] = "json",
-) -> Any:
-    """Calls that have ended. An operator who names no tenant gets them all."""
-    scope = None if token.is_operator and tenant is None else reviewed(request, parts, token, tenant)
-    parts.appender.flush(scope)
+) -> UsageReport | Response:
+    """Totals of the calls that have ended. An operator who names no tenant gets those of every tenant."""
+    tenant = None if token.is_operator and named is None else reviewer_tenant(request, token, named)
+    if format == "csv" and not paging.whole:
+        raise SkillcellError("invalid_request", "CSV has no pages.", "Leave out `limit` and `cursor`, or ask for JSON.")
     groups = list(dict.fromkeys(by))
-    rows = usage.report(parts.audit.engine, scope, groups, since, until)
-    return csv_response([*groups, *usage.FIGURES], rows) if format == "csv" else {"usage": rows}
+    found = usage.report(tenant, groups, since, until, paging)
+    return csv_response([*groups, *FIGURES], found.usage) if format == "csv" else found
 
 
 @router.get("/overview")
-def overview(parts: Wired, tenant: Watched, minutes: Annotated[int, Query(ge=1, le=10_080)] = 60) -> dict[str, Any]:
+def overview(
+    tenant: ReviewerTenantUnrecorded,
+    usage: Inject[UsageReporter],
+    minutes: Annotated[int, Query(ge=1, le=_MINUTES_IN_A_WEEK)] = 60,
+) -> Overview:
     """Calls, errors, latency and the queue's depth over time, and the queue as it is now."""
-    queued, running = parts.queue_stats.depth(tenant)
-    return usage.timeline(parts.audit.engine, tenant, minutes) | {"queued": queued, "running": running}
+    return usage.overview(tenant, minutes)
 
 
 @router.get("/idle")
-def idle(parts: Wired, tenant: Reviewed, since: Day = None, until: Day = None) -> dict[str, list[Any]]:
+def idle(
+    tenant: ReviewerTenant, usage: Inject[UsageReporter], paging: Paging, since: Day = None, until: Day = None
+) -> IdleSkills:
     """The skills in use that nobody called, and those whose every call failed."""
-    parts.appender.flush(tenant)
-    called = {row["skill"]: row for row in usage.report(parts.audit.engine, tenant, ["skill"], since, until)}
-    skills = sorted(parts.ledger.catalog.skills.get(tenant, {}).items())
-    names = [name for name, skill in skills if any(one.live or one.stage == "sandbox" for one in skill.newest_first())]
-    return {
-        "never_called": [name for name in names if name not in called],
-        "always_failing": [row for name in names if (row := called.get(name)) and row["errors"] == row["calls"]],
-    }
+    return usage.idle_skills(tenant, since, until, paging)

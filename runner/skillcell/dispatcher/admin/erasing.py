@@ -1,0 +1,37 @@
+"""Carries out an admin's request to erase payloads."""
+
+import redis
+
+from skillcell.contract import SkillcellError
+from skillcell.contract.audit import Filter
+from skillcell.core.catalog.entries import Token
+from skillcell.core.events.stream import EventWriter
+from skillcell.core.events.types import AuditErased
+from skillcell.core.redis_store import keys
+from skillcell.dispatcher.audit import erasure
+from skillcell.dispatcher.audit.appender import Appender
+from skillcell.dispatcher.audit.log import AuditLog
+
+
+class PayloadEraser:
+    """Erases arguments and results from both places that hold them: beside the audit log, and in Redis."""
+
+    def __init__(self, log: AuditLog, appender: Appender, events: EventWriter, connection: redis.Redis) -> None:
+        self._log = log
+        self._appender = appender
+        self._events = events
+        self._redis = connection
+
+    def erase(self, by: Token, tenant: str, wanted: Filter) -> int:
+        """Returns how many payloads were erased. The request is in the log before the first of them goes."""
+        criteria = {name: value for name, value in wanted if value}
+        if not criteria:
+            hint = "Give a call, agent or time."
+            raise SkillcellError("invalid_request", "The request names nothing to erase.", hint)
+        self._events.record(tenant, AuditErased(filter=criteria), actor=by.actor)
+        self._appender.flush(tenant)
+        return erasure.erase(self._log, tenant, wanted, self._delete_records)
+
+    def _delete_records(self, call_ids: list[str]) -> None:
+        if call_ids:
+            self._redis.delete(*map(keys.call, call_ids))
