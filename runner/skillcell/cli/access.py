@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from skillcell.cli.common import Json, Tenant, admin, group, progress, show, table
+from skillcell.cli.common import Json, Tenant, admin, admin_list, group, progress, show, table
 
 token = group("Make and revoke bearer tokens.")
 key = group("Make, trust and revoke publisher keys.")
@@ -44,7 +44,7 @@ def create_token(
 @token.command("list")
 def list_tokens(tenant: Tenant = None, as_json: Json = False) -> None:
     """List a tenant's tokens, without their secrets."""
-    found = admin("GET", ["tokens"], tenant=tenant)
+    found = admin_list(["tokens"], tenant=tenant)
     rows = ((t["id"], t["role"], t["name"], "revoked" if t["revoked"] else t["expires_at"]) for t in found["tokens"])
     show(as_json, found, table(rows, "No tokens yet. Make one with `skillcell token create`."))
 
@@ -92,7 +92,7 @@ def trust_key(
 @key.command("list")
 def list_keys(tenant: Tenant = None, as_json: Json = False) -> None:
     """List the keys that a tenant knows."""
-    found = admin("GET", ["keys"], tenant=tenant)
+    found = admin_list(["keys"], tenant=tenant)
     rows = (
         (k["id"], "revoked" if k["revoked"] else ", ".join(k["domains"] or ["every domain"])) for k in found["keys"]
     )

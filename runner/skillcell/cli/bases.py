@@ -41,7 +41,7 @@ def create_base(
     if not NAME.match(name):
         raise typer.BadParameter("use lower-case letters and digits, joined by '-' or '_'", param_hint="NAME")
     # Only an operator may approve a base. This request refuses anyone else before the slow build, not after it.
-    admin("GET", ["tokens"], tenant="_system")
+    admin("GET", ["tokens"], tenant="_system", limit=1)
     with engine.engine_errors():
         image = engine.with_packages(engine.connect(), name, packages, progress)
     add_base(name, image, registry_url, as_json)

@@ -20,8 +20,8 @@ RegistryUrl = Annotated[
     str | None, typer.Option(envvar="SKILLCELL_REGISTRY_URL", help="If not the address that the dispatcher names.")
 ]
 
-# Controls that a terminal acts on, and those that reorder what it shows.
-_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Control characters that a terminal obeys, those that reorder text, and surrogates, which cannot be printed.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def group(help: str) -> typer.Typer:
@@ -29,8 +29,8 @@ def group(help: str) -> typer.Typer:
 
 
 def inert(text: str) -> str:
-    """Users' text stays text in a terminal. The escapes are JSON's, so JSON stays valid."""
-    return _ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+    """Escapes the characters by which a user's text could control the terminal, in a way that keeps JSON valid."""
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def say(text: str) -> None:
@@ -45,13 +45,19 @@ def show(as_json: bool, value: object, text: str) -> None:
     say(json.dumps(value, ensure_ascii=False) if as_json else text)
 
 
+def _one_line(cell: object) -> str:
+    return "" if cell is None else " ".join(str(cell).split())
+
+
 def table(rows: Iterable[Sequence[object]], empty: str) -> str:
-    cells = [["" if cell is None else " ".join(str(cell).split()) for cell in row] for row in rows]
+    """Aligns the rows in columns. With no rows, it returns the text `empty`."""
+    cells = [[_one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells) or empty
 
 
 def json_object(text: str, option: str) -> dict[str, Any]:
+    # Slow imports are inside functions throughout the command line, so that `--help` starts fast.
     from pydantic_core import from_json
 
     from skillcell.contract import SkillcellError
@@ -74,15 +80,24 @@ def connect() -> "Connection":
     return Connection()
 
 
+def _admin_path(segments: Sequence[str]) -> str:
+    return "/v1/admin/" + "/".join(quote(segment, safe="") for segment in segments)
+
+
 def admin(method: str, path: Sequence[str], body: object = None, **params: Any) -> Any:
+    """Sends one request to a route under /v1/admin."""
     with connect() as connection:
-        return connection.request(
-            method, "/v1/admin/" + "/".join(quote(part, safe="") for part in path), body, **params
-        )
+        return connection.request(method, _admin_path(path), body, **params)
+
+
+def admin_list(path: Sequence[str], **params: Any) -> Any:
+    """Reads every page of a list under /v1/admin."""
+    with connect() as connection:
+        return connection.get_all(_admin_path(path), **params)
 
 
 def download(path: str, out: Path, **params: Any) -> None:
-    """The file appears whole and on disk, or not at all."""
+    """Saves the response of a route under /v1/admin. The file appears complete and synced to disk, or not at all."""
     partial = out.with_name(out.name + ".partial")
     try:
         with connect() as connection, partial.open("wb") as file:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from skillcell.cli.common import Json, Tenant, admin, group, json_object, say, show, table
+from skillcell.cli.common import Json, Tenant, admin, admin_list, group, json_object, say, show, table
 
 policy = group("Say who may call what.")
 secret = group("Keep credentials that skills use without seeing them.")
@@ -102,7 +102,7 @@ def set_secret(
 @secret.command("list")
 def list_secrets(tenant: Tenant = None, as_json: Json = False) -> None:
     """List secrets, without their values."""
-    found = admin("GET", ["secrets"], tenant=tenant)
+    found = admin_list(["secrets"], tenant=tenant)
     rows = ((one["domain"], one["name"], ", ".join(one["hosts"]), one["set_at"][:19]) for one in found["secrets"])
     show(as_json, found, table(rows, "No secrets yet. Add one with `skillcell secret set`."))
 
@@ -116,7 +116,7 @@ def delete_secret(name: str, domain: Domain, tenant: Tenant = None, as_json: Jso
 @approval.command("list")
 def list_approvals(tenant: Tenant = None, as_json: Json = False) -> None:
     """List the calls that wait, with all that an approval would cover."""
-    found = admin("GET", ["approvals"], tenant=tenant)
+    found = admin_list(["approvals"], tenant=tenant)
     lines = []
     for one in found["approvals"]:
         lines.append(f"{one['call_id']}  {one['agent']} calls {one['skill']}@{one['version']}, held {one['reason']}")

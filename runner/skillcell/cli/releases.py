@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from skillcell.cli.authoring import Accept, Assume, FirstStage, Key, SignWith, publishing
-from skillcell.cli.common import Json, RegistryUrl, Tenant, admin, connect, show, table
+from skillcell.cli.common import Json, RegistryUrl, Tenant, admin, admin_list, connect, show, table
 
 app = typer.Typer()
 Label = Annotated[str, typer.Argument(metavar="NAME@VERSION", help="Of a skill or a plugin.")]
@@ -37,7 +37,7 @@ def list_releases(
     name: Annotated[str | None, typer.Argument()] = None, tenant: Tenant = None, as_json: Json = False
 ) -> None:
     """List releases with their stages, and how each canary does. A star marks the current one."""
-    found = admin("GET", ["releases"], tenant=tenant, name=name)
+    found = admin_list(["releases"], tenant=tenant, name=name)
     rows = (_release_row(one, found) for one in found["releases"])
     lines = [table(rows, "Nothing is published yet.")]
     lines += [
@@ -92,7 +92,7 @@ def resign(
     from skillcell.contract import SkillcellError
 
     with publishing(tenant, key, sign_with, registry_url) as publisher:
-        if signer not in (one["id"] for one in admin("GET", ["keys"], tenant=publisher.tenant)["keys"]):
+        if signer not in (one["id"] for one in admin_list(["keys"], tenant=publisher.tenant)["keys"]):
             raise SkillcellError("not_found", "The tenant knows no such key.", "`skillcell key list` lists them.")
         old = [one for one in publisher.releases(None) if one.signer == signer and not one.revoked]
         signers = {one.manifest.label: publisher.resign(one) for one in old}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from skillcell.cli.common import Json, Tenant, admin, group, progress, show, table
+from skillcell.cli.common import Json, Tenant, admin, admin_list, group, progress, show, table
 
 if TYPE_CHECKING:
     from skillcell.dispatcher.search.cards import Card
@@ -97,7 +97,7 @@ def evaluate(
     from skillcell.home import write_private
 
     paths = [*(folders or ()), *(catalog or ())]
-    listed = admin("GET", ["search", "catalog"], tenant=tenant)["skills"] if published or not paths else []
+    listed = admin_list(["search", "catalog"], tenant=tenant)["skills"] if published or not paths else []
     before = [Card.model_validate(one) for one in listed]
     cards = _catalog(paths, before)
     cases = [case for path in queries or () for case in read_cases(path)]

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from skillcell.cli.authoring import Accept, Assume, FirstStage
-from skillcell.cli.common import Json, Tenant, admin, show, table
+from skillcell.cli.common import Json, Tenant, admin, admin_list, show, table
 from skillcell.cli.releases import Label, split
 
 app = typer.Typer()
@@ -65,7 +65,7 @@ def offers(
     if "@" in query and "/" in query:
         _review_offer(query, tenant, as_json)
         return
-    found = admin("GET", ["offers"], tenant=tenant, q=query.replace("/", " ").partition("@")[0])
+    found = admin_list(["offers"], tenant=tenant, q=query.replace("/", " ").partition("@")[0])
     rows = ((_label(one), "installed" if one["installed"] else "", one["description"][:100]) for one in found["offers"])
     lines = [table(rows, "Nothing is on offer to this tenant.")]
     for one in found["own"]:
@@ -75,7 +75,7 @@ def offers(
 
 
 def _review_offer(label: str, tenant: str | None, as_json: bool) -> None:
-    listed = admin("GET", ["offers"], tenant=tenant, q="")["offers"]
+    listed = admin_list(["offers"], tenant=tenant, q="")["offers"]
     matching = [one for one in listed if _label(one) == label]
     text = "\n".join(line for one in matching for line in _review_lines(one))
     show(as_json, {"offers": matching, "own": []}, text or "No such offer.")
@@ -105,6 +105,6 @@ def install(
     terms = {"stage": stage, "accept_permissions": accept_permissions, "assume_compatible": assume_compatible}
     done = admin("POST", ["installs"], request | terms, tenant=tenant)
     text = f"Installed {label} in {domain}."
-    if version not in admin("GET", ["releases"], tenant=tenant, name=name)["current"].values():
+    if version not in admin_list(["releases"], tenant=tenant, name=name)["current"].values():
         text += f" Calls with no version do not get it until `skillcell promote {rest}`."
     show(as_json, done, text)

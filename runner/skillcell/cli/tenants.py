@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from skillcell.cli.common import Json, admin, download, group, progress, show, table
+from skillcell.cli.common import Json, admin, admin_list, download, group, progress, show, table
 
 app = typer.Typer()
 tenant = group("Suspend and remove tenants.")
@@ -28,7 +28,7 @@ def usage(
     if idle:
         if csv:
             raise typer.BadParameter("--idle has no CSV")
-        found = admin("GET", ["usage", "idle"], **asked)
+        found = admin_list(["usage", "idle"], **asked)
         rows = [(name, "never called") for name in found["never_called"]]
         rows += [(one["skill"], f"all {one['calls']} calls failed") for one in found["always_failing"]]
         show(as_json, found, table(rows, "Every skill has had a successful call."))
@@ -36,7 +36,7 @@ def usage(
         download("usage", csv, by=by.replace(",", " ").split(), format="csv", **asked)
         show(as_json, {"file": str(csv)}, f"Wrote {csv}.")
     else:
-        found = admin("GET", ["usage"], by=by.replace(",", " ").split(), **asked)
+        found = admin_list(["usage"], by=by.replace(",", " ").split(), **asked)
         header = [list(found["usage"][0])] if found["usage"] else []
         values = [list(row.values()) for row in found["usage"]]
         show(as_json, found, table(header + values, "No call has ended in that time."))
@@ -45,7 +45,7 @@ def usage(
 @tenant.command("list")
 def list_tenants(as_json: Json = False) -> None:
     """List the tenants, and how each stands."""
-    found = admin("GET", ["tenants"])
+    found = admin_list(["tenants"])
     show(as_json, found, table(found["tenants"].items(), "No tenants yet. Make one with `skillcell policy apply`."))
 
 

@@ -57,7 +57,7 @@ class Builder:
         policy = connection.request("GET", "/v1/admin/policy", tenant=tenant)
         self.tenant: str = policy["tenant"]
         self.domains: list[str] = list(policy["domains"])
-        listed = connection.request("GET", "/v1/admin/keys", tenant=self.tenant)["keys"]
+        listed = connection.get_all("/v1/admin/keys", tenant=self.tenant)["keys"]
         self._trusted = {key["id"] for key in listed if not key["revoked"]}
 
     def _build(self, source: Source, manifest: Manifest, known: list[Release], progress: Progress) -> Built:

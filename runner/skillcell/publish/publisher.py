@@ -142,11 +142,11 @@ class Publisher(Builder):
 
     def releases(self, name: str | None) -> list[Release]:
         """The tenant's own releases of a skill or plugin, or of all. Those installed from others are left out."""
-        listed = self._connection.request("GET", "/v1/admin/releases", tenant=self.tenant, name=name)
+        listed = self._connection.get_all("/v1/admin/releases", tenant=self.tenant, name=name)
         return [Release.model_validate(one) for one in listed["releases"] if not one["origin"]]
 
     def release_status(self, ref: ImageRef) -> ReleaseStatus:
-        listed = self._connection.request("GET", "/v1/admin/releases", tenant=self.tenant, name=ref.name)
+        listed = self._connection.get_all("/v1/admin/releases", tenant=self.tenant, name=ref.name)
         found = next(Release.model_validate(one) for one in listed["releases"] if one["digest"] == ref.digest)
         return ReleaseStatus(found.manifest.group, found.stage, listed["current"].get(ref.name))
 
