@@ -8,6 +8,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from skillcell import limits
 from skillcell.client.connection import Connection
 from skillcell.contract import SkillcellError
 from skillcell.core.crypto import keys
@@ -158,6 +159,17 @@ def test_an_approver_sees_exactly_what_is_asked_and_decides(console, shop):
     console.sign_in(shop.tokens["admin"], f"#/call?id={unwanted.call_id}")
     expect(card(page, "Decision")).to_contain_text("rejected by approver:approver")
     expect(card(page, "Timeline")).to_contain_text("Too much.")
+
+
+def test_the_inbox_shows_more_calls_than_one_page_of_the_api(console, stack):
+    hold = {"skills": ["refund"], "then": "require_approval"}
+    crowded = stack.tenant("console-crowded", domains={"orders": {"conditions": [hold]}, "finance": {}})
+    crowded.publish("refund")
+    held = [crowded.call("refund").call_id for _ in range(limits.PAGE_ITEMS + 1)]
+    page = console.sign_in(crowded.token("ada", "approver")["token"])
+    expect(page.get_by_role("status")).to_have_text(f"{len(held)} calls are waiting.")
+    for call_id in held:
+        crowded.client().cancel(call_id)
 
 
 def test_no_argument_can_reorder_a_number_or_swamp_the_inbox(console, shop):

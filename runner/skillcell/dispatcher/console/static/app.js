@@ -14,7 +14,8 @@ import { action, button, code, empty, field, problem, select } from "./widgets.j
 
 const { me } = api;
 const REVIEWERS = ["operator", "admin", "auditor"];
-// The roles only tidy the menu: the API refuses what a role may not do. `system`: it can show the log of no tenant.
+// `roles` only decides what the menu shows: it is the API that refuses what a role may not do.
+// A page with `system` also works when the operator has chosen the system instead of a tenant.
 const PAGES = {
   overview: { title: "Overview", draw: overview, roles: REVIEWERS },
   catalog: { title: "Catalog", draw: catalog, roles: REVIEWERS },
@@ -25,8 +26,9 @@ const PAGES = {
   review: { title: "Review", draw: review, roles: REVIEWERS },
 };
 
+// Aborted when the user leaves a page, which stops its requests and timers.
 let visit = new AbortController();
-// While someone is signed in.
+// The elements around the page. Null while nobody is signed in.
 let frame = null;
 
 function leave() {
@@ -35,7 +37,7 @@ function leave() {
   return visit.signal;
 }
 
-function place() {
+function currentRoute() {
   const [, name, search] = location.hash.match(/^#\/([^?]*)\??(.*)/) ?? [];
   const pages = Object.keys(PAGES).filter((one) => PAGES[one].roles.includes(me.role));
   return { name: name || pages[0], pages, params: Object.fromEntries(new URLSearchParams(search)) };
@@ -60,7 +62,7 @@ function content(page, params, signal) {
 async function show({ focus = true } = {}) {
   if (!frame) return;
   const signal = leave();
-  const { name, pages, params } = place();
+  const { name, pages, params } = currentRoute();
   if (frame.picker) {
     if ([...frame.picker.options].some((one) => one.value === params.tenant)) frame.picker.value = params.tenant;
     me.tenant = frame.picker.value;
@@ -89,9 +91,9 @@ async function show({ focus = true } = {}) {
 }
 
 function tenantPicker(tenants) {
-  // The focus stays, because each arrow key is a change.
+  // The focus must stay in the picker, because each press of an arrow key changes the tenant.
   const onchange = ({ target }) => {
-    history.pushState(null, "", api.address(place().name, { tenant: target.value }));
+    history.pushState(null, "", api.address(currentRoute().name, { tenant: target.value }));
     show({ focus: false });
   };
   return select([...tenants, api.SYSTEM], null, { onchange });
@@ -109,7 +111,7 @@ async function enter() {
   const signOut = action(trouble, async () => {
     await api.signOut();
     history.replaceState(null, "", location.pathname);
-    door();
+    showSignIn();
   });
   const side = h(
     "header",
@@ -117,7 +119,7 @@ async function enter() {
     picker ? field("Tenant", picker) : h("p.tenant", h("span.muted", "Tenant"), me.tenant),
     frame.menu,
     h(
-      "div.holder",
+      "div.account",
       h("p", me.name, me.role !== me.name && h("span.muted", me.role)),
       button("Sign out", signOut),
       trouble,
@@ -131,7 +133,7 @@ async function enter() {
   await show();
 }
 
-function door(error) {
+function showSignIn(error) {
   leave();
   frame = null;
   document.title = "Sign in · Skillcell";
@@ -139,15 +141,19 @@ function door(error) {
   document.querySelector("input").focus();
 }
 
-function over(error) {
-  if (api.isOver(error)) localStorage.removeItem(api.CSRF);
-  door(error);
+function onSessionError(error) {
+  if (api.endsSession(error)) localStorage.removeItem(api.CSRF);
+  showSignIn(error);
 }
 
 addEventListener("hashchange", () => show());
-addEventListener("sessionover", ({ detail }) => frame && over(detail));
+addEventListener("sessionover", ({ detail }) => {
+  if (frame) onSessionError(detail);
+});
 // Another tab has signed in or out.
-addEventListener("storage", ({ key }) => key === api.CSRF && location.reload());
+addEventListener("storage", ({ key }) => {
+  if (key === api.CSRF) location.reload();
+});
 
-if (localStorage.getItem(api.CSRF)) enter().catch(over);
-else door();
+if (localStorage.getItem(api.CSRF)) enter().catch(onSessionError);
+else showSignIn();

@@ -3,7 +3,8 @@
 // Characters that show nothing, or that reorder their neighbours.
 const UNSEEN = /((?![\n\t])[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}])/u;
 
-function named(character) {
+/** Shows such a character as its code point. */
+function codePointMark(character) {
   const mark = document.createElement("span");
   mark.className = "unseen";
   mark.title = "A character that is invisible, or changes the direction of text";
@@ -16,9 +17,10 @@ function nodes(children) {
   for (const child of children.flat(Infinity)) {
     if (child instanceof Node) made.append(child);
     else if (child != null && child !== false && child !== "") {
+      // The pattern captures, so every second part is one of its matches.
       String(child)
         .split(UNSEEN)
-        .forEach((part, at) => made.append(at % 2 ? named(part) : part));
+        .forEach((part, at) => made.append(at % 2 ? codePointMark(part) : part));
     }
   }
   return made;
@@ -39,7 +41,10 @@ function build(element, children) {
   return fill(element, children);
 }
 
-/** h("p.note", {id: "a"}, "text", child). The attributes may be left out, so a value from the API goes in a list. */
+/**
+ * Makes an element: h("p.note", {id: "a"}, "text", child). A plain object in second place is taken as the attributes.
+ * So wrap a value from the API in an array, or an object that a skill returned could set attributes.
+ */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = build(document.createElement(tag), children);
@@ -52,7 +57,7 @@ export function svg(tag, ...children) {
 }
 
 export function save(name, content) {
-  // Of no type that a browser would render, whatever a skill wrote.
+  // With this type the browser saves the content and never renders it, whatever a skill wrote.
   const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
   h("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);

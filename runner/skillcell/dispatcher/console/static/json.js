@@ -1,8 +1,8 @@
-// JSON that is read and shown exactly.
+// Parses and shows JSON without rounding its numbers or reordering its text.
 
 import { h, save } from "./dom.js";
 
-// More would let one call freeze the page that lists it.
+// Drawing more than this would let one large call freeze the page.
 const SHOWN_CHARS = 100_000;
 const RTL_LETTER = String.raw`(?!\p{N})[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\u{10800}-\u{10fff}\u{1e800}-\u{1efff}]`;
 const RTL_WORDS = new RegExp(`(${RTL_LETTER}(?: ?${RTL_LETTER})*)`, "u");
@@ -16,8 +16,8 @@ export function parse(text) {
   );
 }
 
-/** For what a person typed. Blank is undefined. */
-export function typed(text, what) {
+/** Parses what a person typed. A blank field gives undefined. */
+export function parseInput(text, what) {
   try {
     return text.trim() ? parse(text) : undefined;
   } catch {
@@ -34,7 +34,7 @@ function tooLong(text, name) {
   return h("p.note.wait.row", `This is too long to show: ${text.length.toLocaleString("en")} characters.`, keep);
 }
 
-/** One letter that runs right to left would otherwise reverse the groups of an account number after it. */
+/** Isolates right-to-left words. One such letter could otherwise reverse the groups of an account number after it. */
 const inOrder = (text) => text.split(RTL_WORDS).map((part, at) => (at % 2 ? h("bdi", part) : part));
 
 export const block = (text) => tooLong(text, "text.txt") ?? h("pre", inOrder(text));
@@ -44,7 +44,11 @@ export function json(value) {
   // Indenting a deep value can make it a hundred times longer.
   const compact = JSON.stringify(value ?? null);
   const text = compact.length > SHOWN_CHARS ? compact : pretty(value ?? null);
-  const draw = (part, at, parts) =>
-    at % 2 ? h(parts[at + 1].startsWith(":") ? "span" : "span.string", inOrder(part)) : part;
+  // The split below puts the quoted strings at the odd places.
+  function draw(part, at, parts) {
+    if (at % 2 === 0) return part;
+    const isKey = parts[at + 1].startsWith(":");
+    return h(isKey ? "span" : "span.string", inOrder(part));
+  }
   return tooLong(text, "value.json") ?? h("pre.json", text.split(/("[^"\\]*(?:\\.[^"\\]*)*")/).map(draw));
 }

@@ -3,10 +3,16 @@
 import { fill, h, svg } from "./dom.js";
 import { count } from "./widgets.js";
 
-const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [520, 190, 46, 512, 10, 166];
+const WIDTH = 520;
+const HEIGHT = 190;
+// The edges of the area that the lines are drawn in.
+const LEFT = 46;
+const RIGHT = 512;
+const TOP = 10;
+const BOTTOM = 166;
 const compact = new Intl.NumberFormat("en", { notation: "compact" });
 
-/** The axis has four steps, each a round whole number. */
+/** The top of the vertical axis, chosen so that each of its four steps is a round whole number. */
 function ceiling(most) {
   const least = Math.max(most / 4, 1);
   const power = 10 ** Math.floor(Math.log10(least));
@@ -19,10 +25,10 @@ export function plot(title, series) {
   let chosen = null;
   const x = (at) => LEFT + ((RIGHT - LEFT) * at) / Math.max(points.length - 1, 1);
   const clock = ({ time }) => {
-    const days = new Date(points.at(-1).time) - new Date(points[0].time) > 86_400_000;
+    const spansDays = new Date(points.at(-1).time) - new Date(points[0].time) > 86_400_000;
     return new Date(time)
       .toISOString()
-      .slice(days ? 5 : 11, 16)
+      .slice(spansDays ? 5 : 11, 16)
       .replace("T", " ");
   };
   const drawing = svg("g");
@@ -41,8 +47,12 @@ export function plot(title, series) {
 
   function line(key, tone, y) {
     const known = (at) => points[at]?.[key] != null;
-    // A gap is not a zero, and a point between two gaps is drawn as a dot.
-    const step = (point, at) => (known(at) ? `${known(at - 1) ? "L" : "M"}${x(at)} ${y(point[key])}h0` : "");
+    // A missing value leaves a gap in the line. The `h0` makes a point between two gaps show as a dot.
+    function step(point, at) {
+      if (!known(at)) return "";
+      const command = known(at - 1) ? "L" : "M";
+      return `${command}${x(at)} ${y(point[key])}h0`;
+    }
     return svg("path", { class: `line ${tone}`, d: points.map(step).join("") });
   }
 
@@ -73,7 +83,9 @@ export function plot(title, series) {
   const events = {
     onpointermove({ clientX }) {
       const { left, width } = canvas.getBoundingClientRect();
-      choose(Math.round(((((clientX - left) / width) * WIDTH - LEFT) / (RIGHT - LEFT)) * (points.length - 1)));
+      const pointerX = ((clientX - left) / width) * WIDTH;
+      const fraction = (pointerX - LEFT) / (RIGHT - LEFT);
+      choose(Math.round(fraction * (points.length - 1)));
     },
     onkeydown(event) {
       const move = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity }[event.key];

@@ -1,14 +1,15 @@
 // Form controls for a JSON Schema. They check nothing: the dispatcher does, and its refusal names each fault.
 
 import { h } from "./dom.js";
-import { pretty, typed } from "./json.js";
+import { parseInput, pretty } from "./json.js";
 import { button, count, field, quiet, select } from "./widgets.js";
 
-// A schema can refer to itself.
+// How deep a form nests. It needs a limit, because a schema can refer to itself.
 const DEPTH = 5;
-// Of one form, or of one item that is added to a list. Past these, a group is one field for its JSON.
+// The most controls in one form, or in one item that is added to a list. Past that, a group becomes one JSON field.
 const CONTROLS = 300;
 let drawn = 0;
+const JSON_NUMBER = /^\s*-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?\s*$/i;
 const FORMATS = { date: "YYYY-MM-DD", "date-time": "YYYY-MM-DDThh:mm:ssZ" };
 
 /** Follows references, and drops the null of an optional value. */
@@ -51,26 +52,28 @@ function choice(values, title, schema, required) {
   return { node: field(title, input, help(schema)), read: () => (input.value ? values[input.value] : undefined) };
 }
 
-function entry(name, title, schema) {
-  const numeric = ["number", "integer"].includes(schema.type);
+const isNumeric = (schema) => ["number", "integer"].includes(schema.type);
+
+function inputFor(schema) {
+  if (schema.writeOnly) return h("input", { type: "password", autocomplete: "off" });
   const example = schema.examples?.[0];
   const sample = typeof example === "string" ? example : JSON.stringify(example);
-  const placeholder = sample ?? FORMATS[schema.format] ?? (schema.type === "string" || numeric ? null : "JSON");
-  const usual = { placeholder, spellcheck: "false", autocomplete: "off" };
+  const isText = schema.type === "string";
+  const placeholder = sample ?? FORMATS[schema.format] ?? (isText || isNumeric(schema) ? null : "JSON");
+  const attributes = { placeholder, spellcheck: "false", autocomplete: "off" };
   // A number is typed as text, so that no digit of a long one is lost.
-  const input = schema.writeOnly
-    ? h("input", { type: "password", autocomplete: "off" })
-    : numeric || schema.format || schema.pattern
-      ? h("input", usual)
-      : h(schema.type === "string" ? "textarea.line" : "textarea.mono", {
-          rows: schema.type === "string" ? 1 : 3,
-          ...usual,
-        });
+  if (isNumeric(schema) || schema.format || schema.pattern) return h("input", attributes);
+  if (isText) return h("textarea.line", { rows: 1, ...attributes });
+  return h("textarea.mono", { rows: 3, ...attributes });
+}
+
+function entry(name, title, schema) {
+  const input = inputFor(schema);
   function read(secrets) {
     if (!input.value || (schema.writeOnly && !secrets)) return undefined;
-    const asText =
-      schema.type === "string" || (numeric && !/^\s*-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?\s*$/i.test(input.value));
-    return asText ? input.value : typed(input.value, `The value of ${name}`);
+    // A malformed number is sent as text, so that the dispatcher says what is wrong with it.
+    const asText = schema.type === "string" || (isNumeric(schema) && !JSON_NUMBER.test(input.value));
+    return asText ? input.value : parseInput(input.value, `The value of ${name}`);
   }
   return { node: field(title, input, help(schema)), read };
 }
@@ -122,19 +125,32 @@ function list(name, schema, root, depth, required) {
   return { node: [rows, h("p", more)], read };
 }
 
+/** The values to choose from, or null if the schema does not list them. */
+function choicesOf(schema) {
+  if (schema.enum) return schema.enum;
+  if ("const" in schema) return [schema.const];
+  return schema.type === "boolean" ? [true, false] : null;
+}
+
+/** Controls for the members of an object or the items of an array, or null if the schema does not describe them. */
+function groupFor(name, schema, root, depth, required) {
+  if (schema.type === "object" && Object.keys(schema.properties ?? {}).length) {
+    return members(schema, root, depth, required);
+  }
+  if (schema.type === "array" && schema.items && !schema.prefixItems) return list(name, schema, root, depth, required);
+  return null;
+}
+
+/** Returns the control's `node`, and a `read` that gives its value. */
 function control(name, given, root, depth, required) {
   const schema = plain(given, root);
   const title = [name, !required && quiet(" optional")];
   const asJson = () => entry(name, title, { ...schema, writeOnly: schema.writeOnly || mayHoldSecret(schema, root) });
   if (schema.writeOnly || depth > DEPTH) return asJson();
-  const values = schema.enum ?? ("const" in schema ? [schema.const] : schema.type === "boolean" && [true, false]);
+  const values = choicesOf(schema);
   if (values) return choice(values, title, schema, required);
   if (drawn + Object.keys(schema.properties ?? {}).length > CONTROLS) return asJson();
-  const group =
-    (schema.type === "object" &&
-      Object.keys(schema.properties ?? {}).length &&
-      members(schema, root, depth, required)) ||
-    (schema.type === "array" && schema.items && !schema.prefixItems && list(name, schema, root, depth, required));
+  const group = groupFor(name, schema, root, depth, required);
   if (!group) return asJson();
   return {
     node: h("fieldset", h("legend", title), help(schema) && h("p.help", help(schema)), group.node),

@@ -9,7 +9,7 @@ const TONES = {
   quiet: ["rolled_back", "disabled", "cancelled", "skipped"],
 };
 
-/** Any other word is an error's code. */
+/** A status or a stage in its colour. A word that TONES does not list is taken to be an error's code. */
 export function badge(word) {
   const tone = Object.keys(TONES).find((name) => TONES[name].includes(word)) ?? "bad";
   return word && h(`span.badge.${tone}`, word);
@@ -94,7 +94,10 @@ export function select(options, chosen, attributes = {}) {
   );
 }
 
-/** A handler that runs once at a time and shows its failure in `output`. Disabling the control would lose the focus. */
+/**
+ * Makes an event handler that shows its failure in `output`, and ignores events while it is running.
+ * It does not disable the control meanwhile, because that would lose the keyboard's focus.
+ */
 export function action(output, work) {
   let busy = false;
   return async (event) => {
@@ -117,9 +120,11 @@ export function action(output, work) {
 
 export const button = (text, onclick, kind = "") => h(`button${kind}`, { type: "button", onclick }, text);
 
-/** Repeats until the page is left, but not while nobody looks. */
+/** Repeats `work` until the page is left. It pauses while the tab is hidden. */
 export function every(seconds, signal, work) {
-  const timer = setInterval(() => document.hidden || work(), seconds * 1000);
+  const timer = setInterval(() => {
+    if (!document.hidden) work();
+  }, seconds * 1000);
   if (signal.aborted) clearInterval(timer);
   signal.addEventListener("abort", () => clearInterval(timer));
 }

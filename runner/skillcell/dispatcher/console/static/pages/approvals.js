@@ -1,4 +1,6 @@
-import { get, post } from "../api.js";
+// The calls that wait for an approver, each with its buttons to approve and reject.
+
+import { getAll, post } from "../api.js";
 import { fill, h } from "../dom.js";
 import { fileList } from "../envelope.js";
 import { json } from "../json.js";
@@ -6,7 +8,7 @@ import { action, button, code, empty, every, facts, field, label, plural, time }
 
 const REFRESH_S = 5;
 
-function request(held, decided) {
+function heldCall(held, decided) {
   const reason = h("input", { maxlength: 2000, autocomplete: "off" });
   const trouble = h("div");
   const deciding = action(trouble, async ({ target }) => {
@@ -15,7 +17,7 @@ function request(held, decided) {
     decided(`${approve ? "Approved" : "Rejected"}: ${label(held)} for ${held.agent}.`);
   });
   const yes = button("Approve", deciding, ".primary");
-  // Nothing is folded or silently cut short, and the buttons come after all of it.
+  // The approver must see all that they approve, so nothing is collapsed and the buttons come last.
   return h(
     "section.card",
     { "aria-label": `Call ${held.call_id}` },
@@ -36,17 +38,18 @@ function request(held, decided) {
 }
 
 export default async function page({ signal }) {
-  const [list, trouble] = [h("div.stack"), h("div")];
+  const list = h("div.stack");
+  const trouble = h("div");
   const status = h("p.muted", { role: "status" });
   const nothing = empty(
     "No call is waiting.",
     "A call comes here when a condition of the policy asks for approval. This page looks for new ones by itself.",
   );
-  // Cards are only added at the end, and stay where they are, so that none slides under a pointer about to approve.
+  // Cards are only appended and never removed, so that a different call cannot slide under a pointer about to click.
   const cards = new Map();
   const open = new Set();
 
-  function tell() {
+  function updateStatus() {
     const text = `${open.size ? plural(open.size, "call is", "calls are") : "Nothing more is"} waiting.`;
     if (status.textContent !== text) fill(status, text);
     nothing.hidden = cards.size > 0;
@@ -64,20 +67,20 @@ export default async function page({ signal }) {
   }
 
   async function load() {
-    const { approvals } = await get("admin/approvals", { signal });
+    const { approvals } = await getAll("admin/approvals", { signal });
     const waiting = new Set(approvals.map((one) => one.call_id));
     for (const id of open)
       if (!waiting.has(id)) close(id, "It waits no longer: it was decided or cancelled, or has expired.");
     for (const held of approvals.filter((one) => !cards.has(one.call_id))) {
-      const card = request(held, (text) => {
+      const card = heldCall(held, (text) => {
         close(held.call_id, text);
-        tell();
+        updateStatus();
       });
       cards.set(held.call_id, card);
       open.add(held.call_id);
       list.append(card);
     }
-    tell();
+    updateStatus();
   }
 
   await load();

@@ -1,3 +1,5 @@
+// Searches, downloads and verifies the audit log.
+
 import { SYSTEM, address, download, lines, me } from "../api.js";
 import { fill, h } from "../dom.js";
 import { json } from "../json.js";
@@ -34,7 +36,7 @@ const SAMPLES = { type: "call.finished", outcome: "forbidden", rule: "domain-own
 const FORMATS = { csv: ["CSV", "csv"], jsonl: ["JSON Lines", "jsonl"], ocsf: ["OCSF", "ocsf.jsonl"] };
 const isTime = (name) => name === "since" || name === "until";
 
-/** The entry's number, which opens the whole entry in a row below. */
+/** A button with the entry's number, which shows the whole entry in a row below. */
 function opener(event) {
   const whole = h("tr.whole", h("td", { colspan: Object.keys(COLUMNS).length }, json(event)));
   const toggle = () => {
@@ -78,9 +80,10 @@ export default async function page({ params, signal }) {
       "div.fields",
       Object.entries(names).map(([name, text]) => field(text, input(name))),
     );
-  const [results, trouble] = [h("div.stack"), h("div")];
+  const results = h("div.stack");
+  const trouble = h("div");
   const status = h("p.muted", { role: "status", tabindex: -1 });
-  // The filters of what is shown, which the form may since have left.
+  // The filters of the results that are shown. The form may have been edited since.
   let applied;
   const asked = () =>
     Object.fromEntries(Object.entries(applied).map(([name, value]) => [name, isTime(name) ? `${value}Z` : value]));
@@ -90,30 +93,26 @@ export default async function page({ params, signal }) {
     );
 
   async function load(before) {
-    // One more than a page tells whether there is another.
+    // Asking for one event more than a page shows whether another page follows.
     const found = await lines("admin/audit/events", {
       params: { ...asked(), before, limit: PAGE + 1, newest_first: true },
       signal,
     });
     const events = found.slice(0, PAGE);
+    const hasOlder = found.length > PAGE;
     const turn = (text, to) =>
       button(
         text,
         action(trouble, () => go(to)),
       );
-    fill(
-      status,
-      events.length
-        ? `${plural(events.length, "event")}, newest first${found.length > PAGE ? "; there are more" : ""}`
-        : "No events",
-    );
+    const summary = `${plural(events.length, "event")}, newest first${hasOlder ? "; there are more" : ""}`;
+    fill(status, events.length ? summary : "No events");
     fill(
       results,
       events.length
         ? table("Events", COLUMNS, events)
         : empty("No event matches.", "Filters match whole values. Take one away, or widen the period."),
-      (before || found.length > PAGE) &&
-        h("p.row", before && turn("Newest"), found.length > PAGE && turn("Older", events.at(-1).seq)),
+      (before || hasOlder) && h("p.row", before && turn("Newest"), hasOlder && turn("Older", events.at(-1).seq)),
     );
   }
 

@@ -1,3 +1,5 @@
+// One call as the audit log has it: the decision, the timeline and the payloads.
+
 import { address, download, get, me } from "../api.js";
 import { h } from "../dom.js";
 import { fileList, result } from "../envelope.js";
@@ -39,10 +41,10 @@ const RULES = {
   "domain-member": "The agent is a member of the skill's domain.",
   grant: "The skill's domain has granted it to the agent.",
 };
-// A plan's events are named like a call's.
+// The last word of an event's type, which is the same for a plan as for a call.
 const kind = (event) => event.type.split(".").pop();
 
-function moment(event, start) {
+function timelineItem(event, start) {
   const detail = [
     event.approver && `by ${event.approver}`,
     kind(event) === "cancel_requested" && `by ${event.actor}`,
@@ -53,10 +55,9 @@ function moment(event, start) {
     event.approver && typeof event.payload === "string" && h("q", event.payload),
   ];
   const after = Math.max(new Date(event.time) - new Date(start), 0);
+  const failed = ["refused", "rejected", "denied"].includes(kind(event)) || (event.outcome ?? "success") !== "success";
   return h(
-    ["refused", "rejected", "denied"].includes(kind(event)) || (event.outcome ?? "success") !== "success"
-      ? "li.bad"
-      : "li",
+    failed ? "li.bad" : "li",
     h(
       "p.head",
       h("b", WORDS[kind(event)] ?? event.type),
@@ -74,7 +75,8 @@ function decision(events, first, last) {
   const decided = events.find((event) => event.approver);
   const hosts = (type) =>
     codes([...new Set(events.filter((event) => event.type === type).map((event) => event.host ?? "unnamed"))]);
-  const [allowed, denied] = [hosts("egress.allowed"), hosts("egress.denied")];
+  const allowed = hosts("egress.allowed");
+  const denied = hosts("egress.denied");
   const refused = kind(first) === "refused";
   const open = { dry_run: badge("dry run"), deferred: "It has not been accepted." }[kind(first)] ?? "It has not ended.";
   const by = { refused: "Refused by", deferred: "Put off by" }[kind(first)] ?? "Allowed by";
@@ -101,23 +103,19 @@ function decision(events, first, last) {
   });
 }
 
+function whyAbsent(event) {
+  if (event.erased) return "It has been erased.";
+  return me.role === "auditor" ? "Only an admin can read it." : "It is not kept.";
+}
+
 function payload(title, event, draw) {
   if (!event?.payload_sha256) return null;
   if (event.altered) return card(title, problem(new Error("What is stored does not match the log's hash.")));
-  const absent = event.erased
-    ? "It has been erased."
-    : me.role === "auditor"
-      ? "Only an admin can read it."
-      : "It is not kept.";
-  return card(
-    title,
-    event.payload != null
-      ? draw(event.payload)
-      : h("p.muted", absent, " The log has its salted hash: ", code(event.payload_sha256)),
-  );
+  if (event.payload != null) return card(title, draw(event.payload));
+  return card(title, h("p.muted", whyAbsent(event), " The log has its salted hash: ", code(event.payload_sha256)));
 }
 
-function given(input) {
+function callInput(input) {
   if (!("args" in input)) return json(input);
   const files = Object.entries(input.files ?? {}).map(([path, sha256]) => ({ path, sha256 }));
   return [
@@ -134,7 +132,8 @@ async function trace(id, signal) {
   });
   if (!events.length) return empty("The log has no such call.", "Check the id, and the tenant.");
   const find = (...kinds) => events.find((event) => kinds.includes(kind(event)));
-  const [first, last] = [find("accepted", "dry_run", "refused") ?? events[0], find("finished", "refused")];
+  const first = find("accepted", "dry_run", "refused") ?? events[0];
+  const last = find("finished", "refused");
   const trouble = h("div");
   const receipt = action(trouble, () =>
     download(`receipt-${id}.json`, `calls/${path}/receipt`, { params: { tenant: me.tenant } }),
@@ -154,10 +153,10 @@ async function trace(id, signal) {
       "Timeline",
       h(
         "ol.timeline",
-        events.map((event) => moment(event, first.time)),
+        events.map((event) => timelineItem(event, first.time)),
       ),
     ),
-    payload("Arguments", find("accepted", "dry_run"), given),
+    payload("Arguments", find("accepted", "dry_run"), callInput),
     payload("Result", last, (envelope) => ("result_summary" in envelope ? result(envelope) : json(envelope))),
     payload("Printed", find("printed"), printed),
   );

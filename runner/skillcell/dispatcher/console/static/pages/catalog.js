@@ -1,4 +1,6 @@
-import { get, me } from "../api.js";
+// The published skills, with their releases and canaries.
+
+import { getAll, me } from "../api.js";
 import { fill, h } from "../dom.js";
 import {
   badge,
@@ -19,7 +21,7 @@ import {
 const PAGE = 50;
 const brief = (hash) => h("code", { title: hash }, hash.replace("sha256:", "").slice(0, 12));
 
-function rights({ permissions, preload }) {
+function permissionList({ permissions, preload }) {
   const kinds = {
     Network: permissions.network,
     Secrets: permissions.secrets,
@@ -30,7 +32,7 @@ function rights({ permissions, preload }) {
   return held.length ? held.map(([kind, names]) => h("div", quiet(kind, " "), codes(names))) : quiet("None");
 }
 
-function trial(canary) {
+function canaryNote(canary) {
   return h(
     "div.note",
     h(
@@ -60,7 +62,7 @@ function skill(releases, current, canaries, untrusted) {
   const columns = {
     Version: (one) => [one.manifest.version, " ", one.manifest.version === current && badge("current")],
     Stage: (one) => [badge(one.stage), one.reason && h("p.help", one.reason)],
-    Permissions: (one) => rights(one.manifest),
+    Permissions: (one) => permissionList(one.manifest),
     Digest: (one) => brief(one.digest),
     Signer: (one) => [brief(one.signer), " ", untrusted.includes(one.digest) && badge("untrusted")],
   };
@@ -82,18 +84,19 @@ function skill(releases, current, canaries, untrusted) {
     { "aria-label": manifest.name },
     h("div.head", h("h2", manifest.name, " ", quiet(about.filter(Boolean).join(" · "))), h("p.row", links)),
     h("p.text", manifest.description),
-    canary && trial(canary),
+    canary && canaryNote(canary),
     table(`Releases of ${manifest.name}`, columns, releases),
     h("details", h("summary", `More on ${manifest.version}`), details),
   );
 }
 
 export default async function page({ params, signal }) {
-  const { releases, current, canaries, untrusted } = await get("admin/releases", { signal });
+  const { releases, current, canaries, untrusted } = await getAll("admin/releases", { signal });
   if (!releases.length)
     return empty("No skill has been published.", "Publish a folder with ", code("skillcell publish DIR"), ".");
   const skills = [...Map.groupBy(releases, (one) => one.manifest.name)];
-  const [list, tally] = [h("div.stack"), h("p.muted", { role: "status" })];
+  const list = h("div.stack");
+  const tally = h("p.muted", { role: "status" });
   const filter = h("input", { type: "search", value: params.q, oninput: () => draw(PAGE) });
 
   function draw(most) {

@@ -1,3 +1,5 @@
+// Totals and plots of a tenant's recent calls.
+
 import { address, get } from "../api.js";
 import { fill, h } from "../dom.js";
 import { plot } from "../plot.js";
@@ -38,7 +40,9 @@ function totals({ points, queued, running }) {
 export default async function page({ params, signal }) {
   const span = select(SPANS, params.minutes ?? "60");
   const live = h("input", { type: "checkbox", checked: true });
-  const [tiles, notice, trouble] = [h("dl.tiles"), h("div"), h("div")];
+  const tiles = h("dl.tiles");
+  const notice = h("div");
+  const trouble = h("div");
   const calls = plot("Calls", { calls: ["Ended", "first"] });
   const latency = plot("Latency", { mean_latency_ms: ["Mean", "first"], max_latency_ms: ["Slowest", "second"] });
   const errors = plot("Errors", { errors: ["Failed", "bad"], refused: ["Refused", "second"] });
@@ -47,7 +51,7 @@ export default async function page({ params, signal }) {
   async function load() {
     const minutes = span.value;
     const usage = await get("admin/usage/overview", { params: { minutes }, signal });
-    // The period was changed meanwhile.
+    // The user chose another period while this one was loading.
     if (minutes !== span.value) return load();
     const focused = tiles.contains(document.activeElement);
     fill(tiles, totals(usage));
@@ -75,7 +79,9 @@ export default async function page({ params, signal }) {
     history.replaceState(null, "", address("overview", { minutes: span.value }));
     refresh();
   });
-  every(REFRESH_S, signal, () => live.checked && refresh());
+  every(REFRESH_S, signal, () => {
+    if (live.checked) refresh();
+  });
   return [
     h("div.row", field("Period, in UTC", span), tick(`Refresh every ${REFRESH_S} seconds`, live)),
     trouble,

@@ -1,3 +1,5 @@
+// The report for a security review.
+
 import { address, get, me } from "../api.js";
 import { fill, h, save } from "../dom.js";
 import { pretty } from "../json.js";
@@ -11,9 +13,14 @@ function section(title, about, none, rows, columns) {
   return card([title, " ", quiet(count(rows.length))], content);
 }
 
-/** A denial that has no agent is listed under its sender, and one that has no rule under its outcome or type. */
+/**
+ * The audit filters that find a row's denials. Where a denial has no agent, the report gives its sender instead,
+ * and where it has no rule, its outcome or its type.
+ */
 function filtersOf({ agent, skill, rule, host }) {
-  const cause = OUTCOMES.includes(rule) ? "outcome" : /^(egress|security)\./.test(rule) ? "type" : "rule";
+  let cause = "rule";
+  if (OUTCOMES.includes(rule)) cause = "outcome";
+  else if (/^(egress|security)\./.test(rule)) cause = "type";
   return { agent: agent?.includes(":") ? null : agent, skill, [cause]: rule, host, denied: "true" };
 }
 
@@ -79,7 +86,8 @@ export default async function page({ params, signal }) {
     required: true,
     value: params.since ?? new Date(Date.now() - DAYS * 86_400_000).toISOString().slice(0, 10),
   });
-  const [body, trouble] = [h("div.stack"), h("div")];
+  const body = h("div.stack");
+  const trouble = h("div");
   let report;
   async function load() {
     const day = since.value;

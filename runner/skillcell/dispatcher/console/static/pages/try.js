@@ -1,7 +1,9 @@
+// Calls a skill from a form that is made from its schema.
+
 import { download, get, me, post } from "../api.js";
 import { fill, h } from "../dom.js";
 import { result } from "../envelope.js";
-import { pretty, typed } from "../json.js";
+import { parseInput, pretty } from "../json.js";
 import { schemaForm } from "../schema-form.js";
 import {
   action,
@@ -32,10 +34,10 @@ function attached(file) {
   });
 }
 
-function answer(envelope, as) {
+function answer(envelope, asAgent) {
   const trouble = h("div");
-  const saving = (file) => action(trouble, () => download(file.path.split("/").pop(), `files/${file.ref}`, as));
-  const cancel = action(trouble, () => post(`calls/${envelope.call_id}/cancel`, undefined, as));
+  const saving = (file) => action(trouble, () => download(file.path.split("/").pop(), `files/${file.ref}`, asAgent));
+  const cancel = action(trouble, () => post(`calls/${envelope.call_id}/cancel`, undefined, asAgent));
   return [
     h("p.row", badge(envelope.error?.code ?? envelope.status), envelope.dry_run && badge("dry run")),
     result(envelope, (file) => button(file.path, saving(file))),
@@ -64,7 +66,7 @@ function argumentsOf(skill) {
   let copied = "";
   function toggle() {
     fill(shown, raw.checked ? editor : form.node);
-    // What was edited by hand stays.
+    // JSON that the user has edited is not overwritten with the form's values.
     if (!raw.checked || text.value !== copied) return;
     try {
       text.value = copied = pretty(form.read(false));
@@ -72,26 +74,29 @@ function argumentsOf(skill) {
       shown.prepend(problem(error));
     }
   }
-  const read = () => (raw.checked ? typed(text.value, "The text of the arguments") : form.read(true));
+  const read = () => (raw.checked ? parseInput(text.value, "The text of the arguments") : form.read(true));
   return { node: [shown, form && tick("Edit as JSON", raw)], read };
 }
 
-function caller(skill, as) {
+function callForm(skill, asAgent) {
   const args = argumentsOf(skill);
   const dry = h("input", { type: "checkbox" });
   const version = h("input", { placeholder: skill.version });
   const context = h("textarea.mono", { rows: 3, spellcheck: "false", placeholder: "{}" });
   const files = h("input", { type: "file", multiple: true });
   const output = h("div.stack", { "aria-live": "polite" }, h("p.muted", "The call's envelope appears here."));
+  // The id of the newest call. An older call that is still being followed must not draw over it.
   let latest;
 
   async function follow(envelope) {
-    const id = (latest = envelope.call_id);
-    for (let shown; latest === id; ) {
-      if (shown !== envelope.status) fill(output, answer(envelope, as));
+    const id = envelope.call_id;
+    latest = id;
+    let shown;
+    while (latest === id) {
+      if (shown !== envelope.status) fill(output, answer(envelope, asAgent));
       if (isFinal(envelope)) return;
       shown = envelope.status;
-      envelope = await get(`calls/${id}`, { ...as, params: { wait_s: WAIT_S } });
+      envelope = await get(`calls/${id}`, { ...asAgent, params: { wait_s: WAIT_S } });
     }
   }
 
@@ -100,17 +105,16 @@ function caller(skill, as) {
     const request = {
       skill: skill.name,
       args: args.read(),
-      context: typed(context.value, "The context"),
+      context: parseInput(context.value, "The context"),
       dry_run: dry.checked,
-    };
-    Object.assign(request, {
       version: version.value || undefined,
       files: await Promise.all([...files.files].map(attached)),
       wait_s: 2,
-    });
+    };
     fill(output, h("p.muted", "Calling…"));
+    const envelope = await post("calls", request, { ...asAgent, envelope: true });
     // Not awaited: a call that waits for an approver must not hold up the next.
-    follow(await post("calls", request, { ...as, envelope: true })).catch((error) => output.append(problem(error)));
+    follow(envelope).catch((error) => output.append(problem(error)));
   });
   const more = h(
     "div.stack",
@@ -142,17 +146,18 @@ export default async function page({ params, signal }) {
   const search = h("input", { type: "search", onchange: () => load() });
   const searching = h("div", { hidden: true }, field("Search", search));
   const body = h("div");
+  // Counts the loads, so that a slow answer to an earlier one is dropped.
   let turn = 0;
   let wanted = params.skill;
 
   async function load() {
     const mine = ++turn;
-    const as = { signal, headers: agent ? { "Skillcell-Agent": `${me.tenant}/${agent.value}` } : {} };
-    // Until the answer is here, the form would call as the agent that was chosen before.
+    const asAgent = { signal, headers: agent ? { "Skillcell-Agent": `${me.tenant}/${agent.value}` } : {} };
+    // The old form is removed at once, because it would call as the agent that was chosen before.
     fill(body);
     picker.onchange = null;
     try {
-      const { skills, total } = await get("skills", { ...as, params: { q: search.value } });
+      const { skills, total } = await get("skills", { ...asAgent, params: { q: search.value } });
       if (mine !== turn) return;
       if (wanted && !search.value && total > skills.length && !skills.some((one) => one.name === wanted)) {
         search.value = wanted;
@@ -164,9 +169,9 @@ export default async function page({ params, signal }) {
       const draw = () =>
         fill(
           body,
-          caller(
+          callForm(
             skills.find((one) => one.name === picker.value),
-            as,
+            asAgent,
           ),
         );
       picker.onchange = () => {
