@@ -172,5 +172,5 @@ def of_instructions(job: SkillJob, text: str, paths: list[str]) -> CallOutcome:
     steps = []
     if others:
         steps.append(f"It has {len(others)} more files, which GET /v1/skills/{job.skill} lists.")
-    summary = f"{job.skill} gave its instructions. They are to be followed; nothing was result."
+    summary = f"{job.skill} gave its instructions. They are to be followed; nothing was run."
     return CallOutcome(job.envelope("success", summary, data=text, next_steps=steps))
