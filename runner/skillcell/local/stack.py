@@ -99,12 +99,14 @@ class Stack:
             self._await("Redis", probe.ping)
         log = home.logs / "dispatcher.log"
         self._launch(ProcessService("dispatcher", "skillcell.dispatcher.main", home.dispatcher, log, environment))
-        log = home.logs / "worker.log"
-        for _ in range(self._workers):
-            self._launch(ProcessService("worker", "skillcell_worker.main", home.worker, log, environment))
         with Connection(url, home.token.read_text()) as connection, http_client(url) as plain:
             self._await("The registry", lambda: plain.get(f"{environment['SKILLCELL_REGISTRY_URL']}/v2/"))
             self._await("The dispatcher", lambda: connection.request("GET", "/healthz"))
+            # A worker needs the dispatcher to reach the registry. If it started first, then during a long migration the
+            # calls that are queued would use up their attempts.
+            log = home.logs / "worker.log"
+            for _ in range(self._workers):
+                self._launch(ProcessService("worker", "skillcell_worker.main", home.worker, log, environment))
             access = RegistryAccess(connection)
             if "python" not in access.site.bases:
                 self._progress("pushing the base image to the registry")
