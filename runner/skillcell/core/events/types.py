@@ -50,6 +50,7 @@ class Event(TypedDict, total=False):
     traceparent: str
     skill: str
     version: str
+    digest: str
     trial: str
     composite: bool
     outcome: str

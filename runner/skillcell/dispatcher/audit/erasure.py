@@ -1,48 +1,74 @@
 """Erases payloads. Their salted hashes stay in the tree, so every proof still holds."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 import sqlalchemy as sql
 from pydantic_core import from_json
 
 from skillcell.contract.audit import Filter
+from skillcell.core.events.types import Event
 from skillcell.dispatcher.audit import index
 from skillcell.dispatcher.audit.log import AuditLog
 from skillcell.dispatcher.audit.tables import payloads
 
 
-def _delete(log: AuditLog, tenant: str, numbers: Iterable[int]) -> int:
-    with log.engine.begin() as connection:
-        query = payloads.delete().where(payloads.c.tenant == tenant, payloads.c.seq.in_(list(numbers)))
-        return connection.execute(query).rowcount
+class _Search(NamedTuple):
+    """Entries whose payloads are to be erased."""
+
+    filter: Filter
+    # Whether a plan among them takes its steps with it.
+    includes_steps: bool
 
 
 def erase(log: AuditLog, tenant: str, wanted: Filter, forget: Callable[[list[str]], None]) -> int:
-    """`forget` is given the calls that have ended. A plan holds copies of its steps' data, so they go together."""
-    among, count = range(log.newest(tenant)[0]), 0
-    # From a step it goes up to its plan, but not down again to the other steps.
-    waiting, seen = [(wanted, True)], set[tuple[Filter, bool]]()
-    while waiting:
-        one, downwards = waiting.pop()
-        for page in index.find(log.engine, tenant, one, among):
-            found = [from_json(leaf) for _, leaf in page]
-            count += _delete(log, tenant, (seq for seq, _ in page))
-            forget([event["call_id"] for event in found if event["type"].endswith(".finished")])
-            plans = (event["call_id"] for event in found if "composite" in event or event["type"].startswith("plan."))
-            related = {(Filter(plan_id=plan_id), True) for plan_id in plans if downwards}
-            related |= {(Filter(call_id=event["plan_id"]), False) for event in found if "plan_id" in event}
-            waiting += related - seen
-            seen |= related
+    """Erase the payloads of the entries that match `wanted`, and of their copies. Returns how many there were.
+
+    `forget` is given the ids of the finished calls among them, so that it can delete their results from Redis.
+    """
+    whole_log = range(log.newest(tenant)[0])
+    erased = 0
+    to_do = [_Search(wanted, includes_steps=True)]
+    seen: set[_Search] = set()
+    while to_do:
+        search = to_do.pop()
+        for page in index.find(log.engine, tenant, search.filter, whole_log):
+            events: list[Event] = [from_json(leaf) for _, leaf in page]
+            erased += _delete_payloads(log, tenant, page)
+            forget([event["call_id"] for event in events if event["type"].endswith(".finished")])
+            further = set(_searches_for_copies(events, search.includes_steps)) - seen
+            to_do += further
+            seen |= further
     log.wipe_deleted()
-    return count
+    return erased
+
+
+def _searches_for_copies(events: list[Event], includes_steps: bool) -> Iterator[_Search]:
+    """A plan's payloads hold copies of its steps' data, so erasing either must erase the other.
+
+    Erasing one step erases its plan's payloads, but not those of the plan's other steps.
+    """
+    for event in events:
+        is_plan = "composite" in event or event["type"].startswith("plan.")
+        if is_plan and includes_steps:
+            yield _Search(Filter(plan_id=event["call_id"]), includes_steps=True)
+        if "plan_id" in event:
+            yield _Search(Filter(call_id=event["plan_id"]), includes_steps=False)
 
 
 def expire(log: AuditLog, tenant: str, days: float) -> int:
+    """Erase the payloads that are older than `days`. Returns how many there were."""
     with log.engine.connect() as connection:
         oldest = connection.scalar(sql.select(sql.func.min(payloads.c.seq)).where(payloads.c.tenant == tenant))
     if oldest is None:
         return 0
-    old = Filter(until=datetime.now(UTC) - timedelta(days=days))
-    pages = index.find(log.engine, tenant, old, range(oldest, log.newest(tenant)[0]))
-    return sum(_delete(log, tenant, (seq for seq, _ in page)) for page in pages)
+    too_old = Filter(until=datetime.now(UTC) - timedelta(days=days))
+    pages = index.find(log.engine, tenant, too_old, range(oldest, log.newest(tenant)[0]))
+    return sum(_delete_payloads(log, tenant, page) for page in pages)
+
+
+def _delete_payloads(log: AuditLog, tenant: str, page: list[tuple[int, str]]) -> int:
+    query = payloads.delete().where(payloads.c.tenant == tenant, payloads.c.seq.in_([seq for seq, _ in page]))
+    with log.engine.begin() as connection:
+        return connection.execute(query).rowcount

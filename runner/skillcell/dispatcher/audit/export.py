@@ -1,7 +1,8 @@
 """The log as JSON Lines: a header, then each entry as it was hashed, with checkpoints between."""
 
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import sqlalchemy as sql
 from pydantic_core import to_json
@@ -11,40 +12,58 @@ from skillcell.core.proofs.merkle import HASH_BYTES
 from skillcell.dispatcher.audit.log import AuditLog
 from skillcell.dispatcher.audit.tables import checkpoints, entries
 
-_PAGE = 2000
-# A quiet log has a checkpoint for each call, and a signature costs as much to verify as fifty entries.
-_BETWEEN_CHECKPOINTS = 64
+_PAGE_ENTRIES = 2000
+# A quiet log has a checkpoint for each call, and a signature costs as much to verify as fifty entries. So most
+# checkpoints are left out, and at least this many entries lie between two.
+_ENTRIES_BETWEEN_CHECKPOINTS = 64
+_BEYOND_ANY_SEQ = 2**62
 
 
 def export(log: AuditLog, tenant: str) -> Iterator[bytes]:
-    (size, newest), handovers, verifier = log.newest(tenant), log.handovers(tenant), log.signer(tenant).verifier
-    keys = [*(key for key, _ in handovers), str(verifier)]
-    yield to_json({"format": 1, "log": verifier.origin, "keys": keys}) + b"\n"
-    needed = {parse_unverified(note)[1].size for _, note in handovers}
-    rows = sql.select(entries.c.seq, entries.c.leaf, entries.c.nodes).where(entries.c.tenant == tenant)
-    signed = sql.select(checkpoints.c.size, checkpoints.c.note).where(checkpoints.c.tenant == tenant)
-    after, hashes = -(2**62), list[bytes]()
-    # With no checkpoint at all, whatever entries there are must show.
-    last = size - 1 if size else 2**62
-    while True:
-        with log.engine.connect() as connection:
-            query = rows.where(entries.c.seq > after, entries.c.seq <= last).order_by(entries.c.seq).limit(_PAGE)
-            if not (page := connection.execute(query).all()):
-                break
-            within = signed.where(checkpoints.c.size > page[0].seq, checkpoints.c.size <= page[-1].seq + 1)
-            notes = {at: note for at, note in connection.execute(within) if at != size}
+    """The log up to its newest checkpoint, as it is stored. Whoever verifies the export finds any damage."""
+    size, newest_note = log.newest(tenant)
+    handovers = log.handovers(tenant)
+    current_key = log.signer(tenant).verifier
+    keys = [*(key for key, _ in handovers), str(current_key)]
+    yield to_json({"format": 1, "log": current_key.origin, "keys": keys}) + b"\n"
+
+    # A checkpoint at which the key changed is never left out, because the next key is trusted through it.
+    handover_sizes = {parse_unverified(note)[1].size for _, note in handovers}
+    hashes: list[bytes] = []
+    for page, notes in _pages(log, tenant, size):
         lines = []
         for seq, leaf, nodes in page:
             lines.append(leaf.encode() + b"\n")
             hashes.append(nodes[:HASH_BYTES])
-            if seq + 1 in notes and (len(hashes) >= _BETWEEN_CHECKPOINTS or seq + 1 in needed):
-                lines.append(_checkpoint_line(notes[seq + 1], hashes))
+            size_here = seq + 1
+            is_due = len(hashes) >= _ENTRIES_BETWEEN_CHECKPOINTS or size_here in handover_sizes
+            if is_due and size_here in notes:
+                lines.append(_checkpoint_line(notes[size_here], hashes))
                 hashes = []
-        after = page[-1].seq
         yield b"".join(lines)
-    yield _checkpoint_line(newest, hashes)
+    yield _checkpoint_line(newest_note, hashes)
+
+
+def _pages(log: AuditLog, tenant: str, size: int) -> Iterator[tuple[Sequence[sql.Row[Any, Any, Any]], dict[int, str]]]:
+    """Pages of entries, each with the checkpoints within it by their size. The newest checkpoint is not among them."""
+    tenants_entries = sql.select(entries.c.seq, entries.c.leaf, entries.c.nodes).where(entries.c.tenant == tenant)
+    tenants_checkpoints = sql.select(checkpoints.c.size, checkpoints.c.note).where(checkpoints.c.tenant == tenant)
+    # Tampering must show in the export. So it includes entries with a negative `seq`, and all the entries of a log
+    # whose checkpoints were deleted.
+    after = -_BEYOND_ANY_SEQ
+    last = size - 1 if size else _BEYOND_ANY_SEQ
+    while True:
+        with log.engine.connect() as connection:
+            remaining = tenants_entries.where(entries.c.seq > after, entries.c.seq <= last)
+            page = connection.execute(remaining.order_by(entries.c.seq).limit(_PAGE_ENTRIES)).all()
+            if not page:
+                return
+            within = tenants_checkpoints.where(checkpoints.c.size > page[0].seq, checkpoints.c.size <= page[-1].seq + 1)
+            notes = {at: note for at, note in connection.execute(within) if at != size}
+        yield page, notes
+        after = page[-1].seq
 
 
 def _checkpoint_line(note: str, hashes: list[bytes]) -> bytes:
-    """With the hashes of the entries since the one before, by which a reviewer can tell which entry was changed."""
+    """`hashes` are those of the entries since the line before. They let a verifier name the entry that was changed."""
     return to_json({"checkpoint": note, "leaves": b64encode(b"".join(hashes)).decode()}) + b"\n"

@@ -1,4 +1,4 @@
-"""Events as rows of a sheet, and as OCSF API Activity."""
+"""Events as rows of a CSV file, and as OCSF API Activity."""
 
 from datetime import datetime
 from typing import Any
@@ -12,53 +12,74 @@ COLUMNS = (
     *("seq", "time", "type", "actor", "agent", "skill", "version", "domain", "outcome", "rule", "host"),
     *("call_id", "trace_id", "digest", "details"),
 )
-_API_ACTIVITY, _APPLICATION = 6003, 6
-_CREATE, _READ, _UPDATE, _DELETE, _OTHER = (1, "Create"), (2, "Read"), (3, "Update"), (4, "Delete"), 99
-# By the last word of an event's type.
+
+# OCSF's numbers for its class, category, activities, severities and statuses.
+_API_ACTIVITY_CLASS = 6003
+_APPLICATION_CATEGORY = 6
+_CREATE, _READ, _UPDATE, _DELETE = (1, "Create"), (2, "Read"), (3, "Update"), (4, "Delete")
+_OTHER_ACTIVITY = 99
+_INFORMATIONAL, _MEDIUM = 1, 3
+_SUCCESS, _FAILURE = 1, 2
+
+# An event's activity follows from the last word of its type.
 _ACTIVITIES = {
     **dict.fromkeys(("created", "published", "installed", "trusted", "made", "uploaded", "started"), _CREATE),
     **dict.fromkeys(("read", "search", "downloaded"), _READ),
     **dict.fromkeys(("applied", "rotated", "promoted", "restored", "moved", "rolled_back", "deprecated"), _UPDATE),
     **dict.fromkeys(("revoked", "deleted", "erased", "removed", "purged", "withdrawn"), _DELETE),
 }
+# The fields that `ocsf` gives a place. A `digest` has one only if it is a skill's.
+_MAPPED_FIELDS = (
+    *("id", "seq", "time", "tenant", "type", "actor", "agent", "skill", "version"),
+    *("outcome", "rule", "host", "call_id", "trace_id"),
+)
 
 
 def row(event: Event) -> dict[str, Any]:
-    return {**event} | {
-        "details": to_json({name: fact for name, fact in event.items() if name not in COLUMNS}).decode()
-    }
+    """The event, with the fields that have no column of their own as JSON under `details`."""
+    details = {name: value for name, value in event.items() if name not in COLUMNS}
+    return {**event, "details": to_json(details).decode()}
 
 
 def ocsf(event: Event) -> dict[str, Any]:
-    """Version 1.1.0. What has no place there is under `unmapped`."""
-    rest: dict[str, Any] = dict(event)
+    """The event in OCSF 1.1.0. The fields that have no place there are under `unmapped`."""
+    activity_id, activity_name = _ACTIVITIES.get(event["type"].rpartition(".")[2], (_OTHER_ACTIVITY, event["type"]))
     denied = is_denial(event)
-    kind, tenant, outcome = rest.pop("type"), rest.pop("tenant"), rest.pop("outcome", None)
-    activity, name = _ACTIVITIES.get(kind.rpartition(".")[2], (_OTHER, kind))
-    failed, actor = denied or outcome not in (None, "success"), rest.pop("actor", "unknown")
-    product = {"name": "Skillcell", "vendor_name": "Skillcell"}
-    metadata = {"version": "1.1.0", "product": product, "uid": rest.pop("id"), "sequence": rest.pop("seq")}
-    resource = _present(type="skill", name=rest.pop("skill", None), version=rest.pop("version", None))
+    failed = denied or event.get("outcome") not in (None, "success")
+    actor = event.get("actor", "unknown")
+    mapped = {*_MAPPED_FIELDS}
+    resources = None
+    if "skill" in event:
+        resources = [_present(type="skill", name=event["skill"], version=event.get("version"), uid=event.get("digest"))]
+        mapped.add("digest")
     return _present(
-        class_uid=_API_ACTIVITY,
-        category_uid=_APPLICATION,
-        activity_id=activity,
-        activity_name=name,
-        type_uid=_API_ACTIVITY * 100 + activity,
-        time=millis(datetime.fromisoformat(rest.pop("time"))),
-        severity_id=3 if denied else 1,
-        status_id=2 if failed else 1,
-        status_code=outcome,
-        status_detail=rest.pop("rule", None),
-        metadata=metadata | _present(tenant_uid=tenant, correlation_uid=rest.pop("trace_id", None)),
+        class_uid=_API_ACTIVITY_CLASS,
+        category_uid=_APPLICATION_CATEGORY,
+        activity_id=activity_id,
+        activity_name=activity_name,
+        type_uid=_API_ACTIVITY_CLASS * 100 + activity_id,
+        time=millis(datetime.fromisoformat(event["time"])),
+        severity_id=_MEDIUM if denied else _INFORMATIONAL,
+        status_id=_FAILURE if failed else _SUCCESS,
+        status_code=event.get("outcome"),
+        status_detail=event.get("rule"),
+        metadata=_present(
+            version="1.1.0",
+            product={"name": "Skillcell", "vendor_name": "Skillcell"},
+            uid=event["id"],
+            sequence=event["seq"],
+            tenant_uid=event["tenant"],
+            correlation_uid=event.get("trace_id"),
+        ),
         actor={"user": {"name": actor}},
-        src_endpoint={"name": rest.pop("agent", None) or actor},
-        dst_endpoint=_present(name=rest.pop("host", None)),
-        api=_present(operation=kind, request=_present(uid=rest.pop("call_id", None))),
-        resources=[resource | _present(uid=rest.pop("digest", None))] if "name" in resource else None,
-        unmapped=rest,
+        src_endpoint={"name": event.get("agent") or actor},
+        dst_endpoint=_present(name=event.get("host")),
+        api=_present(operation=event["type"], request=_present(uid=event.get("call_id"))),
+        resources=resources,
+        unmapped={name: value for name, value in event.items() if name not in mapped},
     )
 
 
 def _present(**fields: Any) -> dict[str, Any]:
+    """The fields that are neither None nor an empty object."""
     return {name: value for name, value in fields.items() if value not in (None, {})}

@@ -20,33 +20,39 @@ from skillcell.dispatcher.audit import index, tallies
 from skillcell.dispatcher.audit.database import open_database
 from skillcell.dispatcher.audit.tables import checkpoints, entries, handovers, meta, metadata, payloads
 
-# An event, and its encrypted payload if it has one.
+# An event that is not in the log yet, and its encrypted payload if it has one.
 PendingEvent = tuple[Event, bytes | None]
 
 
 class LogEntry(NamedTuple):
+    """An event as the log holds it. `leaf` is the JSON that was hashed, and `event` is that JSON parsed."""
+
     seq: int
     leaf: str
     event: Event
-    # None if it never had a payload, or that was erased or not asked for.
+    # Its payload. None if it never had one, if that was erased, or if the reader did not ask for it.
     encrypted: bytes | None
 
 
 class AuditLog:
+    """Every tenant's Merkle tree in one database, which any number of dispatchers may share."""
+
     def __init__(self, settings: DispatcherSettings) -> None:
         url = settings.audit_url.get_secret_value() if settings.audit_url else None
-        self.engine, self._installation = open_database(url, settings.state), settings.installation
+        self.engine = open_database(url, settings.state)
+        self._installation = settings.installation
+        # `signer(tenant)` gives the key of that tenant's log, which is derived from the one audit key.
         self.signer = cache(partial(Signer, settings.audit_key.get_secret_value(), settings.installation))
 
     @contextmanager
     def locked(self) -> Iterator[sql.Connection]:
-        """A transaction that no other writer runs beside."""
+        """A transaction that holds the log's lock, so that no other writer runs at the same time."""
         with self.engine.begin() as connection:
             connection.execute(meta.update().values(id=1))
             yield connection
 
     def append(self, batch: Sequence[PendingEvent]) -> list[Event]:
-        """Adds and returns the events that are not there yet, and signs a checkpoint for each tree that grew."""
+        """Add and return the events that are not in the log yet, and sign a checkpoint for each tree that grew."""
         with self.locked() as connection:
             ids = [event["id"] for event, _ in batch]
             seen = set(connection.scalars(sql.select(entries.c.id).where(entries.c.id.in_(ids))))
@@ -62,22 +68,25 @@ class AuditLog:
     def _extend(
         self, connection: sql.Connection, tenant: str, pending: list[PendingEvent], successor: Signer | None = None
     ) -> None:
-        frontier, added = self._frontier(connection, tenant), [event for event, _ in pending]
-        first, rows, encrypted = frontier.size, [], []
+        """Append to one tenant's tree and sign it. With a `successor`, the checkpoint hands over to that key."""
+        frontier = self._frontier(connection, tenant)
+        first_seq = frontier.size
+        added = [event for event, _ in pending]
+        entry_rows, payload_rows = [], []
         times = [index.millis(datetime.fromisoformat(event["time"])) for event in added]
-        for seq, ((event, payload), time_ms) in enumerate(zip(pending, times, strict=True), first):
+        for seq, ((event, payload), time_ms) in enumerate(zip(pending, times, strict=True), first_seq):
             leaf = to_json({"seq": seq, **event})
-            # A forged id can hold what a database refuses as text.
+            # The report of a forged job repeats its id, which may be text that a database refuses.
             call_id = event["call_id"] if ID.match(event.get("call_id", "")) else None
             row = {"tenant": tenant, "seq": seq, "id": event["id"], "call_id": call_id, "time_ms": time_ms}
-            rows.append({**row, "leaf": leaf.decode(), "nodes": frontier.append(leaf)})
+            entry_rows.append({**row, "leaf": leaf.decode(), "nodes": frontier.append(leaf)})
             if payload:
-                encrypted.append({"tenant": tenant, "seq": seq, "sealed": payload})
-        connection.execute(entries.insert(), rows)
-        if encrypted:
-            connection.execute(payloads.insert(), encrypted)
-        index.add(connection, tenant, first, added)
-        tallies.add(connection, tenant, first, added, times)
+                payload_rows.append({"tenant": tenant, "seq": seq, "sealed": payload})
+        connection.execute(entries.insert(), entry_rows)
+        if payload_rows:
+            connection.execute(payloads.insert(), payload_rows)
+        index.add(connection, tenant, first_seq, added)
+        tallies.add(connection, tenant, first_seq, added, times)
         signer = self.signer(tenant)
         signed = {
             "tenant": tenant,
@@ -89,7 +98,7 @@ class AuditLog:
             connection.execute(handovers.insert(), signed | {"old_key": str(signer.verifier)})
 
     def _frontier(self, connection: sql.Connection, tenant: str) -> merkle.Frontier:
-        """The stored tree, if it is the one last signed. Signing on top of anything else would bless an edit."""
+        """The stored tree, checked against its last checkpoint. Signing an edited tree would make the edit valid."""
         verifier = self.signer(tenant).verifier
         signed = verifier.open(self._newest(connection, tenant)[1])
         if signed.successor not in (None, str(verifier)):
@@ -100,16 +109,19 @@ class AuditLog:
         return frontier
 
     def _newest(self, connection: sql.Connection, tenant: str) -> tuple[int, str]:
-        mine = sql.select(checkpoints.c.size, checkpoints.c.note).where(checkpoints.c.tenant == tenant)
-        row = connection.execute(mine.order_by(checkpoints.c.size.desc()).limit(1)).first()
-        return (row.size, row.note) if row else (0, self.signer(tenant).sign(0, merkle.Frontier().root()))
+        notes = sql.select(checkpoints.c.size, checkpoints.c.note).where(checkpoints.c.tenant == tenant)
+        row = connection.execute(notes.order_by(checkpoints.c.size.desc()).limit(1)).first()
+        if row is None:
+            return 0, self.signer(tenant).sign(0, merkle.Frontier().root())
+        return row.size, row.note
 
     def newest(self, tenant: str) -> tuple[int, str]:
-        """The size of the log, and the checkpoint that says so."""
+        """The size of a tenant's log, and its newest checkpoint."""
         with self.engine.connect() as connection:
             return self._newest(connection, tenant)
 
     def nodes(self, tenant: str, wanted: Iterable[int]) -> dict[int, bytes]:
+        """For each `seq` that is wanted, the hashes of the subtrees that its entry completed."""
         with self.engine.connect() as connection:
             return _nodes(connection, tenant, wanted)
 
@@ -120,7 +132,7 @@ class AuditLog:
             return [(key, note) for key, note in connection.execute(query.order_by(handovers.c.size))]
 
     def hand_over(self, seed_hex: str) -> list[str]:
-        """Passes every log to the keys of a new seed, and returns those that had not been passed yet."""
+        """Hand every log over to its key from a new seed. Returns the tenants for which that was still to do."""
         passed = []
         with self.locked() as connection:
             for tenant in connection.scalars(sql.select(checkpoints.c.tenant).distinct()).all():
@@ -132,28 +144,29 @@ class AuditLog:
         return passed
 
     def of_call(self, tenant: str, call_id: str, with_payloads: bool = False) -> list[LogEntry]:
-        """Oldest first."""
-        encrypted = sql.select(payloads.c.sealed).where(
+        """The entries about one call, oldest first."""
+        if not ID.match(call_id):
+            return []
+        its_payload = sql.select(payloads.c.sealed).where(
             payloads.c.tenant == entries.c.tenant, payloads.c.seq == entries.c.seq
         )
-        columns = (
-            entries.c.tenant,
-            entries.c.seq,
-            entries.c.leaf,
-            encrypted.scalar_subquery() if with_payloads else sql.null(),
-        )
-        # By the call alone, or a database may prefer to read the tenant's whole log in order.
-        query = sql.select(*columns).where(entries.c.call_id == call_id)
+        payload_column = its_payload.scalar_subquery() if with_payloads else sql.null()
+        # The query does not name the tenant. If it did, the database might read that tenant's whole log by its primary
+        # key instead of using the index on `call_id`.
+        columns = sql.select(entries.c.tenant, entries.c.seq, entries.c.leaf, payload_column)
+        query = columns.where(entries.c.call_id == call_id)
         with self.engine.connect() as connection:
-            rows = connection.execute(query).all() if ID.match(call_id) else []
+            rows = connection.execute(query).all()
         return sorted(
             LogEntry(seq, leaf, from_json(leaf), payload) for owner, seq, leaf, payload in rows if owner == tenant
         )
 
     def drop(self, tenant: str) -> None:
+        """Delete a tenant's log, with its payloads, its index and its tallies."""
         with self.locked() as connection:
-            for table in (table for table in metadata.sorted_tables if "tenant" in table.c):
-                connection.execute(table.delete().where(table.c.tenant == tenant))
+            for table in metadata.sorted_tables:
+                if "tenant" in table.c:
+                    connection.execute(table.delete().where(table.c.tenant == tenant))
         self.wipe_deleted()
 
     def wipe_deleted(self) -> None:

@@ -19,6 +19,7 @@ meta = sql.Table(
     sql.Column("format", sql.Integer, nullable=False),
 )
 
+# The leaves of each tenant's tree, numbered from 0 by `seq`.
 entries = sql.Table(
     "entries",
     metadata,
@@ -29,17 +30,21 @@ entries = sql.Table(
     sql.Column("time_ms", sql.BigInteger, nullable=False),
     # The event as JSON: exactly the bytes that are hashed.
     sql.Column("leaf", sql.Text, nullable=False),
+    # The leaf's hash, followed by the hash of each subtree that it completed.
     sql.Column("nodes", sql.LargeBinary, nullable=False),
 )
 
+# An entry's payload, until it is erased.
 payloads = sql.Table(
     "payloads",
     metadata,
     sql.Column("tenant", sql.String(64), primary_key=True),
     sql.Column("seq", sql.BigInteger, primary_key=True),
+    # The whole event with its payload, encrypted as it was in Redis.
     sql.Column("sealed", sql.LargeBinary, nullable=False),
 )
 
+# A signed note of the tree's size and root, for each transaction that appended to it.
 checkpoints = sql.Table(
     "checkpoints",
     metadata,
@@ -47,6 +52,7 @@ checkpoints = sql.Table(
     sql.Column("size", sql.BigInteger, primary_key=True),
     sql.Column("note", sql.Text, nullable=False),
 )
+
 # The checkpoints at which a key handed over to the next.
 handovers = sql.Table(
     "handovers",
@@ -57,7 +63,8 @@ handovers = sql.Table(
     sql.Column("old_key", sql.Text, nullable=False),
 )
 
-# The rest only help to find and count things. The tree vouches for none of them.
+# The remaining tables only help to find and count entries (`index.py` and `tallies.py`). No signature covers them.
+
 traces = sql.Table(
     "traces",
     metadata,
@@ -68,12 +75,13 @@ traces = sql.Table(
 
 
 def _tally(name: str, keys: dict[str, sql.types.TypeEngine[Any]], *figures: str) -> sql.Table:
+    """A table whose primary key is the tenant and `keys`, and whose `figures` are integers that start at 0."""
     columns = [sql.Column(key, kind, primary_key=True) for key, kind in {"tenant": _NAME, **keys}.items()]
     numbers = (sql.Column(one, sql.BigInteger, nullable=False, server_default="0") for one in figures)
     return sql.Table(name, metadata, *columns, *numbers)
 
 
-# For each block of entries: its first and last time, and for each term which of its entries have it.
+# For each block of entries: its earliest and latest time, and for each term a bitmap of the entries that have it.
 blocks = _tally("blocks", {"block": sql.BigInteger()}, "min_time_ms", "max_time_ms")
 terms = _tally("terms", {"term": _NAME, "block": sql.BigInteger()})
 terms.append_column(sql.Column("bits", sql.LargeBinary, nullable=False))
@@ -84,5 +92,5 @@ usage = _tally(
     "usage", dict.fromkeys(("day", "agent", "skill", "version"), _NAME), *_OF_CALLS, "worker_ms", "success_ms"
 )
 minutes = _tally("minutes", {"minute": sql.BigInteger()}, *_OF_CALLS, "refused", "max_queued")
-# Denials, and uses of hosts and secrets. `about` is a JSON list.
+# Denials, reads of skills, and uses of hosts and secrets. `about` is a JSON list.
 accesses = _tally("accesses", {"day": _NAME, "about": sql.Text()}, "count")

@@ -16,6 +16,8 @@ _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300
 
 
 class Metrics:
+    """This dispatcher's counters. The appender calls `observe`, and a scrape calls `text`."""
+
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = registry = CollectorRegistry()
@@ -30,41 +32,48 @@ class Metrics:
         self._latency = Histogram(
             "skillcell_call_seconds", "From acceptance to the end.", ["tenant"], buckets=_SECONDS, registry=registry
         )
-        self._named: set[tuple[str, str]] = set()
+        self._labelled_skills: set[tuple[str, str]] = set()
 
-    def _skill(self, tenant: str, skill: str) -> str:
-        if len(self._named) < limits.METRIC_SKILLS:
-            self._named.add((tenant, skill))
-        return skill if (tenant, skill) in self._named else "_other"
+    def _skill_label(self, tenant: str, skill: str) -> str:
+        """Each label value costs Prometheus a series, so only the first skills that are seen get their own."""
+        if len(self._labelled_skills) < limits.METRIC_SKILLS:
+            self._labelled_skills.add((tenant, skill))
+        return skill if (tenant, skill) in self._labelled_skills else "_other"
 
     def observe(self, events: list[Event]) -> None:
+        # Summed first, so that each series is updated once for the whole batch.
         counts: dict[tuple[Counter, tuple[str, ...]], float] = defaultdict(float)
         for event in events:
-            tenant, outcome = event["tenant"], event.get("outcome")
-            outcome = outcome if outcome in CODES or outcome == "success" else "other"
+            tenant = event["tenant"]
+            outcome = event.get("outcome", "")
+            if outcome != "success" and outcome not in CODES:
+                # A skill may make up error codes, and each would be a new series.
+                outcome = "other"
             if is_call(event):
-                counts[self._calls, (tenant, self._skill(tenant, event["skill"]), str(outcome))] += 1
+                counts[self._calls, (tenant, self._skill_label(tenant, event["skill"]), outcome)] += 1
                 counts[self._work, (tenant,)] += event["worker_ms"] / 1000
                 self._latency.labels(tenant).observe(event["latency_ms"] / 1000)
             elif event["type"] == "call.refused":
-                counts[self._refusals, (tenant, str(outcome))] += 1
+                counts[self._refusals, (tenant, outcome)] += 1
             if is_denial(event):
                 counts[self._denials, (tenant,)] += 1
         for (counter, labels), count in counts.items():
             counter.labels(*labels).inc(count)
 
     def text(self, gauges: Iterable[Metric], tenant: str | None) -> bytes:
-        return generate_latest(_Of([*self._registry.collect(), *gauges], tenant))
+        """The counters and `gauges` in Prometheus's text format. Given a tenant, only that tenant's samples."""
+        return generate_latest(_TenantCollector([*self._registry.collect(), *gauges], tenant))
 
 
 @dataclass
-class _Of:
-    """With a tenant, only its own samples."""
+class _TenantCollector:
+    """Gives Prometheus's encoder the samples of one tenant, or all of them if `tenant` is None."""
 
     metrics: list[Metric]
     tenant: str | None
 
     def collect(self) -> Iterator[Metric]:
         for metric in self.metrics:
-            metric.samples = [one for one in metric.samples if self.tenant in (None, one.labels.get("tenant", ""))]
+            if self.tenant is not None:
+                metric.samples = [sample for sample in metric.samples if sample.labels.get("tenant") == self.tenant]
             yield metric

@@ -17,8 +17,8 @@ class QueueDepthSampler:
 
     def sample(self) -> None:
         minute = int(time.time() // 60)
-        # Redis is not trusted to name a tenant.
+        # Anyone who can write to Redis could add names there, so only the ledger's tenants get a row.
         for tenant in self._stats.tenants_with_backlog() & self._catalog.policies.keys():
             queued = self._stats.depth(tenant).queued
             with self._log.locked() as connection:
-                tallies.count(connection, minutes, tenant, {(minute,): {"max_queued": [queued]}})
+                tallies.merge(connection, minutes, tenant, {(minute,): {"max_queued": queued}})

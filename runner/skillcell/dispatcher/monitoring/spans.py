@@ -1,6 +1,6 @@
 """OpenTelemetry spans. They are made from each call's last event as it is logged, so a call does no work for them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -13,7 +13,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from skillcell.core.events.types import Event
 from skillcell.core.queue.tracing import span_id
 
-_SHOWN = (
+# The fields of an event that become attributes of its spans.
+_ATTRIBUTES = (
     "tenant",
     "agent",
     "skill",
@@ -28,11 +29,23 @@ _SHOWN = (
 _SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)
 
 
+class _Phase(NamedTuple):
+    """One span of a call: the whole of it, its wait in the queue, or its run. Its span id follows from `name`."""
+
+    name: str
+    title: str
+    kind: trace.SpanKind
+    parent: trace.SpanContext | None
+    start_ms: int
+    end_ms: int
+
+
 class Spans:
-    """The standard OTEL_* variables say where they go, and which are sampled."""
+    """Exports the spans of each call that ends. The standard OTEL_* variables say where to, and which are sampled."""
 
     def __init__(self) -> None:
-        self._sampler, self._resource = TracerProvider().sampler, Resource.create()
+        self._sampler = TracerProvider().sampler
+        self._resource = Resource.create()
         if str(self._resource.attributes["service.name"]).startswith("unknown_service"):
             self._resource = self._resource.merge(Resource({"service.name": "skillcell"}))
         self._processor = BatchSpanProcessor(OTLPSpanExporter(), max_queue_size=32_768)
@@ -44,32 +57,51 @@ class Spans:
                 self._send(event)
 
     def _send(self, event: Event) -> None:
-        given = TraceContextTextMapPropagator().extract({"traceparent": event.get("traceparent", "")})
-        caller = trace.get_current_span(given).get_span_context()
-        trace_id = caller.trace_id or int(event.get("trace_id") or event["call_id"], 16)
-        if self._sampler.should_sample(given, trace_id, "call").decision != Decision.RECORD_AND_SAMPLE:
+        callers_context = TraceContextTextMapPropagator().extract({"traceparent": event.get("traceparent", "")})
+        callers_span = trace.get_current_span(callers_context).get_span_context()
+        trace_id = callers_span.trace_id or int(event.get("trace_id") or event["call_id"], 16)
+        if self._sampler.should_sample(callers_context, trace_id, "call").decision != Decision.RECORD_AND_SAMPLE:
             return
-
-        def context(name: str, of: str = event["call_id"]) -> trace.SpanContext:
-            return trace.SpanContext(trace_id, int(span_id(of, name), 16), False, _SAMPLED)
-
-        end = event["ended_ms"]
-        start = end - event["latency_ms"]
-        taken = max(end - event["worker_ms"], start)
-        parent = context("call", event["plan_id"]) if "plan_id" in event else caller if caller.is_valid else None
-        title = f"call {event['skill']}" if "skill" in event else "plan"
-        spans = [("call", title, trace.SpanKind.SERVER, parent, start, end)]
-        if event["attempts"] and not event.get("composite") and "skill" in event:
-            spans.append(("queue", "queue", trace.SpanKind.INTERNAL, context("call"), start, taken))
-            spans.append(("run", "run", trace.SpanKind.CONSUMER, context("call"), taken, end))
-        fields: dict[str, Any] = dict(event)
-        attributes = {f"skillcell.{name}": fields[name] for name in _SHOWN if name in fields}
-        for name, title, kind, parent, since, until in spans:
-            failed = event["outcome"] != "success" and name != "queue"
-            status = trace.Status(trace.StatusCode.ERROR, event["outcome"]) if failed else trace.Status()
-            times: dict[str, Any] = {"start_time": since * 1_000_000, "end_time": until * 1_000_000}
-            self._processor.on_end(
-                ReadableSpan(
-                    title, context(name), parent, self._resource, attributes, kind=kind, status=status, **times
-                )
+        attributes: dict[str, Any] = {
+            f"skillcell.{name}": value for name, value in event.items() if name in _ATTRIBUTES
+        }
+        for phase in _phases(event, trace_id, callers_span):
+            status = trace.Status()
+            if event["outcome"] != "success" and phase.name != "queue":
+                status = trace.Status(trace.StatusCode.ERROR, event["outcome"])
+            span = ReadableSpan(
+                phase.title,
+                _span_context(trace_id, event["call_id"], phase.name),
+                phase.parent,
+                self._resource,
+                attributes,
+                kind=phase.kind,
+                status=status,
+                start_time=phase.start_ms * 1_000_000,
+                end_time=phase.end_ms * 1_000_000,
             )
+            self._processor.on_end(span)
+
+
+def _span_context(trace_id: int, call_id: str, name: str) -> trace.SpanContext:
+    return trace.SpanContext(trace_id, int(span_id(call_id, name), 16), is_remote=False, trace_flags=_SAMPLED)
+
+
+def _phases(event: Event, trace_id: int, callers_span: trace.SpanContext) -> list[_Phase]:
+    end_ms = event["ended_ms"]
+    start_ms = end_ms - event["latency_ms"]
+    parent = None
+    if "plan_id" in event:
+        parent = _span_context(trace_id, event["plan_id"], "call")
+    elif callers_span.is_valid:
+        parent = callers_span
+    title = f"call {event['skill']}" if "skill" in event else "plan"
+    phases = [_Phase("call", title, trace.SpanKind.SERVER, parent, start_ms, end_ms)]
+
+    reached_a_worker = event["attempts"] > 0 and "skill" in event and not event.get("composite")
+    if reached_a_worker:
+        whole_call = _span_context(trace_id, event["call_id"], "call")
+        claimed_ms = max(end_ms - event["worker_ms"], start_ms)
+        phases.append(_Phase("queue", "queue", trace.SpanKind.INTERNAL, whole_call, start_ms, claimed_ms))
+        phases.append(_Phase("run", "run", trace.SpanKind.CONSUMER, whole_call, claimed_ms, end_ms))
+    return phases
