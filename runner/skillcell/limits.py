@@ -5,16 +5,22 @@ MB = 1024 * KB
 
 # Requests
 REQUEST_BYTES = 8 * MB
+# The longest that one request waits for a result.
 WAIT_S = 300
+# The most problems that one error lists.
 ISSUES = 50
+# The most problems in one call's arguments that are looked at for repair.
 REPAIRS = 20_000
+# How much of a caller's own text a message repeats.
 QUOTED_CHARS = 200
+# Requests with no valid token are audited only up to this rate.
 ANONYMOUS_EVENTS_PER_MINUTE = 60
 # The most items in one page of an admin's list.
 PAGE_ITEMS = 200
 
-# A catalog up to this size is shown whole. Of a larger one, this many are recalled.
+# A model is shown every skill of a catalog up to this size.
 LISTED_SKILLS = 20
+# From a larger catalog, it is shown this many of the best matches.
 RECALLED_SKILLS = 10
 
 # Search
@@ -22,16 +28,18 @@ PAGE_SKILLS = 200
 QUERY_CHARS = 8192
 EXAMPLE_QUERIES = 50
 EXAMPLE_QUERY_CHARS = 2000
-# Of a skill's parameters, and of any one text that the model reads.
+# How much is indexed of a skill's parameters, and of any one text that the embedding model reads.
 INDEXED_CHARS = 8192
 MODEL_TOKENS = 256
+# The most events that are read of one trace, and the most test cases that are made from traces.
 TRACE_EVENTS = 1000
 TRACED_CASES = 10_000
 EVALUATION_BYTES = 256 * MB
 
-# Reviews
+# Access reviews, receipts and metrics
 REVIEWED_DENIALS = 500
 RECEIPT_BYTES = 256 * MB
+# How many skills get a label of their own in the metrics.
 METRIC_SKILLS = 1000
 
 # Files that people write
@@ -52,6 +60,7 @@ LEDGER_ENTRY_COST_BYTES = 1 * KB
 EXPIRED_TOKEN_GRACE_S = 7 * 86400
 
 # Releases
+# How much work is spent on comparing two schemas.
 COMPARISON_STEPS = 100_000
 PLUGIN_SKILLS = 200
 # The most calls that may be open on a canary, or fail on it, before it is judged again.
@@ -62,6 +71,7 @@ CANARY_DECLINES = 3
 # The files of a call
 FILE_BYTES = 2048 * MB
 CALL_FILES = 1000
+# The largest of a skill's bundled files that an agent can read.
 REFERENCE_BYTES = 16 * MB
 
 # The registry
@@ -75,15 +85,17 @@ REGISTRY_UPLOAD_S = 600
 REGISTRY_TOKEN_S = 900
 
 # Cells
+# The time for one request to the Docker engine, for pulling an image, for starting a cell and for importing a skill.
 ENGINE_S = 30
 PULL_S = 600
 START_S = 60
 IMPORT_S = 30
+# How long a worker waits beyond a cell's own timeout.
 GRACE_S = 3
 PRINTED_BYTES = 1 * MB
 SCRATCH_INODES = 20_000
 OPEN_FILES = 1024
-# A parser takes 200 levels, and a plan, MCP and the audit log each put some around a result.
+# The JSON parser takes 200 levels of nesting. A plan, MCP and the audit log each wrap a result in a few more.
 RESULT_DEPTH = 180
 SUMMARY_CHARS = 2000
 NEXT_STEPS = 20
@@ -97,8 +109,9 @@ SECRET_CHARS = 16 * KB
 PLAN_STEPS = 2000
 PLAN_DEPTH = 4
 PLAN_REFERENCES = 20_000
-# Of one tenant's unfinished plans. A plan itself counts as several.
+# The most steps in all of one tenant's unfinished plans.
 OPEN_STEPS = 20_000
+# Each plan counts against that as this many steps more than it has.
 STEPS_FOR_A_PLAN = 5
 PARALLEL_STEPS = 5
 PLAN_RESULT_BYTES = 64 * MB
@@ -109,5 +122,7 @@ ATTEMPTS = 4
 BREAKER_CRASHES = 8
 BREAKER_PAUSE_S = 5
 CACHED_BYTES = 256 * KB
+# How long a worker keeps trying to tell Redis how a call ended.
 OUTAGE_S = 300
+# How many calls a worker remembers, so that it can refuse one that is put back in the queue.
 REMEMBERED_CALLS = 20_000

@@ -16,7 +16,7 @@ from skillcell.limits import PLAN_STEPS
 
 Schema = dict[str, Any]
 
-# Where an image keeps things.
+# Where a release's image keeps its manifest, the skill's folder and its packages.
 MANIFEST_LABEL = "dev.skillcell.manifest"
 SKILL_DIR = "/skill"
 PACKAGES_DIR = "/opt/packages"
@@ -31,7 +31,7 @@ ExampleQuery = Annotated[str, StringConstraints(pattern=r"\S", max_length=bounds
 
 
 class Permissions(Strict):
-    """Absent, null and empty all mean nothing."""
+    """What a skill may reach. A list that is absent, null or empty grants nothing."""
 
     network: Annotated[tuple[Host, ...], Listed] = ()
     # The skill gets a placeholder for each of `secrets`, and the value itself of each of `secret_values`.
@@ -40,6 +40,8 @@ class Permissions(Strict):
 
 
 class Limits(Strict):
+    """The resources that one call may use."""
+
     timeout_s: float = Field(30, gt=0, le=3600, strict=True)
     memory_mb: int = Field(256, ge=32, le=65536, strict=True)
     cpus: float = Field(1, ge=0.05, le=64, strict=True)
@@ -52,6 +54,7 @@ class Limits(Strict):
 
     @property
     def scratch(self) -> int:
+        """The megabytes of scratch space, which are half of the memory unless the author says otherwise."""
         return self.scratch_mb or self.memory_mb // 2
 
     @model_validator(mode="after")
@@ -62,6 +65,8 @@ class Limits(Strict):
 
 
 class Example(Strict):
+    """A call that the author gives as an example, with the result that it should have."""
+
     description: str = ""
     args: Annotated[dict[str, Any], Blank] = Field(default_factory=dict)
     result: Any = None
@@ -70,7 +75,7 @@ class Example(Strict):
 
 
 class SkillSettings(Strict):
-    """What an author states in front matter or `skill.yaml`."""
+    """What an author writes in front matter or in `skill.yaml`."""
 
     name: Name
     description: str = Field(min_length=1, max_length=8192)
@@ -88,7 +93,7 @@ class SkillSettings(Strict):
     base: Name = "python"
     returns: Schema | None = None
     examples: tuple[Example, ...] = Field((), max_length=100)
-    # Names in a call's context, and in its result.
+    # Facts, by their dotted names: those that a call's context must have, and those that its result will have.
     requires: Annotated[tuple[FactName, ...], Listed] = ()
     provides: Annotated[tuple[FactName, ...], Listed] = ()
     # A composite skill's plan, and the template of its data.
@@ -96,7 +101,7 @@ class SkillSettings(Strict):
     result: Any = None
     max_concurrency: int | None = Field(None, ge=1, le=100_000, strict=True)
     cache_ttl_s: float = Field(0, ge=0, le=3600, strict=True)
-    # For search: requests that it should be found by, and how it stands in a near tie.
+    # For search: requests that it should be found by, and what decides a near tie with another skill.
     queries: Annotated[tuple[ExampleQuery, ...], Field(max_length=bounds.EXAMPLE_QUERIES), Listed] = ()
     priority: int = Field(0, ge=-10, le=10, strict=True)
     yields_to: Annotated[tuple[Name, ...], Field(max_length=100), Listed] = ()
@@ -108,6 +113,7 @@ class SkillSettings(Strict):
         return self
 
 
+# The fields that `SkillInfo` shows to agents as they are.
 _SHOWN = (
     *("name", "version", "domain", "kind", "description", "when_to_use", "when_not_to_use"),
     *("parameters", "requires", "provides", "idempotent"),
@@ -127,18 +133,19 @@ class Manifest(SkillSettings):
     plugin_description: str = Field("", max_length=8192)
     # Whether `parameters` came from a pydantic model.
     typed: bool = False
-    # The words before each script's path. Python has none, or `-m` if it runs only as a module.
+    # For each script, the command that comes before its path. A Python script has none, or `-m` if it must run as a
+    # module.
     scripts: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     # A candidate runs only for its publisher, with no permissions.
     candidate: bool = False
     # What the code imports, as `module` or `module:name`.
     imports: tuple[str, ...] = ()
-    # Its own modules that have a standard module's name.
+    # Those of its own modules that have the name of a module in the standard library.
     shadows: tuple[str, ...] = ()
     # The locked packages, and the modules that they provide.
     packages: tuple[str, ...] = ()
     modules: tuple[str, ...] = ()
-    # Hashes of the inputs, by which a publisher sees what it need not build again.
+    # Hashes of what it was built from, which tell a publisher what it need not build again.
     source_hash: Digest
     packages_hash: Digest | None = None
     base_digest: Digest | None = None
@@ -162,31 +169,41 @@ class Manifest(SkillSettings):
 
     def info(self) -> SkillInfo:
         shared = {name: getattr(self, name) for name in _SHOWN}
-        reaches = bool(self.permissions.network or self.steps)
-        # With no network, a skill has nothing that it could change.
+        reaches_outside = bool(self.permissions.network or self.steps)
+        # A skill with no network and no steps has nothing to change, and only one that changes nothing may be cached.
         return SkillInfo(
-            **shared, returns=self.result_schema, read_only=bool(self.cache_ttl_s) or not reaches, open_world=reaches
+            **shared,
+            returns=self.result_schema,
+            read_only=bool(self.cache_ttl_s) or not reaches_outside,
+            open_world=reaches_outside,
         )
 
 
 def find_fact(facts: object, name: str) -> object:
+    """The value of a dotted name such as `order.id`, or None. A key that itself has dots, like a file's name, wins."""
     if not isinstance(facts, dict):
         return None
     first, _, rest = name.partition(".")
-    return facts.get(name) if name in facts or not rest else find_fact(facts.get(first), rest)
+    if name in facts or not rest:
+        return facts.get(name)
+    return find_fact(facts.get(first), rest)
 
 
 def missing_facts(names: tuple[str, ...], facts: object) -> list[str]:
-    """The dotted names that lead to nothing, or to null."""
+    """Those of the dotted names that are absent from `facts`, or null there."""
     return [name for name in names if find_fact(facts, name) is None]
 
 
 def provided_facts(data: Any, files: list[OutputFile]) -> dict[str, Any]:
     """What a result provides: its fields. A script also provides its files, and the JSON object that it printed."""
-    if not isinstance(data, dict) or data.keys() != kinds.COMMAND_RESULT["properties"].keys():
-        return data if isinstance(data, dict) else {}
+    if not isinstance(data, dict):
+        return {}
+    if data.keys() != kinds.COMMAND_RESULT["properties"].keys():
+        return data
     try:
         printed = from_json(data["stdout"], allow_inf_nan=False)
     except (ValueError, TypeError):
         printed = None
-    return {**data, **(printed if isinstance(printed, dict) else {}), **{one.path: one.model_dump() for one in files}}
+    if not isinstance(printed, dict):
+        printed = {}
+    return {**data, **printed, **{file.path: file.model_dump() for file in files}}

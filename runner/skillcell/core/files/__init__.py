@@ -1,1 +1,9 @@
-"""The files of calls: bytes in an object store, and a encrypted record of each in Redis."""
+"""The files of calls: their bytes in an object store, and an encrypted record of each in Redis.
+
+Invariants:
+- A file's size is reserved against its tenant's quota before any of it is stored.
+- Callers can name a file only once it is complete, and only the agent that owns it can.
+- The record has the file's hash, and no reader gets the last piece of a file that does not match it.
+
+Start with `store.py`. `records.py` has the records, the quota and the expiry.
+"""

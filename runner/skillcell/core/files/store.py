@@ -17,12 +17,13 @@ from skillcell.core.files.records import FileRecords, StoredFile
 from skillcell.core.settings import ServiceSettings
 
 # The smallest part that S3 takes.
-_PART = 5 * limits.MB
-_RANGE = 2 * limits.MB
+_PART_BYTES = 5 * limits.MB
+_RANGE_BYTES = 2 * limits.MB
 
 
 @contextmanager
 def store_errors(what: str = "file store") -> Iterator[None]:
+    """Turn an object store's exceptions into an `unavailable` error that names the store as `what`."""
     try:
         yield
     except (BaseError, OSError) as error:
@@ -31,13 +32,14 @@ def store_errors(what: str = "file store") -> Iterator[None]:
 
 
 class Upload:
-    """A file on its way in. It exists for callers only after `finish`."""
+    """A file that is being stored. Nobody can read it before `finish`. `left` is the bytes that are still to come."""
 
     def __init__(self, objects: ObjectStore, records: FileRecords, tenant: str, agent: str, size: int) -> None:
         self.left = size
-        self._objects, self._records, self._hash = objects, records, hashlib.sha256()
+        self._objects, self._records = objects, records
+        self._hash = hashlib.sha256()
         self._file = StoredFile(id=records.reserve(tenant, size), tenant=tenant, agent=agent, size=size, sha256="")
-        self._writer = obstore.open_writer(objects, _key(self._file), buffer_size=_PART, max_concurrency=1)
+        self._writer = obstore.open_writer(objects, _key(self._file), buffer_size=_PART_BYTES, max_concurrency=1)
 
     def write(self, data: bytes) -> None:
         self.left -= len(data)
@@ -57,7 +59,7 @@ class Upload:
         return file
 
     def abandon(self) -> None:
-        """Gives its room back. Dropping the writer removes what it staged."""
+        """Give the file's size back to its tenant's quota. Dropping the writer removes the parts that it staged."""
         del self._writer
         try:
             with suppress(FileNotFoundError):
@@ -68,6 +70,8 @@ class Upload:
 
 
 class Files:
+    """Stores, reads and deletes files, and keeps their records in step with the object store."""
+
     def __init__(self, connection: redis.Redis, cipher: Cipher, settings: ServiceSettings) -> None:
         self.records = FileRecords(connection, cipher, settings)
         self._objects: ObjectStore
@@ -88,13 +92,14 @@ class Files:
         return upload.finish()
 
     def read(self, file: StoredFile) -> Iterator[bytes]:
-        """Holds the last piece back until the hash is checked, so that nobody gets all of a changed file."""
-        digest, piece = hashlib.sha256(), b""
-        # By ranges, because a local store streams 8 KB at a time, which is several times slower.
-        for start in range(0, file.size, _RANGE):
+        """The file in pieces. The last is held back until the hash is checked, so nobody gets all of a changed file."""
+        digest = hashlib.sha256()
+        piece = b""
+        # It is read by ranges, because a local store streams 8 KB at a time, which is several times slower.
+        for start in range(0, file.size, _RANGE_BYTES):
             if piece:
                 yield piece
-            end = min(start + _RANGE, file.size)
+            end = min(start + _RANGE_BYTES, file.size)
             with store_errors():
                 piece = bytes(obstore.get_range(self._objects, _key(file), start=start, end=end))
             digest.update(piece)
@@ -112,9 +117,11 @@ class Files:
                 self.records.forget([path.rpartition("/")[2].encode() for path in paths])
 
     def sweep(self) -> None:
+        """Delete the files that have expired. A record goes after its bytes, so a failure leaves nothing orphaned."""
         while expired := self.records.expired():
-            for file_id, tenant in ((a.decode(errors="replace"), b.decode(errors="replace")) for a, b in expired):
-                # Redis is not trusted to name a path.
+            for stored_id, stored_tenant in expired:
+                file_id, tenant = stored_id.decode(errors="replace"), stored_tenant.decode(errors="replace")
+                # Anyone who can write to Redis could put `../` in these, so they are checked first.
                 if ID.match(file_id) and NAME.match(tenant):
                     with store_errors(), suppress(FileNotFoundError):
                         obstore.delete(self._objects, f"{tenant}/{file_id}")

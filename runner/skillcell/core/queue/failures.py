@@ -1,4 +1,4 @@
-"""The ends of a call that the queue itself decides, and when a failed call is tried again."""
+"""The errors that the queue itself ends a call with, and the delay before a failed call is tried again."""
 
 import random
 
@@ -6,7 +6,7 @@ from skillcell import limits
 from skillcell.contract import SkillcellError
 
 _FIRST_DELAY_S = 0.5
-# An engine or a registry takes longer to come back than a skill's API does.
+# The Docker engine or the registry takes longer to come back than a skill's API does, so those delays are longer.
 _OUTAGE_FACTOR = 3
 
 
@@ -31,12 +31,17 @@ def queue_timeout(skill: str) -> SkillcellError:
 
 
 def retry_delay_s(attempts: int, outage: bool = False) -> float | None:
-    """Doubling, and jittered so that calls that failed together do not return together. None after the last try."""
+    """The delay before the next attempt, or None after the last one.
+
+    It doubles each time, and has jitter so that calls that failed together do not come back together.
+    """
     if attempts >= limits.ATTEMPTS:
         return None
-    return _FIRST_DELAY_S * 2.0 ** (attempts - 1) * random.uniform(0.8, 1.2) * (_OUTAGE_FACTOR if outage else 1)
+    delay_s = _FIRST_DELAY_S * 2.0 ** (attempts - 1) * random.uniform(0.8, 1.2)
+    return delay_s * _OUTAGE_FACTOR if outage else delay_s
 
 
 def needs_approval(skill: str, rule: str, condition: str) -> SkillcellError:
+    """For a call that was accepted without an approval, under a policy that has changed since."""
     message = f"{skill} was stopped: the policy has come to require an approval {condition}."
     return SkillcellError("forbidden", message, "Call it again to ask for one.", rule=rule, kind="correctable")

@@ -8,6 +8,6 @@ def span_id(call_id: str, name: str) -> str:
 
 
 def within_cell(traceparent: str, call_id: str) -> str:
-    """What a skill passes on, so that its own spans and requests stand below its run."""
+    """The `traceparent` that a skill is given, which makes its own spans children of the call's `run` span."""
     version, trace, _, flags = traceparent.split("-")
     return "-".join((version, trace, span_id(call_id, "run"), flags))

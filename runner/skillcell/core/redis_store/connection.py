@@ -17,18 +17,22 @@ from skillcell.core.settings import ServiceSettings
 
 _BACKOFF = ExponentialWithJitterBackoff(base=0.05, cap=1)
 _RETRIES = 4
-_REQUIRED = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
+# With these, Redis has each write on disk before it answers, and never drops a key to make room.
+_DURABLE_CONFIG = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
 _SENTINEL = "+sentinel"
 
 
 def _options(settings: ServiceSettings) -> dict[str, Any]:
     password = settings.redis_password.get_secret_value() if settings.redis_password else None
-    # Without `driver_info` no CLIENT SETINFO is sent, which an ACL cannot allow before Redis 7.2.
+    # `driver_info=None` keeps redis-py from sending CLIENT SETINFO, which an ACL cannot allow before Redis 7.2.
     return {"password": password, "protocol": 2, "driver_info": None, "socket_timeout": 5, "socket_connect_timeout": 2}
 
 
 def _through_sentinel(module: Any, settings: ServiceSettings, retry: Any, no_retry: Any) -> Any:
-    """`redis+sentinel://user:password@host:port,host:port/service`. The same login serves the Sentinels."""
+    """Connect to the master that `redis+sentinel://user:password@host:port,host:port/service` names.
+
+    The same login is used for the Sentinels. `module` is `redis` or `redis.asyncio`.
+    """
     url = urlsplit(settings.redis_url.get_secret_value())
     login, _, hosts = url.netloc.rpartition("@")
     scheme = url.scheme.removesuffix(_SENTINEL)
@@ -36,9 +40,9 @@ def _through_sentinel(module: Any, settings: ServiceSettings, retry: Any, no_ret
     addresses = [(one.pop("host"), one.pop("port", 26379)) for one in parsed]
     options = {**_options(settings), **parsed[0], "ssl": scheme == "rediss"}
     options.pop("connection_class", None)
-    # A Sentinel that does not answer is passed over at once.
-    asking = {**options, "socket_timeout": 1, "socket_connect_timeout": 1, "retry": no_retry}
-    sentinel = module.Sentinel(addresses, sentinel_kwargs=asking, **options)
+    # A Sentinel that does not answer is not retried, so that the next one is asked soon.
+    sentinel_options = {**options, "socket_timeout": 1, "socket_connect_timeout": 1, "retry": no_retry}
+    sentinel = module.Sentinel(addresses, sentinel_kwargs=sentinel_options, **options)
     return sentinel.master_for(url.path.strip("/"), retry=retry, max_connections=4096)
 
 
@@ -52,7 +56,7 @@ def _url_errors() -> Iterator[None]:
 
 
 def connect(settings: ServiceSettings) -> redis.Redis:
-    """Commands are sent again after a lost connection, so every script is safe to repeat."""
+    """The client sends a command again after a lost connection, so every script must be safe to repeat."""
     url, retry = settings.redis_url.get_secret_value(), Retry(_BACKOFF, _RETRIES)
     with _url_errors():
         if urlsplit(url).scheme.endswith(_SENTINEL):
@@ -76,6 +80,7 @@ def unavailable(error: redis.RedisError) -> SkillcellError:
 
 @contextmanager
 def redis_errors() -> Iterator[None]:
+    """Turn redis-py's exceptions into the `unavailable` error that callers see."""
     try:
         yield
     except redis.RedisError as error:
@@ -83,7 +88,8 @@ def redis_errors() -> Iterator[None]:
 
 
 def check_durable(connection: redis.Redis) -> None:
+    """Raise if Redis is configured so that it could lose what it has confirmed."""
     with redis_errors():
-        actual: Any = connection.config_get(*_REQUIRED)
-    if wrong := [f"{name} {value}" for name, value in _REQUIRED.items() if actual.get(name) != value]:
+        actual: Any = connection.config_get(*_DURABLE_CONFIG)
+    if wrong := [f"{name} {value}" for name, value in _DURABLE_CONFIG.items() if actual.get(name) != value]:
         raise SkillcellError("unavailable", "This Redis could lose accepted calls.", f"Set {', '.join(wrong)}.")

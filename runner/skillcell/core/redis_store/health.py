@@ -1,4 +1,4 @@
-"""Whether Redis can be trusted with a new call just now, and what time it says."""
+"""Whether Redis would keep a new call safe just now, and what time it is there."""
 
 import time
 from typing import Any
@@ -11,23 +11,28 @@ from skillcell.core.redis_store.replication import Replication
 
 
 class RedisHealth:
-    """Checked on a timer, and again before a call while `usable` is false."""
+    """The result of the last check of Redis, so that a call need not ask for itself.
+
+    A dispatcher calls `check` on a timer, and also before each call for as long as `usable` is false.
+    """
 
     def __init__(self, connection: redis.Redis, replication: Replication) -> None:
         self._redis, self._replication = connection, replication
-        self._offset = 0.0
+        self._clock_offset_s = 0.0
         self.usable = False
 
     def now(self) -> float:
-        """Redis's time, which is the only wall clock that deadlines use."""
-        return time.monotonic() + self._offset
+        """Redis's time in seconds. Deadlines use this one clock, so the machines' own clocks need not agree."""
+        return time.monotonic() + self._clock_offset_s
 
     def check(self) -> None:
+        """Raise unless Redis answers, is durable and has its replicas."""
         try:
             check_durable(self._redis)
             with redis_errors():
                 reading: Any = self._redis.time()
-                self._offset = reading[0] + reading[1] / 1e6 - time.monotonic()
+                seconds, microseconds = reading
+                self._clock_offset_s = seconds + microseconds / 1e6 - time.monotonic()
                 if not self._replication.has_enough_replicas():
                     hint = "Bring a replica back, or set SKILLCELL_REDIS_REPLICAS=0 to go on without."
                     raise SkillcellError(

@@ -1,1 +1,10 @@
-"""Admins' changes. Each is one signed, audited write to the ledger."""
+"""Admins' changes: policies, tokens, keys, secrets, releases, canaries, offers and tenants.
+
+Invariants:
+- A change is decided by a function from the catalog to a list of `Mutation`s. If another admin changed the ledger
+  first, that function runs again on the new catalog, so it must have no effects of its own.
+- A request's mutations and their audit events are written together, or not at all.
+
+Start with `writer.py`, and then `access.py` for the simplest changes. `releasing.py` adds a release, and `stages.py`
+decides which release a call gets.
+"""

@@ -1,4 +1,4 @@
-"""Admins' changes on who is trusted: policies, tokens and publisher keys."""
+"""Admins' changes to who is trusted: policies, tokens and publisher keys."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
@@ -39,7 +39,7 @@ def _publisher_key(pem: str, domains: tuple[str, ...] | None = None) -> Publishe
 
 
 def bootstrap(writer: LedgerWriter, settings: DispatcherSettings) -> None:
-    """An empty ledger starts with the operator whom the configuration names."""
+    """Give an empty ledger the operator's token and key from the settings. Any other ledger is left as it is."""
     operator = Token(id=new_id(), tenant=None, role="admin", name="operator", expires_at=None)
     first = [
         _token_mutation(settings.operator_token_hash, operator),
@@ -49,17 +49,19 @@ def bootstrap(writer: LedgerWriter, settings: DispatcherSettings) -> None:
 
 
 def apply_policies(writer: LedgerWriter, by: Token, policies: Sequence[Policy]) -> list[str]:
-    """Returns the tenants whose policy changed."""
+    """Apply all of the policies or none. Returns the tenants whose policy changed."""
 
     def decide(catalog: Catalog) -> Iterator[Mutation]:
         for policy in as_applied(catalog, by, policies):
-            if catalog.policies.get(tenant := policy.tenant) != policy:
+            tenant = policy.tenant
+            if catalog.policies.get(tenant) != policy:
                 yield Mutation(tenant, PolicyApplied(), [Change("policy", tenant, tenant, policy)], to_json(policy))
 
     return [mutation.tenant for mutation in writer.commit(by, decide)]
 
 
 def as_applied(catalog: Catalog, by: Token, policies: Sequence[Policy]) -> Iterator[Policy]:
+    """The policies as they would be stored if `by` applied them. Raises if `by` may not."""
     seen = set()
     for policy in policies:
         if policy.tenant in seen:
@@ -75,21 +77,27 @@ def as_applied(catalog: Catalog, by: Token, policies: Sequence[Policy]) -> Itera
 
 
 def _with_operators_part(policy: Policy, current: Policy) -> Policy:
-    """A tenant's admin may leave out what is the operator's, or repeat it. The worker's network is the operator's."""
-    named = current.named_destinations
-    problems = {
-        "changes a tenant's `quotas`": policy.quotas not in (current.quotas, TenantQuotas()),
-        "names an address or an `internal` host": not all(
-            hosts.covered(named, hosts.pattern(one)) for one in policy.named_destinations
-        ),
-    }
-    for what in (what for what, found in problems.items() if found):
-        raise SkillcellError("forbidden", f"Only the operator {what} (rule role).", "Leave it as it is.", rule="role")
+    """A tenant admin's policy, with the settings that only the operator may change taken from the current one.
+
+    The admin may leave those settings out or repeat them. They include addresses and `internal` hosts, because these
+    reach into the network that the workers run in, which is the operator's.
+    """
+    if policy.quotas not in (current.quotas, TenantQuotas()):
+        raise _only_the_operator("changes a tenant's `quotas`")
+    allowed = current.named_destinations
+    if not all(hosts.covered(allowed, hosts.pattern(destination)) for destination in policy.named_destinations):
+        raise _only_the_operator("names an address or an `internal` host")
+    # An admin may turn gVisor on, but not off.
     runtime = "runsc" if "runsc" in (current.runtime, policy.runtime) else "runc"
     return policy.model_copy(update={"quotas": current.quotas, "internal": current.internal, "runtime": runtime})
 
 
+def _only_the_operator(what: str) -> SkillcellError:
+    return SkillcellError("forbidden", f"Only the operator {what} (rule role).", "Leave it as it is.", rule="role")
+
+
 def create_token(writer: LedgerWriter, by: Token, request: TokenRequest) -> tuple[str, Token]:
+    """Returns the secret and the token. The ledger keeps only the secret's hash."""
     scope = writer.catalog.tenant_for(by, request.tenant, system=request.role in ("admin", "monitor"))
     tenant = None if scope == SYSTEM else scope
     if request.role == "agent" and request.name not in (agents := writer.catalog.policy(scope).agents):
@@ -105,6 +113,7 @@ def create_token(writer: LedgerWriter, by: Token, request: TokenRequest) -> tupl
 def revoke_token(writer: LedgerWriter, by: Token, token_id: str) -> None:
     def decide(catalog: Catalog) -> list[Mutation]:
         for hashed, token in catalog.tokens.items():
+            # The operator has no tenant, and may revoke any tenant's token.
             if token.id == token_id and by.tenant in (None, token.tenant):
                 if token.tenant is None and token.id == by.id:
                     hint = "Make another with `--tenant _system --role admin`, and revoke this one with that."
@@ -131,6 +140,8 @@ def trust_key(writer: LedgerWriter, by: Token, request: KeyRequest) -> Publisher
 
 
 def revoke_key(writer: LedgerWriter, by: Token, tenant: str, key_id: str) -> None:
+    """A tenant may also revoke one of the operator's keys, which then counts as revoked for that tenant alone."""
+
     def decide(catalog: Catalog) -> list[Mutation]:
         key = catalog.keys.get(tenant, {}).get(key_id) or catalog.keys.get(SYSTEM, {}).get(key_id)
         if key is None:

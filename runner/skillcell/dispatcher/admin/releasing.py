@@ -1,4 +1,4 @@
-"""Makes releases. The dispatcher believes the signed image, never the request."""
+"""Adds releases to the ledger. What a release is comes from its signed image, never from the request."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -29,7 +29,10 @@ from skillcell.dispatcher.admin.writer import LedgerWriter, Mutation
 
 
 def check_publishable(catalog: Catalog, manifests: Sequence[Manifest], origin: str | None = None) -> None:
-    """What can be refused before anything is built. It is checked again when the release is made."""
+    """Raise if these manifests could not be released together. `origin` is the tenant that they are installed from.
+
+    A publisher asks this before it builds anything, and it is checked again when the release is made.
+    """
     first = manifests[0]
     shared = {(one.tenant, one.group, one.plugin, one.version, one.domain) for one in manifests}
     if len(shared) > 1 or len({one.name for one in manifests}) < len(manifests):
@@ -45,7 +48,7 @@ def check_publishable(catalog: Catalog, manifests: Sequence[Manifest], origin: s
         raise SkillcellError("conflict", message, "Give the references of all its skills at once.", rule="plugin")
     for name in sorted({*group.skills, *names}):
         if skill := catalog.skill(first.tenant, name):
-            _check_owner(skill.newest, first, origin, skill.major, name in names)
+            _check_owner(skill.newest, first, origin, skill.major, included=name in names)
     if not first.plugin and catalog.plugins.get(first.tenant, {}).get(first.name):
         raise SkillcellError("conflict", f"{first.name} is the name of a plugin.", "Choose another name.")
     for manifest in manifests:
@@ -53,8 +56,12 @@ def check_publishable(catalog: Catalog, manifests: Sequence[Manifest], origin: s
         contracts.check(manifest)
 
 
-def _check_owner(newest: Release, new: Manifest, origin: str | None, major: int | None, member: bool) -> None:
-    """A name stays with its domain, its publisher and its plugin."""
+def _check_owner(newest: Release, new: Manifest, origin: str | None, major: int | None, included: bool) -> None:
+    """A name stays with its domain, its publisher and its plugin.
+
+    `newest` and `major` are the newest release and the current major of the skill that has the name now. `included`
+    says whether the new release has a skill of that name.
+    """
     old = newest.manifest
     if old.domain != new.domain:
         message = f"The name {old.name} belongs to domain {old.domain} (rule domain-ownership)."
@@ -64,8 +71,8 @@ def _check_owner(newest: Release, new: Manifest, origin: str | None, major: int 
         raise SkillcellError("conflict", f"The name {old.name} belongs to a skill {owner}.", "One name has one source.")
     if old.plugin and old.plugin != new.plugin:
         raise part_of_plugin(newest)
-    continues = member and Version(new.version) > Version(old.version) and major in (None, major_of(new.version))
-    if new.plugin and not old.plugin and not continues:
+    is_next_version = Version(new.version) > Version(old.version) and major in (None, major_of(new.version))
+    if new.plugin and not old.plugin and not (included and is_next_version):
         hint = f"To take it over, the plugin must hold it, at a version above {old.version} in its current major."
         raise SkillcellError("conflict", f"{old.name} is a skill outside the plugin {new.plugin}.", hint)
 
@@ -73,18 +80,21 @@ def _check_owner(newest: Release, new: Manifest, origin: str | None, major: int 
 def add(catalog: Catalog, new: Sequence[Release], terms: Terms, type: ReleaseEventType) -> Iterator[Mutation]:
     """Add one version of a skill or a plugin. If that version exists already, only its signers can change."""
     manifests = [one.manifest for one in new]
-    group, version = ReleaseGroup.of(catalog, manifests[0].tenant, manifests[0].group), manifests[0].version
+    version = manifests[0].version
+    group = ReleaseGroup.of(catalog, manifests[0].tenant, manifests[0].group)
     known = {one.digest: one for one in group.at(version)}
     if all(one.digest in known and known[one.digest].origin == one.origin for one in new):
         for one in new:
-            verification.check_not_revoked(known[one.digest])
-            if (signed := known[one.digest].model_copy(update={"signer": one.signer})) != known[one.digest]:
+            stored = known[one.digest]
+            verification.check_not_revoked(stored)
+            if stored.signer != one.signer:
+                signed = stored.model_copy(update={"signer": one.signer})
                 yield Mutation(group.tenant, stages.release_event("release.signed", signed), [_put(signed)])
         return
     check_publishable(catalog, manifests, new[0].origin)
-    found = review(catalog, manifests)
-    found.require_compatible(terms.assume_compatible)
-    found.require_accepted(terms.accept_permissions)
+    findings = review(catalog, manifests)
+    findings.require_compatible(terms.assume_compatible)
+    findings.require_accepted(terms.accept_permissions)
     stage = terms.stage or ("sandbox" if any(one.environment == "sandbox" for one in manifests) else "production")
     promoted = stages.first_promotion(group, version) if stage == "production" else group.promoted
     for one in new:
@@ -93,8 +103,8 @@ def add(catalog: Catalog, new: Sequence[Release], terms: Terms, type: ReleaseEve
         event = replace(
             stages.release_event(type, release),
             stage=stage,
-            accepted=found.widened or None,
-            assumed=found.undecided or None,
+            accepted=findings.widened or None,
+            assumed=findings.undecided or None,
         )
         yield Mutation(group.tenant, event, changes)
 
@@ -104,16 +114,19 @@ def _put(release: Release) -> Change:
 
 
 class Releaser:
+    """Verifies images in the registry, and records them as releases or as approved bases."""
+
     def __init__(self, writer: LedgerWriter, registry: Registry, verifier: ReleaseVerifier) -> None:
         self._writer, self._registry, self._verifier = writer, registry, verifier
         self._layers_of = lru_cache(64)(self._fetch_layers)
 
     def candidate(self, by: Token, ref: ImageRef) -> VerifiedRelease:
+        """Verify the image that a publisher wants to try before it releases it. Nothing is recorded."""
         self._writer.catalog.tenant_for(by, ref.tenant)
         verified = self._verifier.verified(ref)
         if not verified.manifest.candidate or verified.manifest.traits.runs_steps:
             raise SkillcellError("invalid_request", "That image is not a candidate.", "Use `skillcell publish`.")
-        # It gets no permissions, so only its limits are held to the cap.
+        # A candidate runs with no permissions, so only its limits are checked against the domain's cap.
         bare = verified.manifest.model_copy(update={"permissions": Permissions()})
         rules.check_cap(self._writer.catalog.policy(ref.tenant), bare)
         contracts.check(verified.manifest)
@@ -121,6 +134,7 @@ class Releaser:
         return verified
 
     def _check_base(self, release: VerifiedRelease) -> None:
+        """The image must start with exactly the layers of the approved base that its manifest names."""
         base = self._writer.catalog.bases.get(release.manifest.base)
         layers = self._layers_of(base.repository, base.digest) if base else None
         if layers is None or release.layers[: len(layers)] != layers:
@@ -134,12 +148,14 @@ class Releaser:
         return tuple(layer.digest for layer in image.layers)
 
     def publish(self, by: Token, refs: Sequence[ImageRef], terms: Terms, plugin: bool = False) -> None:
+        """Release one skill, or with `plugin` all the skills of a plugin."""
         for ref in refs:
             self._writer.catalog.tenant_for(by, ref.tenant)
         fetched = [images.fetch_signed_image(self._registry, ref.repository, ref.digest) for ref in refs]
 
-        def released(catalog: Catalog, ref: ImageRef, fetched: images.ImageDocuments) -> Release:
-            verified = verification.verify(ref, fetched, catalog.trusted_keys(ref.tenant))
+        # The images are fetched once, but verified each time that the change is decided, against the keys of that time.
+        def verified_release(catalog: Catalog, ref: ImageRef, image: images.ImageDocuments) -> Release:
+            verified = verification.verify(ref, image, catalog.trusted_keys(ref.tenant))
             release = Release(manifest=verified.manifest, digest=ref.digest, signer=verified.signer)
             if verified.manifest.candidate:
                 raise SkillcellError("invalid_request", "A candidate cannot be released.", "Use `skillcell publish`.")
@@ -150,7 +166,7 @@ class Releaser:
             return release
 
         def decide(catalog: Catalog) -> Iterator[Mutation]:
-            new = [released(catalog, *pair) for pair in zip(refs, fetched, strict=True)]
+            new = [verified_release(catalog, ref, image) for ref, image in zip(refs, fetched, strict=True)]
             return add(catalog, new, terms, "release.published")
 
         self._writer.commit(by, decide)

@@ -1,4 +1,14 @@
-"""Moves a release between stages, and decides which is current. A plugin's skills move together."""
+"""Moves releases between stages, and decides which version a call gets if it names none.
+
+That version is the *current* one: the newest live release (in production, or else deprecated) of the major that was
+promoted last. So a new minor or patch becomes current by reaching production, whereas a new major needs a promotion.
+
+`promoted` is the history that this rests on. It lists, oldest first, the version by which each major became current.
+With `("1.0.0", "2.1.0")` calls get the newest live 2.x, and rolling back from 2.1.0 returns to the newest live 1.x.
+
+Everything here acts on a `ReleaseGroup`, so a plugin's skills move together. Its *members* are its releases at one
+version. Nothing here writes: the functions return the mutations for `LedgerWriter.commit`.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -17,6 +27,7 @@ from skillcell.core.policy import rules
 from skillcell.dispatcher.admin.compatibility import review
 from skillcell.dispatcher.admin.writer import Mutation
 
+# How many earlier majors a series of rollbacks can return through.
 _REMEMBERED_MAJORS = 20
 _EVENT_OF_STAGE: dict[Stage, ReleaseEventType] = {
     "staged": "release.moved",
@@ -53,17 +64,27 @@ def _moved(release: Release, stage: Stage, reason: str = "", type: ReleaseEventT
 
 
 def first_promotion(group: ReleaseGroup, version: str) -> tuple[str, ...]:
-    """The first stable release in production needs no promotion."""
-    return group.promoted or (() if Version(version).prerelease else (version,))
+    """What `promoted` is once `version` is in production. The first stable version there is promoted by itself."""
+    if group.promoted or Version(version).prerelease:
+        return group.promoted
+    return (version,)
 
 
 def make_current(group: ReleaseGroup, names: Iterable[str], promoted: tuple[str, ...]) -> list[Change]:
-    behind = (name for name in names if promoted != (group.skills[name].promoted if name in group.skills else ()))
-    return [Change("current", group.tenant, name, Promotions(promoted=promoted)) for name in behind]
+    """The changes that store `promoted` for each of the named skills that does not have it yet."""
+    changes = []
+    for name in names:
+        stored = group.skills[name].promoted if name in group.skills else ()
+        if stored != promoted:
+            changes.append(Change("current", group.tenant, name, Promotions(promoted=promoted)))
+    return changes
 
 
 def check_fit(catalog: Catalog, members: list[Release]) -> None:
-    """The policy, the keys and what is in production may all have changed since these were published."""
+    """Raise unless these releases may serve production now.
+
+    They were checked when they were published, but the policy, the keys and what is in production may have changed.
+    """
     for release in members:
         check_not_revoked(release)
         check_signer(release, catalog.keys_for(release))
@@ -73,7 +94,10 @@ def check_fit(catalog: Catalog, members: list[Release]) -> None:
 
 
 def move(catalog: Catalog, group: ReleaseGroup, version: str, stage: Stage, reason: str = "") -> Iterator[Mutation]:
-    members, promoted = group.find(version), group.promoted
+    """Put a version in a stage."""
+    members = group.find(version)
+    promoted = group.promoted
+    # Production agents can call a deprecated release, so deprecating one that was not live needs the same checks.
     if stage == "production" or (stage == "deprecated" and not members[0].live):
         check_fit(catalog, members)
         promoted = first_promotion(group, version)
@@ -86,13 +110,15 @@ def move(catalog: Catalog, group: ReleaseGroup, version: str, stage: Stage, reas
 
 
 def revoke(catalog: Catalog, group: ReleaseGroup, version: str) -> Iterator[Mutation]:
-    members = [one for one in group.find(version) if not one.revoked]
+    """Revoke a version for good, and with it the copies that other tenants installed."""
+    members = [release for release in group.find(version) if not release.revoked]
     yield from (_moved(release, "revoked") for release in members)
     copies = installed_copies(catalog, group.tenant, members)
     yield from revoke_installed(group.tenant, copies, "Its publisher revoked it.")
 
 
 def installed_copies(catalog: Catalog, publisher: str, originals: Iterable[Release]) -> Iterator[Release]:
+    """The copies of the publishing tenant's releases that other tenants installed, unless already revoked."""
     for original in originals:
         for tenant in list(catalog.policies):
             copy = catalog.release(tenant, original.manifest.name, original.manifest.version)
@@ -101,11 +127,12 @@ def installed_copies(catalog: Catalog, publisher: str, originals: Iterable[Relea
 
 
 def revoke_installed(publisher: str, copies: Iterable[Release], reason: str) -> Iterator[Mutation]:
+    """The other tenants' logs name the publishing tenant as the actor, and not its admin."""
     return (replace(_moved(copy, "revoked", reason), actor=f"publisher:{publisher}") for copy in copies)
 
 
-def _check_whole(group: ReleaseGroup) -> None:
-    """A skill that a plugin has taken over has no current version of its own."""
+def _check_not_taken_over(group: ReleaseGroup) -> None:
+    """A skill that a plugin has taken over is promoted and rolled back only with that plugin."""
     for skill in group.skills.values():
         if skill.newest.manifest.group != group.name:
             raise part_of_plugin(skill.newest)
@@ -114,33 +141,45 @@ def _check_whole(group: ReleaseGroup) -> None:
 def promote(
     catalog: Catalog, group: ReleaseGroup, version: str, type: ReleaseEventType = "release.promoted"
 ) -> list[Mutation]:
-    """Makes it what a call with no version gets. Newer releases of its major would win, so they are rolled back."""
-    members, major = group.find(version), major_of(version)
+    """Make a version the current one. Newer live releases of its major would outrank it, so they are rolled back."""
+    members = group.find(version)
     if Version(version).prerelease:
         raise SkillcellError("conflict", f"{version} is a pre-release.", "Promote a stable version.")
-    _check_whole(group)
+    _check_not_taken_over(group)
     check_fit(catalog, members)
-    promoted, majors = group.promoted, [major_of(one) for one in group.promoted]
-    if major in majors:
-        at = majors.index(major)
-        promoted = (*promoted[:at], min(promoted[at], version, key=Version))
-    else:
-        promoted = (*promoted[-_REMEMBERED_MAJORS:], version)
-    live = (one for skill in group.skills.values() for one in skill.stable(major) if one.live)
-    newer = [one for one in live if Version(one.manifest.version) > Version(version)]
     mutations = [_moved(release, "production", type=type) for release in members]
-    mutations[0].changes.extend(make_current(group, group.skills, promoted))
-    return mutations + [_moved(release, "rolled_back") for release in newer]
+    mutations[0].changes.extend(make_current(group, group.skills, _after_promoting(group.promoted, version)))
+    for skill in group.skills.values():
+        for release in skill.stable(major_of(version)):
+            if release.live and Version(release.manifest.version) > Version(version):
+                mutations.append(_moved(release, "rolled_back"))
+    return mutations
+
+
+def _after_promoting(promoted: tuple[str, ...], version: str) -> tuple[str, ...]:
+    """A new major is added to the history. Returning to an earlier major drops the ones that came after it."""
+    for position, earlier in enumerate(promoted):
+        if major_of(earlier) == major_of(version):
+            return (*promoted[:position], min(earlier, version, key=Version))
+    return (*promoted[-_REMEMBERED_MAJORS:], version)
+
+
+def _current_before(group: ReleaseGroup, current: str | None) -> str | None:
+    """The version that a rollback returns to: an earlier one of the same major, or else of the major before."""
+    same_major = group.live(major_of(current), below=current) if current else None
+    if len(group.promoted) <= 1:
+        return same_major
+    # A release below the version by which its major was promoted has never been current.
+    if same_major and Version(same_major) >= Version(group.promoted[-1]):
+        return same_major
+    return group.live(major_of(group.promoted[-2]))
 
 
 def roll_back(catalog: Catalog, group: ReleaseGroup) -> tuple[str, list[Mutation]]:
-    """Returns to the version that was current before this one."""
-    _check_whole(group)
+    """Go back to the version that was current before this one. Returns that version, and the mutations."""
+    _check_not_taken_over(group)
     current = group.current
-    target = group.live(major_of(current), below=current) if current else None
-    # What stood below a major's promoted version was never current.
-    if len(group.promoted) > 1 and not (target and Version(target) >= Version(group.promoted[-1])):
-        target = group.live(major_of(group.promoted[-2]))
+    target = _current_before(group, current)
     hint = "Promote the version that you want, or disable this one."
     if target is None:
         raise SkillcellError("conflict", f"{group.name} has no earlier release to return to.", hint)
@@ -148,6 +187,7 @@ def roll_back(catalog: Catalog, group: ReleaseGroup) -> tuple[str, list[Mutation
         mutations = promote(catalog, group, target, "release.restored")
     except SkillcellError as error:
         raise SkillcellError.of(error.error.model_copy(update={"hint": hint})) from error
+    # `promote` has rolled back only what is newer within the target's own major.
     if current and major_of(current) != major_of(target):
         mutations += [_moved(release, "rolled_back") for release in group.at(current)]
     return target, mutations

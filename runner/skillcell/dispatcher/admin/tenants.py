@@ -1,4 +1,4 @@
-"""Suspends a tenant, or removes it: first its rights, and once its log is exported its data."""
+"""Suspends, resumes and removes tenants. A removed tenant loses its rights at once, and its data after an export."""
 
 from collections.abc import Iterator
 
@@ -19,7 +19,7 @@ from skillcell.dispatcher.admin.writer import LedgerWriter, Mutation
 from skillcell.dispatcher.audit.appender import Appender
 from skillcell.dispatcher.audit.log import AuditLog
 
-_TYPES: dict[TenantStatus, TenantEventType] = {
+_EVENT_OF_STATUS: dict[TenantStatus, TenantEventType] = {
     "active": "tenant.resumed",
     "suspended": "tenant.suspended",
     "removed": "tenant.removed",
@@ -27,6 +27,7 @@ _TYPES: dict[TenantStatus, TenantEventType] = {
 
 
 def installed_from(catalog: Catalog, tenant: str) -> Iterator[Release]:
+    """The copies of this tenant's releases that other tenants have installed."""
     own = (one for skill in catalog.skills.get(tenant, {}).values() for one in skill.releases.values())
     return stages.installed_copies(catalog, tenant, own)
 
@@ -34,16 +35,18 @@ def installed_from(catalog: Catalog, tenant: str) -> Iterator[Release]:
 def set_status(catalog: Catalog, tenant: str, status: TenantStatus) -> Iterator[Mutation]:
     if catalog.tenant_status.get(tenant, "active") == status:
         return
-    catalog.policy(tenant)
+    catalog.policy(tenant)  # Raises if there is no such tenant.
     if status == "removed":
         if catalog.is_active(tenant):
             hint = f"Removal is final, so `skillcell tenant suspend {tenant}` comes first."
             raise SkillcellError("conflict", f"Tenant {tenant} is active.", hint)
         yield from stages.revoke_installed(tenant, installed_from(catalog, tenant), "Its publisher was removed.")
-    yield Mutation(tenant, TenantChanged(type=_TYPES[status]), [Change("tenant", tenant, tenant, status)])
+    yield Mutation(tenant, TenantChanged(type=_EVENT_OF_STATUS[status]), [Change("tenant", tenant, tenant, status)])
 
 
 class TenantPurger:
+    """Deletes what a removed tenant left: its calls, its ledger values, its files and its audit log."""
+
     def __init__(
         self,
         writer: LedgerWriter,
@@ -57,13 +60,13 @@ class TenantPurger:
         self._appender, self._audit, self._files = appender, audit, files
 
     def open_calls(self, tenant: str) -> int:
-        """Cancels the calls of a removed tenant that wait, and counts those that have not ended yet."""
+        """Cancel a removed tenant's waiting calls, and return how many of its calls have still not ended."""
         for lease in self._records.cancel_waiting(tenant):
             end_or_retry(self._records, lease)
         return QueueStats(self._redis).unfinished(tenant)
 
     def purge(self, by: Token, tenant: str, exported: int) -> None:
-        """It can be repeated after a failure."""
+        """Delete the data, provided that `exported` is the size of the tenant's log. Safe to repeat after a failure."""
         if self._writer.catalog.tenant_status.get(tenant) != "removed" or self.open_calls(tenant):
             message = f"Tenant {tenant} is not removed, or still has open calls."
             raise SkillcellError("conflict", message, "Use `skillcell tenant remove`.")
@@ -73,7 +76,7 @@ class TenantPurger:
             message = f"The log of {tenant} has {size} entries, and the export {exported}."
             raise SkillcellError("conflict", message, "Export it again. Nothing was deleted.")
         if size:
-            # The operator keeps the proof of what the export must hold.
+            # The last checkpoint goes into the operator's log, so that the export can still be shown to be complete.
             mutation = Mutation(
                 SYSTEM, TenantPurged(removed=tenant, checkpoint=note), [Change("tenant", tenant, tenant, "removed")]
             )

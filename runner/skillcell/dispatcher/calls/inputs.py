@@ -13,10 +13,12 @@ from skillcell.core.files.store import Files
 from skillcell.dispatcher.identity import Caller
 
 
-def check_context(manifest: Manifest, context: dict[str, Any], callable: Callable[[], list[Release]]) -> None:
+def check_context(manifest: Manifest, context: dict[str, Any], usable_releases: Callable[[], list[Release]]) -> None:
+    """Raise if the context lacks a name that the skill requires. The hint names the caller's skills that provide it."""
     if not (missing := missing_facts(manifest.requires, context)):
         return
-    others, advice = [release.manifest for release in callable()], []
+    others = [release.manifest for release in usable_releases()]
+    advice = []
     for name in missing:
         providers = [one.name for one in others if provides(one, name)]
         source = f"from the result of {' or '.join(providers[:5])}" if providers else "(no skill of yours provides it)"
@@ -30,14 +32,25 @@ def check_context(manifest: Manifest, context: dict[str, Any], callable: Callabl
 
 
 def provides(manifest: Manifest, required: str) -> bool:
-    """`order` may hold `order.id`, and whoever provides `order.id` provides an `order`."""
-    return any(f"{required}.".startswith(f"{one}.") or one.startswith(f"{required}.") for one in manifest.provides)
+    """Whether the skill's result may have the required name.
+
+    A skill that provides `order` may have an `order.id` in it, and one that provides `order.id` provides an `order`.
+    """
+    return any(is_within(required, name) or is_within(name, required) for name in manifest.provides)
+
+
+def is_within(name: str, outer: str) -> bool:
+    """Whether a dotted name is `outer` or a part of it."""
+    return name == outer or name.startswith(f"{outer}.")
 
 
 def attach(
     files: Files, caller: Caller, manifest: Manifest, given: Sequence[InputFile], keep_s: int | None
 ) -> dict[str, StoredFile]:
-    """Each file by its path in the working folder. With no `keep_s` they are only checked."""
+    """Store a call's files for at least `keep_s`, and return each by its path in the skill's working folder.
+
+    A dry run passes None for `keep_s`. The files are then only checked, and none is returned.
+    """
     if manifest.traits.only_gives_instructions:
         raise SkillcellError("invalid_request", f"{manifest.name} runs no code, so it takes no files.", "Send none.")
     refs = {file.path: file.ref for file in given if file.ref is not None}

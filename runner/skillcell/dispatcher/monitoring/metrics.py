@@ -47,7 +47,7 @@ class Metrics:
             tenant = event["tenant"]
             outcome = event.get("outcome", "")
             if outcome != "success" and outcome not in CODES:
-                # A skill may make up error codes, and each would be a new series.
+                # Only the known codes become labels, so that the number of series is bounded.
                 outcome = "other"
             if is_call(event):
                 counts[self._calls, (tenant, self._skill_label(tenant, event["skill"]), outcome)] += 1

@@ -1,4 +1,4 @@
-"""From a plan's steps to its one envelope."""
+"""Makes the one envelope of a plan or a composite skill from the envelopes of its steps."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,9 +15,11 @@ from skillcell.core.schema.checker import SchemaChecker
 
 
 def _failure(job: Job, steps: dict[str, Envelope], cancelled: bool) -> Error | None:
+    """The error of the whole, or None if every step succeeded."""
     failed = {name: one.error for name, one in steps.items() if one.error}
     if not failed:
         return None
+    # Report the first step that failed by itself, rather than one that was skipped because of it.
     name, first = min(failed.items(), key=lambda pair: pair[1].code == "skipped")
     done = [name for name, one in steps.items() if not one.error]
     progress = f"These steps succeeded: {shorten(', '.join(done), 300)}." if done else "No step succeeded."
@@ -30,17 +32,17 @@ def _failure(job: Job, steps: dict[str, Envelope], cancelled: bool) -> Error | N
 
 
 def of_plan(job: Job, steps: dict[str, Envelope], cancelled: bool) -> Envelope:
+    """A plan's data is the envelopes of its steps, whether or not they succeeded."""
     if error := _failure(job, steps, cancelled):
         return job.failure(error, data=steps)
-    return job.envelope(
-        "success", f"All {len(steps)} steps succeeded." if len(steps) > 1 else "Its step succeeded.", data=steps
-    )
+    summary = f"All {len(steps)} steps succeeded." if len(steps) > 1 else "Its step succeeded."
+    return job.envelope("success", summary, data=steps)
 
 
 def of_composite(
     job: Job, manifest: Manifest, steps: dict[str, Envelope], cancelled: bool, result: Callable[[Any], Any]
 ) -> Envelope:
-    """Unless it has a `result` of its own, it answers as its last step did."""
+    """A composite skill's data is its `result` template, filled in by `result`, or else its last step's data."""
     last = next(reversed(steps.values()))
     fields: dict[str, Any] = {
         "warnings": [f"{name}: {warning}" for name, one in steps.items() for warning in one.warnings],
@@ -52,7 +54,7 @@ def of_composite(
         data = last.data
         if manifest.result is not None:
             data = result(manifest.result)
-            # A step's result has been checked, but this one can be nested deeper.
+            # Each step's result is within the limit on nesting, but the template can put one deeper. This raises then.
             parse_answer(to_json({"data": data}))
         issues = SchemaChecker(manifest.returns, manifest.name).issues(data) if manifest.returns is not None else []
         missing = [f"it lacks {name}" for name in missing_facts(manifest.provides, data)]

@@ -9,11 +9,11 @@ from skillcell import limits
 
 T = TypeVar("T")
 
-# Less than this is done sooner than a thread answers.
+# Work on less data than this takes less time than handing it to a thread would.
 _LIGHT_BYTES = 16 * limits.KB
 _threads = ThreadPoolExecutor(2, "plans")
 
 
 async def run(size: int, work: Callable[[], T]) -> T:
-    """`size` is that of all the data that the work may read."""
+    """Run `work`, in a thread if it is large. `size` is the bytes of all the data that it may read."""
     return work() if size < _LIGHT_BYTES else await asyncio.get_running_loop().run_in_executor(_threads, work)

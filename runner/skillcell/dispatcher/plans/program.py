@@ -1,4 +1,4 @@
-"""A checked plan as it is stored: the input of its own call record."""
+"""A checked plan as it is stored. It is the input in the plan's record."""
 
 from typing import Any, Literal
 
@@ -9,19 +9,25 @@ from skillcell.dispatcher.identity import Credentials
 
 
 class PinnedStep(BaseModel):
-    # With the exact version that was checked.
+    """A step with everything that was decided about it when the plan was accepted."""
+
+    # Its `version` is the exact one that was checked.
     step: Step
+    # The ids of the steps that it waits for.
     needs: list[str]
+    # For each name that it requires in its context, the id of the step that provides it.
     providers: dict[str, str]
     # Chosen now, so that whoever resumes the plan finds the calls that were made.
     call_id: str
 
 
 class Program(BaseModel):
+    """All that a dispatcher needs to run a plan, or to resume one that another dispatcher began."""
+
     format: Literal[1] = 1
     steps: list[PinnedStep]
     context: dict[str, Any]
-    # What references can name beside the steps.
+    # What references can name other than steps, such as a composite skill's `args`.
     given: dict[str, Any]
     max_parallel: int
     # Each step is authenticated anew, so revoking the token stops the rest.

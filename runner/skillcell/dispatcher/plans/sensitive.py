@@ -15,26 +15,33 @@ from skillcell.dispatcher.plans.checking import CheckedStep
 
 
 def check(composite: Manifest, args: Any, steps: Sequence[CheckedStep]) -> None:
+    """Raise if a marked argument would reach a step anywhere but in a parameter that is marked too.
+
+    Each marked value is replaced by a random tracer, and the steps' references are filled in. Then whatever a step
+    marks itself is blanked. A tracer that is left would be shown.
+    """
     if b'"writeOnly":true' not in to_json(composite.parameters):
         return
-    dye = new_id()
-    dyed = {"args": _painted(Tree(composite.parameters), args, dye)}
+    tracer = new_id()
+    traced = {"args": _replace_marked(Tree(composite.parameters), args, tracer)}
 
-    def give(_: Place, reference: Reference) -> Any:
-        return references.look_up(reference, dyed) if reference.root == "args" else None
+    def fill(_: Place, reference: Reference) -> Any:
+        return references.look_up(reference, traced) if reference.root == "args" else None
 
     for one in steps:
-        sent = references.replace({"args": one.step.args, "rest": [one.step.context, one.step.files]}, dyed, give)
-        if dye.encode() in to_json([_painted(one.permit.arguments.tree, sent.get("args"), ""), sent["rest"]]):
+        sent = references.replace({"args": one.step.args, "rest": [one.step.context, one.step.files]}, traced, fill)
+        shown_args = _replace_marked(one.permit.arguments.tree, sent.get("args"), "")
+        if tracer.encode() in to_json([shown_args, sent["rest"]]):
             message = f"Step {one.step.id} of {composite.name} would show an argument that is marked `writeOnly`."
             hint = f"Tell its author to pass it only to a parameter of {one.manifest.name} that is marked too."
             raise SkillcellError("invalid_plan", message, hint, kind="fatal")
 
 
-def _painted(tree: Tree, value: Any, paint: str, place: Place = (), marked: bool = False) -> Any:
+def _replace_marked(tree: Tree, value: Any, replacement: str, place: Place = (), marked: bool = False) -> Any:
+    """A copy of `value` with `replacement` for each scalar that lies at or below a `writeOnly` in the schema."""
     marked = marked or any(part.get("writeOnly") for part in tree.at(place, maybe=True))
     if isinstance(value, dict):
-        return {name: _painted(tree, item, paint, (*place, name), marked) for name, item in value.items()}
+        return {name: _replace_marked(tree, item, replacement, (*place, name), marked) for name, item in value.items()}
     if isinstance(value, list):
-        return [_painted(tree, item, paint, (*place, at), marked) for at, item in enumerate(value)]
-    return paint if marked else value
+        return [_replace_marked(tree, item, replacement, (*place, at), marked) for at, item in enumerate(value)]
+    return replacement if marked else value
