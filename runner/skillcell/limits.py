@@ -126,3 +126,18 @@ CACHED_BYTES = 256 * KB
 OUTAGE_S = 300
 # How many calls a worker remembers, so that it can refuse one that is put back in the queue.
 REMEMBERED_CALLS = 20_000
+
+# Sharing the queue
+# A worker keeps room for one newcomer's cell for each so many MB of its pool, and one slot for each so many.
+NEWCOMER_MB = 256
+POOL_MB_FOR_ONE_RESERVED = 2000
+SLOTS_FOR_ONE_RESERVED = 8
+# The part of its tenant's backlog, open steps, memory in Redis and log budget that one agent may use.
+AGENT_SHARE = 0.75
+# The part of a day's log budget that a tenant may use at once.
+LOG_BURST_SHARE = 0.1
+# A larger input, envelope or event is kept in the object store, and stays there this long after its last use.
+INLINE_BYTES = 256 * KB
+LARGE_VALUE_GRACE_S = 600
+# Of a dry run's input, the log keeps no more than this.
+DRY_RUN_AUDITED_BYTES = 64 * KB

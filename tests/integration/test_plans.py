@@ -258,14 +258,23 @@ def test_cancelling_ends_a_plan_whose_step_waits_for_the_rate(tenant):
 
 
 def test_plans_have_a_cap_of_their_own_and_leave_the_backlog_to_their_steps(tenant):
-    tenant.apply(domains={"orders": HELD, "finance": {}}, quotas={"backlog": 20})
+    agents = {name: {"domains": ["orders"]} for name in ("bot", "other")}
+    tenant.apply(agents=agents, domains={"orders": HELD}, quotas={"backlog": 20})
     tenant.publish("add", "def run(args): return {'sum': 0}", **ADD)
     big = {"a": 101, "b": 0}
     steps = [step("a", "add", big), *(step(str(number), "add", big, after="a") for number in range(1999))]
-    plans = [tenant.client().plan(steps, wait_s=0) for _ in range(10)]
-    assert [plan.error and plan.error.rule for plan in plans] == [None] * 9 + ["tenant-plans"]
-    for plan in plans[:9]:
-        assert tenant.client().cancel_plan(plan.plan_id).final
+    # One agent gets three quarters of its tenant's steps.
+    clients = [tenant.client()] * 8 + [tenant.client("other")] * 3
+    plans = [client.plan(steps, wait_s=0) for client in clients]
+    assert [plan.error and plan.error.rule for plan in plans] == [
+        *[None] * 7,
+        "agent-plans",
+        None,
+        None,
+        "tenant-plans",
+    ]
+    for client, plan in zip(clients, plans, strict=True):
+        assert plan.error or client.cancel_plan(plan.plan_id).final
     tenant.apply(quotas={"backlog": 1})
     assert tenant.client().plan([step("a", "add", big)]).status == "success"
     load = tenant.stack.redis.hgetall(f"sc:load:{tenant.name}")

@@ -5,13 +5,16 @@ from collections import Counter
 
 import redis
 import redis.asyncio
+from obstore.store import MemoryStore
 from pydantic import SecretStr
 from pydantic_core import to_json
 
+from skillcell import limits
 from skillcell.contract.names import new_id
 from skillcell.core.crypto.cipher import Cipher
 from skillcell.core.events import stream
 from skillcell.core.events.types import CallAccepted, CallDecided, CallNoted
+from skillcell.core.files.large_values import LargeValues
 from skillcell.core.queue import scripts
 from skillcell.core.queue.job import Hold, Job, PlanJob, SkillJob
 from skillcell.core.queue.reaper import Reaper
@@ -53,8 +56,10 @@ class CallQueue:
         self.cipher, self._runner, self._clock = Cipher("11" * 32), runner, clock
         settings = ServiceSettings.model_construct(redis_url=SecretStr("redis://"), redis_replicas=0)
         replication = Replication(self.redis, settings)
-        self.submitter = Submitter(self.async_redis, self.cipher, replication)
-        self.records = Records(self.redis, self.cipher, replication)
+        self.objects = MemoryStore()
+        self.values = LargeValues(self.redis, self.cipher, self.objects)
+        self.submitter = Submitter(self.async_redis, self.cipher, replication, self.values)
+        self.records = Records(self.redis, self.cipher, replication, self.values)
         self._reaper = Reaper(self.records)
 
     def close(self):
@@ -83,7 +88,11 @@ class CallQueue:
             skill=getattr(job, "skill", None),
             job=job.encrypt(self.cipher),
             input=job.encrypt_input(self.cipher, INPUT),
-            event=job.event(self.cipher, CallAccepted()),
+            input_bytes=len(INPUT),
+            event=(event := job.event(self.cipher, CallAccepted())),
+            event_bytes=len(event),
+            memory_mb=256,
+            dry_run=False,
             watcher=self.submitter.channel,
             deadline_ms=job.deadline_ms,
             needs_approval=job.approval is not None,
@@ -95,6 +104,10 @@ class CallQueue:
             skill_concurrency=0,
             max_backlog_bytes=1_000_000,
             max_open_steps=1000,
+            free_redis_bytes=10**9,
+            log_budget=scripts.LogBudget(bytes_per_ms=1e6, burst_bytes=1e12),
+            log_bytes=1000,
+            agent_share=limits.AGENT_SHARE,
         )
         if cached:
             envelope = job.envelope("success", "From the cache.")
@@ -214,11 +227,12 @@ class CallQueue:
         assert accepted == finished == dict.fromkeys(accepted, 1)
         assert not [event for event in events if event["type"].startswith("security.")]
         for key, value in self.snapshot().items():
-            if key.decode().startswith(keys.LOAD_PREFIX):
+            if key.decode().startswith((keys.LOAD_PREFIX, keys.CAPACITY)):
                 counts = {name: int(n) for name, n in value.items() if name.startswith((b"open", b"busy", b"bytes"))}
                 assert not any(counts.values()), counts
             elif key.decode().startswith(keys.CALL_PREFIX):
                 assert value[b"state"] == b"done"
             else:
-                lasting = (keys.AUDIT_EVENTS, keys.LAST_SERVED_SCORE, keys.IDEMPOTENCY_PREFIX)
+                lasting = (keys.AUDIT_EVENTS, keys.LAST_SERVED_SCORE, keys.IDEMPOTENCY_PREFIX, keys.WORKERS)
+                lasting += (keys.EXPIRING_PREFIX, keys.EXPIRY_PERIODS, keys.LARGE_VALUE_EXPIRY, keys.RQ_QUEUES)
                 assert key.decode().startswith(lasting), (key, value)

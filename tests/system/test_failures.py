@@ -13,11 +13,13 @@ from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
+from obstore.store import MemoryStore
 from pydantic import SecretStr
 
 from skillcell import Client, limits
 from skillcell.contract import SkillcellError
 from skillcell.core.crypto.cipher import Cipher
+from skillcell.core.files.large_values import LargeValues
 from skillcell.core.queue.job import SkillJob
 from skillcell.core.queue.records import Records
 from skillcell.core.redis_store.replication import Replication
@@ -74,7 +76,9 @@ def worker(stack, shop, witness):
 def records(stack):
     """For a test that plays a worker, to stop it between two steps."""
     settings = SimpleNamespace(redis_replicas=0, redis_url=SecretStr("redis://"))
-    return Records(stack.redis, Cipher(stack.settings["data_key"]), Replication(stack.redis, settings))
+    cipher = Cipher(stack.settings["data_key"])
+    values = LargeValues(stack.redis, cipher, MemoryStore())
+    return Records(stack.redis, cipher, Replication(stack.redis, settings), values)
 
 
 def send(shop, skill, tag, sleep=0):

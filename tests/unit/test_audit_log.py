@@ -11,6 +11,7 @@ import pytest
 
 from skillcell.contract import SkillcellError
 from skillcell.contract.audit import Filter
+from skillcell.core.crypto.cipher import Cipher
 from skillcell.core.proofs import merkle
 from skillcell.core.proofs.exports import verify
 from skillcell.dispatcher.audit import index
@@ -149,9 +150,19 @@ def test_an_event_that_cannot_be_stored_holds_up_no_other_tenant(tmp_path):
     log, deleted = open_log(tmp_path), []
     figures = {"outcome": "success", "latency_ms": 1, "worker_ms": 1, "execution_time_ms": 2**70}
     absurd = event("bad", "call.finished", agent="a", skill="s", version="1.0.0", **figures)
-    stream = SimpleNamespace(xdel=lambda _, *positions: deleted.extend(positions))
-    Appender(stream, None, log, None)._store({b"1": (absurd, None), b"2": (event("t", "noted"), None)})
-    assert (deleted, log.newest("t")[0]) == ([b"2"], 1)
+    cipher = Cipher("11" * 32)
+    entries = [
+        (position, {b"e": cipher.encrypt(json.dumps(one).encode(), "event")})
+        for position, one in ((b"1-0", absurd), (b"2-0", event("t", "noted")))
+    ]
+
+    def remove(_sha, _keys, arguments):
+        deleted.extend(one["position"] for one in json.loads(arguments)["events"])
+        return 1
+
+    stream = SimpleNamespace(xrevrange=lambda *_, **__: entries[::-1], xrange=lambda *_, **__: entries, evalsha=remove)
+    Appender(stream, cipher, log, SimpleNamespace(barrier=lambda: None), None).flush()
+    assert (deleted, log.newest("t")[0]) == (["2-0"], 1)
 
 
 def test_a_log_verifies_with_each_of_its_keys_and_an_old_one_signs_no_more(tmp_path):

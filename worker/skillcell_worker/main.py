@@ -13,10 +13,12 @@ from skillcell.contract import SkillcellError
 from skillcell.core.catalog.verification import VerifiedRelease
 from skillcell.core.crypto.cipher import Cipher
 from skillcell.core.entrypoint import run_service
-from skillcell.core.files.store import Files
+from skillcell.core.files.large_values import LargeValues
+from skillcell.core.files.store import Files, open_object_store
 from skillcell.core.images.bundles import Bundles
 from skillcell.core.images.verifier import ReleaseVerifier
 from skillcell.core.ledger.ledger import Ledger
+from skillcell.core.queue.capacity import Capacity, CapacityAnnouncer
 from skillcell.core.queue.records import Records
 from skillcell.core.redis_store import connection
 from skillcell.core.redis_store.health import RedisHealth
@@ -60,10 +62,13 @@ class Worker:
         entitlements = EntitlementResolver(self._ledger, cipher, verified, authority.bundle)
         self._checker = JobChecker(self._ledger, verified, self._redis_health.now, settings.restored_ms)
         self._launcher = CellLauncher(self._backend, lambda release: entitlements.resolve(release).cell_config)
-        self._pool = CellPool(settings, settings.pool_memory_mb or self._backend.capacity_mb, self._launcher.launch)
-        self._active_calls = ActiveCalls(Records(self._redis, cipher, replication))
+        values = LargeValues(self._redis, cipher, open_object_store(settings))
+        self._capacity = Capacity(slots=settings.slots, memory_mb=settings.pool_memory_mb or self._backend.capacity_mb)
+        self._announcer = CapacityAnnouncer(self._redis)
+        self._pool = CellPool(settings, self._capacity.memory_mb, self._launcher.launch)
+        self._active_calls = ActiveCalls(Records(self._redis, cipher, replication, values))
         self._executor = Executor(
-            records=Records(self._redis, cipher, replication, retry_for_s=limits.OUTAGE_S),
+            records=Records(self._redis, cipher, replication, values, retry_for_s=limits.OUTAGE_S),
             active_calls=self._active_calls,
             checker=self._checker,
             entitlements=entitlements,
@@ -91,6 +96,7 @@ class Worker:
             self._active_calls.renew_leases: 0.25,
             self._launcher.check_recovery: 0.25,
             self._follow_ledger: 1,
+            self._announce: 5,
             self._redis_health.check: 5,
             renew_registrations: REGISTRATION_INTERVAL_S,
             self._sweep: min(10, self._settings.image_idle_s),
@@ -107,6 +113,9 @@ class Worker:
             thread.join()
         stopped.set()
         self._pool.close()
+
+    def _announce(self) -> None:
+        self._announcer.announce(self._capacity)
 
     def _follow_ledger(self) -> None:
         """Drop the cells that are no longer needed, and stop the calls whose key or release has been revoked."""

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from skillcell.core.crypto.cipher import Cipher
 from skillcell.core.events.stream import EventWriter
-from skillcell.core.files.store import Files
+from skillcell.core.files.large_values import LargeValues
+from skillcell.core.files.store import Files, open_object_store
 from skillcell.core.images.bundles import Bundles
 from skillcell.core.images.verifier import ReleaseVerifier
 from skillcell.core.ledger.ledger import Ledger
@@ -86,6 +87,7 @@ class Services:
         self.events = EventWriter(self.redis, cipher)
         self.queue_stats = QueueStats(self.redis)
         self.files = Files(self.redis, cipher, settings)
+        self.large_values = values = LargeValues(self.redis, cipher, open_object_store(settings))
 
         # The audit log, and what is counted from it.
         self.audit = AuditLog(settings)
@@ -94,7 +96,7 @@ class Services:
         observers = [self.metrics.observe]
         if self._spans:
             observers.append(self._spans.observe)
-        self.appender = Appender(self.redis, cipher, self.audit, replication, observers)
+        self.appender = Appender(self.redis, cipher, self.audit, replication, values, observers)
         self.upkeep = AuditUpkeep(self.audit, self.ledger, self.events, settings.checkpoints_url)
         self.queue_depth = QueueDepthSampler(self.queue_stats, catalog, self.audit)
         self.audit_reader = AuditReader(self.audit, self.appender)
@@ -103,11 +105,11 @@ class Services:
         self.security_reviewer = SecurityReviewer(self.audit, self.usage, catalog, now)
 
         # Calls and plans.
-        records = Records(self.redis, cipher, replication)
+        records = Records(self.redis, cipher, replication, values)
         authorizer = Authorizer(self.ledger, now)
         self.approvals = Approvals(self.redis, cipher, records, catalog, now)
         self.reaper = Reaper(records)
-        self.submitter = Submitter(connection.connect_async(settings), cipher, replication)
+        self.submitter = Submitter(connection.connect_async(settings), cipher, replication, values)
         self.results = Results(
             cipher, self.submitter, records, self.health, self.audit, self.appender, settings.result_retention_s
         )
@@ -116,11 +118,13 @@ class Services:
         intake = Intake(self.ledger, cipher, self.submitter, self.anonymous_events)
         validator = Validator(settings, self.ledger, authorizer, self.files, now)
         compiler = PlanCompiler(authorizer)
-        admission = Admission(catalog, cipher, self.submitter, self.health, self.results, accepted_plans)
+        admission = Admission(
+            catalog, cipher, self.submitter, self.health, self.results, values, self.audit.free_bytes, accepted_plans
+        )
         self.dispatcher = Dispatcher(intake, authorizer, validator, compiler, admission)
         self.candidates = CandidateRunner(self.ledger, validator, admission)
         self.planner = Planner(intake, compiler, validator, admission)
-        self.progress = PlanProgress(self.redis, cipher)
+        self.progress = PlanProgress(self.redis, cipher, records)
         self.driver = PlanDriver(
             self.dispatcher, self.results, records, self.progress, self.ledger, accepted_plans, now
         )
@@ -142,8 +146,8 @@ class Services:
         self.policy_preview = PolicyPreview(catalog, authorizer, now)
         self.releaser = Releaser(self.writer, registry, verifier)
         self.canaries = Canaries(self.writer, CanaryCounts(self.redis))
-        self.eraser = PayloadEraser(self.audit, self.appender, self.events, self.redis)
-        self.purger = TenantPurger(self.writer, self.redis, records, self.appender, self.audit, self.files)
+        self.eraser = PayloadEraser(self.audit, self.appender, self.events, self.redis, values)
+        self.purger = TenantPurger(self.writer, self.redis, records, self.appender, self.audit, self.files, values)
 
     def _background_work(self) -> list[background.Work]:
         settings = self.settings
@@ -161,6 +165,7 @@ class Services:
             repeat(self.reaper.tick, every_s=0.25),
             repeat(self.canaries.tick, every_s=0.25, needed=self.canaries.has_work),
             repeat(self.files.sweep, every_s=min(30, settings.file_retention_s)),
+            repeat(self.large_values.sweep, every_s=30),
         ]
 
     @asynccontextmanager

@@ -14,6 +14,7 @@ import redis
 
 from skillcell.contract import SkillcellError
 from skillcell.core import settings
+from skillcell.core.files import large_values
 from skillcell.core.redis_store.connection import redis_errors
 from skillcell.home import Home, write_private
 from skillcell.local import state
@@ -42,18 +43,18 @@ def backup(home: Home, out: Path) -> None:
         archive = Path(scratch, "archive")
         archive.touch(0o600)
         with tarfile.open(archive, "w") as tar:
-            for name in (_LABEL, "dispatcher", "redis"):
+            for name in (_LABEL, "dispatcher", "redis", "files"):
                 _add(tar, staged, staged / name)
             for name in _COPIED_AS_IS:
-                _add(tar, home.path, home.path / name)
+                _add(tar, home.path, home.path / name, skip=("_uploads", large_values.FOLDER))
         archive.replace(out)
 
 
-def _add(tar: tarfile.TarFile, root: Path, path: Path) -> None:
+def _add(tar: tarfile.TarFile, root: Path, path: Path, skip: tuple[str, ...] = ()) -> None:
     for file in path.rglob("*") if path.is_dir() else [path]:
         # An upload or a file may expire meanwhile.
         with suppress(FileNotFoundError):
-            if file.is_file() and "_uploads" not in file.parts:
+            if file.is_file() and not set(skip) & set(file.relative_to(root).parts):
                 with file.open("rb") as content:
                     tar.addfile(tar.gettarinfo(arcname=str(file.relative_to(root)), fileobj=content), content)
 
@@ -79,9 +80,19 @@ def _snapshot(home: Home, staged: Path) -> int:
                     _save_redis(home, queue)
             else:
                 shutil.copytree(home.redis / "appendonlydir", queue)
+        _copy_large_values(home, staged)
         with closing(sqlite3.connect(staged / "dispatcher/audit.db")) as copy:
             reader.backup(copy)
     return time.time_ns() // 1_000_000
+
+
+def _copy_large_values(home: Home, staged: Path) -> None:
+    """These go minutes after their call ends, so those that the snapshot names are copied straight after it."""
+    for file in (home.path / "files" / large_values.FOLDER).glob("*/*"):
+        copy = staged / file.relative_to(home.path)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):
+            shutil.copyfile(file, copy)
 
 
 def _save_redis(home: Home, folder: Path) -> None:

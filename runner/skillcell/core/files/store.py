@@ -69,17 +69,19 @@ class Upload:
         self._records.forget([self._file.id.encode()])
 
 
+def open_object_store(settings: ServiceSettings) -> ObjectStore:
+    with store_errors():
+        if settings.files_url:
+            return from_url(settings.files_url)
+        return LocalStore(settings.state.resolve().parent / "files", mkdir=True)
+
+
 class Files:
     """Stores, reads and deletes files, and keeps their records in step with the object store."""
 
     def __init__(self, connection: redis.Redis, cipher: Cipher, settings: ServiceSettings) -> None:
         self.records = FileRecords(connection, cipher, settings)
-        self._objects: ObjectStore
-        with store_errors():
-            if settings.files_url:
-                self._objects = from_url(settings.files_url)
-            else:
-                self._objects = LocalStore(settings.state.resolve().parent / "files", mkdir=True)
+        self._objects = open_object_store(settings)
 
     def upload(self, tenant: str, agent: str, size: int) -> Upload:
         if size > limits.FILE_BYTES:

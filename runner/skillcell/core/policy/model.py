@@ -30,6 +30,7 @@ class TenantQuotas(Quotas):
     rate_per_s: float = Field(10_000, ge=0.0001, le=1e6)
     backlog: int = Field(100_000, ge=1, le=10_000_000)
     backlog_mb: int = Field(512, ge=8, le=1_000_000)
+    log_gb_per_day: float = Field(100, ge=0.001, le=1_000_000)
     weight: float = Field(1, ge=0.01, le=1000)
 
 

@@ -10,13 +10,14 @@ import structlog
 from pydantic_core import to_json
 
 from skillcell import limits
-from skillcell.contract import Envelope
+from skillcell.contract import Envelope, SkillcellError
 from skillcell.contract.errors import shorten
 from skillcell.contract.names import SYSTEM, new_id
 from skillcell.core.crypto.cipher import Cipher, ForgedError
 from skillcell.core.events import stream
 from skillcell.core.events.types import CallNoted, ForgeryFound
-from skillcell.core.queue import canary_counts, failures, result_cache, scripts
+from skillcell.core.files.large_values import LargeValues
+from skillcell.core.queue import canary_counts, failures, log_budget, result_cache, scripts
 from skillcell.core.queue.breaker import breaker_of
 from skillcell.core.queue.job import Job, SkillJob, decrypt_job
 from skillcell.core.queue.scripts import BreakerEffect
@@ -84,11 +85,16 @@ class Records:
     """Claims, renews, retries and ends calls."""
 
     def __init__(
-        self, connection: redis.Redis, cipher: Cipher, replication: Replication, retry_for_s: float = 0
+        self,
+        connection: redis.Redis,
+        cipher: Cipher,
+        replication: Replication,
+        values: LargeValues,
+        retry_for_s: float = 0,
     ) -> None:
         """A worker sets `retry_for_s` to outlast an outage, because how its call ended is known nowhere else."""
         self._redis, self._cipher, self._retry_for_s = connection, cipher, retry_for_s
-        self.replication = replication
+        self.replication, self._values = replication, values
 
     def _run(self, script: Script[Arguments, Reply], arguments: Arguments, replicated: bool = False) -> Reply:
         deadline = time.monotonic() + self._retry_for_s
@@ -108,9 +114,6 @@ class Records:
             return None
         try:
             job = decrypt_job(self._cipher, call_id, claimed.job)
-            input = job.decrypt_input(self._cipher, claimed.input)
-            if isinstance(job, SkillJob) and job.approval:
-                job.deadline_ms = job.approved_deadline_ms(self._cipher, input, claimed.approval)
         except ForgedError:
             self.discard(call_id, fence)
             return None
@@ -126,7 +129,28 @@ class Records:
             renewed_at=asked_at,
             claimed_at=asked_at,
         )
+        try:
+            input = self.input_of(job, claimed.input)
+            if isinstance(job, SkillJob) and job.approval:
+                job.deadline_ms = job.approved_deadline_ms(self._cipher, input, claimed.approval)
+        except ForgedError:
+            self.discard(call_id, fence)
+            return None
+        except SkillcellError as error:
+            # Its input could not be read from the object store. Nothing has run, so it is safe to try again.
+            delay_s = failures.retry_delay_s(lease.attempts, outage=True)
+            if delay_s is None or not self.retry(lease, delay_s):
+                self.finish(lease, job.failure(error.error))
+            return None
         return Claim(lease=lease, input=input, ledger_position=claimed.ledger_position, now_ms=claimed.now_ms)
+
+    def input_of(self, job: Job, stored: bytes | None) -> bytes:
+        """A call's input, from the field of its record."""
+        encrypted = self._values.load(stored)
+        if stored and encrypted is None:
+            message = f"The input of {job.title} is not in the file store."
+            raise SkillcellError("unavailable", message, "Every dispatcher and worker needs the same FILES_URL.")
+        return job.decrypt_input(self._cipher, encrypted)
 
     def discard(self, call_id: str, fence: str, real_job: Job | None = None) -> None:
         """End and report a job that no dispatcher sent, or a real one that someone put back in the queue."""
@@ -174,15 +198,19 @@ class Records:
         worked_ms = lease.worked_ms
         if lease.claimed_at:
             worked_ms += round((time.monotonic() - lease.claimed_at) * 1000)
+        event = job.finished_event(cipher, envelope, body, lease.clock_offset_ms + _monotonic_ms(), worked_ms)
+        printed_event = job.event(cipher, CallNoted(type="call.printed"), to_json(printed)) if printed else None
         finish = scripts.Finish(
             call_id=job.call_id,
             fence=lease.fence,
-            envelope=job.encrypt_envelope(cipher, body),
-            event=job.finished_event(cipher, envelope, body, lease.clock_offset_ms + _monotonic_ms(), worked_ms),
+            envelope=self._values.store(job.tenant, job.call_id, job.encrypt_envelope(cipher, body)),
+            event=self._values.store_event(job.tenant, job.call_id, event),
+            event_bytes=len(event),
+            log_bytes=log_budget.cost_of(event, printed_event),
             keep_result_s=job.hot_s,
         )
-        if printed:
-            finish.printed_event = job.event(cipher, CallNoted(type="call.printed"), to_json(printed))
+        if printed_event:
+            finish.printed_event = self._values.store_event(job.tenant, job.call_id, printed_event)
         if isinstance(job, SkillJob):
             finish.canary = canary_counts.result_of(job, envelope)
             if not job.trial:
@@ -202,7 +230,19 @@ class Records:
     def retry(self, lease: Lease[Job], delay_s: float) -> bool:
         """Queue the call again after a delay. False if it was cancelled, so that the holder must end it instead."""
         log.info("call to be tried again", call_id=lease.job.call_id, attempts=lease.attempts, delay_s=delay_s)
-        retry = scripts.Retry(call_id=lease.job.call_id, fence=lease.fence, delay_ms=int(delay_s * 1000))
+        return self._queue_again(lease, delay_s, counts_as_attempt=True)
+
+    def put_back(self, lease: Lease[Job], delay_s: float) -> bool:
+        """As `retry`, for a call that this worker has no room for. That costs the call none of its attempts."""
+        return self._queue_again(lease, delay_s, counts_as_attempt=False)
+
+    def _queue_again(self, lease: Lease[Job], delay_s: float, counts_as_attempt: bool) -> bool:
+        retry = scripts.Retry(
+            call_id=lease.job.call_id,
+            fence=lease.fence,
+            delay_ms=int(delay_s * 1000),
+            counts_as_attempt=counts_as_attempt,
+        )
         return self._run(scripts.RETRY, retry)
 
     def cancel(self, call_id: str, event: bytes | None) -> Lease[Job] | None:

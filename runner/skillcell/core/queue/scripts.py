@@ -1,4 +1,4 @@
-"""The arguments and replies of the queue's Lua scripts. Each script is in `lua/`, and starts with `common.lua`."""
+"""The arguments and replies of the queue's Lua scripts, whose sources are in `lua/`."""
 
 from dataclasses import dataclass
 from importlib.resources import files
@@ -6,6 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BeforeValidator
 
+from skillcell.core.files.large_values import REFERENCES_LUA
 from skillcell.core.ledger.position import POSITION_LUA
 from skillcell.core.redis_store.lua import NoArguments, Script
 
@@ -15,7 +16,11 @@ _Decoded = BeforeValidator(bytes.decode)
 
 def _source(name: str) -> str:
     folder = files("skillcell.core.queue") / "lua"
-    return "\n".join([POSITION_LUA, *((folder / f"{part}.lua").read_text("utf-8") for part in ("common", name))])
+
+    def read(part: str) -> str:
+        return (folder / f"{part}.lua").read_text("utf-8")
+
+    return "\n".join([POSITION_LUA, read("common"), REFERENCES_LUA, read("memory"), read("feed"), read(name)])
 
 
 @dataclass(kw_only=True)
@@ -25,6 +30,14 @@ class Quota:
     rate_per_s: float
     backlog: int
     concurrency: int
+
+
+@dataclass(kw_only=True)
+class LogBudget:
+    """How fast a tenant's calls may add to the audit log, and how far ahead of that they may get."""
+
+    bytes_per_ms: float
+    burst_bytes: float
 
 
 @dataclass(kw_only=True)
@@ -59,8 +72,15 @@ class Admit:
     # A plan has no skill.
     skill: str | None = None
     job: bytes
+    # Either may be a reference to a large value, so their full sizes come with them.
     input: bytes
+    input_bytes: int
     event: bytes
+    event_bytes: int
+    # The memory limit of the cell that it needs.
+    memory_mb: int
+    # Only its quotas are checked, and its event is written.
+    dry_run: bool
     # The channel on which its end is announced.
     watcher: str
     deadline_ms: int
@@ -81,6 +101,11 @@ class Admit:
     skill_concurrency: int
     max_backlog_bytes: int
     max_open_steps: int
+    free_redis_bytes: int
+    log_budget: LogBudget
+    log_bytes: int
+    # The part of its tenant's backlog, steps, memory and log budget that one agent may use.
+    agent_share: float
 
 
 Verdict = Literal[
@@ -93,8 +118,13 @@ Verdict = Literal[
     "tenant-rate",
     "tenant-backlog",
     "tenant-plans",
+    "tenant-memory",
+    "tenant-log",
     "agent-rate",
     "agent-backlog",
+    "agent-plans",
+    "agent-memory",
+    "agent-log",
 ]
 
 
@@ -199,6 +229,9 @@ class Finish:
     envelope: bytes | None
     event: bytes
     keep_result_s: int
+    # The full size of `event`, if that is a reference to a large value.
+    event_bytes: int | None = None
+    log_bytes: int = 0
     printed_event: bytes | None = None
     breaker: Breaker | None = None
     breaker_effect: BreakerEffect = None
@@ -215,6 +248,7 @@ class Retry:
     call_id: str
     fence: str
     delay_ms: int
+    counts_as_attempt: bool
 
 
 class Taken(NamedTuple):
@@ -285,6 +319,37 @@ class SaveProgress:
     values: list[bytes]
 
 
+@dataclass(kw_only=True)
+class Announce:
+    """Set a worker's capacity, and work out the sum over all live workers. With no slots it is taken out."""
+
+    worker_id: str
+    slots: int
+    memory_mb: int
+    reserved_slots: int
+    reserved_memory_mb: int
+    newcomer_mb: int
+    valid_ms: int
+
+
+@dataclass(kw_only=True)
+class StreamEntry:
+    """An event's place in the stream, and the tenant against whose memory it counts, if any."""
+
+    position: str
+    owner: str
+    held_bytes: int
+
+
+@dataclass(kw_only=True)
+class RemoveAppended:
+    """Take events that are now in the log out of the stream."""
+
+    events: list[StreamEntry]
+    # The references to large values among them.
+    references: list[bytes]
+
+
 LeaseStatus = Literal["ours", "cancelled", "lost"]
 
 # Only `admit` is refused when Redis is full. The others move accepted calls on, and so make room.
@@ -301,4 +366,6 @@ CANCEL = Script[Stop, Taken | None](_source("cancel"), Stop, Taken | None)
 APPROVE = Script[Approve, bool](_source("approve"), Approve, bool)
 REJECT = Script[Stop, Taken | None](_source("reject"), Stop, Taken | None)
 REAP = Script[Reap, Reaped](_source("reap"), Reap, Reaped)
+ANNOUNCE = Script[Announce, bool](_source("announce"), Announce, bool)
+REMOVE_APPENDED = Script[RemoveAppended, bool](_source("appended"), RemoveAppended, bool)
 SAVE_PROGRESS = Script[SaveProgress, LeaseStatus](_source("progress"), SaveProgress, Annotated[LeaseStatus, _Decoded])

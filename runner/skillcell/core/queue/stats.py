@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import redis
 from rq import Queue, Worker
 
+from skillcell.core.queue.capacity import Capacity
 from skillcell.core.redis_store import keys
 
 
@@ -13,6 +14,13 @@ class Depth(NamedTuple):
 
     queued: int
     running: int
+
+
+class Holdings(NamedTuple):
+    """What one tenant holds of what all share: the memory limits of its running calls, and bytes of Redis."""
+
+    pool_memory_mb: int
+    redis_bytes: int
 
 
 class QueueStats:
@@ -26,6 +34,16 @@ class QueueStats:
         awaiting_approval: Any = self._redis.zcard(keys.approvals(tenant))
         unfinished, running = (int(count or 0) for count in counts)
         return Depth(queued=max(unfinished - running - awaiting_approval, 0), running=running)
+
+    def holdings(self, tenant: str) -> Holdings:
+        counts: Any = self._redis.hmget(keys.load(tenant), "busy-memory", "held")
+        return Holdings(*(int(count or 0) for count in counts))
+
+    def capacity(self) -> Capacity:
+        """The sum over the workers, as of the last time that one announced itself."""
+        totals: Any = self._redis.hmget(keys.CAPACITY, "slots", "memory")
+        slots, memory_mb = (int(total or 0) for total in totals)
+        return Capacity(slots=slots, memory_mb=memory_mb)
 
     def unfinished(self, tenant: str) -> int:
         """The tenant's open calls, and the steps of its open plans."""

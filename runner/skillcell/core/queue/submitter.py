@@ -10,9 +10,10 @@ import redis.asyncio
 import structlog
 from pydantic_core import to_json
 
-from skillcell.contract import Status
+from skillcell.contract import SkillcellError, Status
 from skillcell.contract.names import new_id
 from skillcell.core.crypto.cipher import Cipher, ForgedError
+from skillcell.core.files.large_values import LargeValues, is_reference
 from skillcell.core.queue import scripts
 from skillcell.core.queue.job import Job, decrypt_job
 from skillcell.core.queue.states import CallState
@@ -40,7 +41,10 @@ class CallStatus(NamedTuple):
 class Submitter:
     """Admits calls, and wakes whoever waits for one when it ends. `listen` and `poll` must be running."""
 
-    def __init__(self, connection: redis.asyncio.Redis, cipher: Cipher, replication: Replication) -> None:
+    def __init__(
+        self, connection: redis.asyncio.Redis, cipher: Cipher, replication: Replication, values: LargeValues
+    ) -> None:
+        self._values = values
         self._redis, self._cipher, self._replication = connection, cipher, replication
         self.channel = keys.RESULTS_CHANNEL_PREFIX + new_id()
         self._last_heard = 0.0
@@ -88,10 +92,15 @@ class Submitter:
         try:
             job = decrypt_job(self._cipher, call_id, record.job)
             if record.state == CallState.DONE.encode():
-                return CallStatus(job, job.decrypt_envelope(self._cipher, record.envelope), final=True)
+                return CallStatus(job, await self._envelope(job, record.envelope), final=True)
         except ForgedError:
             return None
         return _unfinished(job, record)
+
+    async def _envelope(self, job: Job, stored: bytes | None) -> bytes:
+        if not is_reference(stored):
+            return job.decrypt_envelope(self._cipher, stored)
+        return await asyncio.to_thread(lambda: job.decrypt_envelope(self._cipher, self._values.load(stored)))
 
     async def wait(self, job: Job, waiter: Waiter, seconds: float) -> CallStatus:
         """How the call stands when it ends, or after `seconds` at the latest."""
@@ -102,9 +111,9 @@ class Submitter:
             encrypted = await waiter
         finally:
             timer.cancel()
-        with suppress(ForgedError):
-            return CallStatus(job, job.decrypt_envelope(self._cipher, encrypted), final=True)
-        with suppress(redis.RedisError):
+        with suppress(ForgedError, SkillcellError):
+            return CallStatus(job, await self._envelope(job, encrypted), final=True)
+        with suppress(redis.RedisError, SkillcellError):
             if status := await self.fetch(job.call_id):
                 return status
         return _unfinished(job)

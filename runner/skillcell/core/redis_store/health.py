@@ -9,6 +9,9 @@ from skillcell.contract import SkillcellError
 from skillcell.core.redis_store.connection import check_durable, redis_errors
 from skillcell.core.redis_store.replication import Replication
 
+# For a Redis that says nothing of its limit. It is more than any has, and small enough for a script to count with.
+_ASSUMED_MAX_BYTES = 2**50
+
 
 class RedisHealth:
     """The result of the last check of Redis, so that a call need not ask for itself.
@@ -20,6 +23,11 @@ class RedisHealth:
         self._redis, self._replication = connection, replication
         self._clock_offset_s = 0.0
         self.usable = False
+        self.used_bytes = self.max_bytes = 0
+
+    @property
+    def free_bytes(self) -> int:
+        return max(self.max_bytes - self.used_bytes, 0)
 
     def now(self) -> float:
         """Redis's time in seconds. Deadlines use this one clock, so the machines' own clocks need not agree."""
@@ -33,6 +41,10 @@ class RedisHealth:
                 reading: Any = self._redis.time()
                 seconds, microseconds = reading
                 self._clock_offset_s = seconds + microseconds / 1e6 - time.monotonic()
+                memory: Any = self._redis.info("memory")
+                self.used_bytes = memory["used_memory"] - memory.get("mem_not_counted_for_evict", 0)
+                # With no limit of its own, Redis has the machine's.
+                self.max_bytes = memory["maxmemory"] or memory.get("total_system_memory") or _ASSUMED_MAX_BYTES
                 if not self._replication.has_enough_replicas():
                     hint = "Bring a replica back, or set SKILLCELL_REDIS_REPLICAS=0 to go on without."
                     raise SkillcellError(

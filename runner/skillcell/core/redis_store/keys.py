@@ -36,6 +36,13 @@ LANES_PREFIX = "sc:lanes:"
 WAITING_TENANTS = "sc:waiting"
 # The score of the tenant that was served last.
 LAST_SERVED_SCORE = "sc:level"
+# Hash of what each live worker can hold, and hash of the sum of that and of how much is in use.
+WORKERS = "sc:workers"
+CAPACITY = "sc:capacity"
+# Number of a period of time: hash of the bytes that expire in it, by `tenant/agent`.
+EXPIRING_PREFIX = "sc:expiring:"
+# Sorted set of the numbers of those periods, by when they end.
+EXPIRY_PERIODS = "sc:expiry-periods"
 # Keyed hash of an idempotency key: the id of the call that first used it.
 IDEMPOTENCY_PREFIX = "sc:once:"
 # Keyed hash of a request: its cached envelope.
@@ -62,6 +69,9 @@ FILE_PREFIX = "sc:file:"
 FILE_EXPIRY = "sc:files"
 # Hash of the bytes that each tenant's files hold.
 FILE_BYTES = "sc:file-bytes"
+
+# Sorted set of references to large values that no record or event needs, by when they are deleted.
+LARGE_VALUE_EXPIRY = "sc:large-values"
 
 # Hash of a cookie: the encrypted console session.
 SESSION_PREFIX = "sc:session:"

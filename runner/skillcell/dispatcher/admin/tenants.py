@@ -9,6 +9,7 @@ from skillcell.contract.names import SYSTEM
 from skillcell.core.catalog.entries import Change, Release, TenantStatus, Token
 from skillcell.core.catalog.state import Catalog
 from skillcell.core.events.types import TenantChanged, TenantEventType, TenantPurged
+from skillcell.core.files.large_values import LargeValues
 from skillcell.core.files.store import Files
 from skillcell.core.queue.reaper import end_or_retry
 from skillcell.core.queue.records import Records
@@ -55,9 +56,10 @@ class TenantPurger:
         appender: Appender,
         audit: AuditLog,
         files: Files,
+        values: LargeValues,
     ) -> None:
         self._writer, self._redis, self._records = writer, connection, records
-        self._appender, self._audit, self._files = appender, audit, files
+        self._appender, self._audit, self._files, self._values = appender, audit, files, values
 
     def open_calls(self, tenant: str) -> int:
         """Cancel a removed tenant's waiting calls, and return how many of its calls have still not ended."""
@@ -83,5 +85,6 @@ class TenantPurger:
             self._writer.commit(by, lambda _: [mutation])
         self._writer.compact()
         self._files.remove_all(tenant)
+        self._values.erase(tenant)
         self._redis.delete(keys.load(tenant))
         self._audit.drop(tenant)

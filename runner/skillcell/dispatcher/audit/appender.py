@@ -1,9 +1,8 @@
 """Moves audit events from Redis into the log. Any number of appenders may run at once."""
 
 import threading
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import redis
 import sqlalchemy as sql
@@ -14,25 +13,30 @@ from skillcell.contract.names import SYSTEM
 from skillcell.core.crypto.cipher import Cipher, ForgedError
 from skillcell.core.events import stream
 from skillcell.core.events.types import Event, ForgeryFound
+from skillcell.core.files.large_values import LargeValues, inline_part, is_reference
 from skillcell.core.proofs.checkpoint import broken
+from skillcell.core.queue import scripts
 from skillcell.core.redis_store import keys
 from skillcell.core.redis_store.replication import Replication
 from skillcell.dispatcher.audit.database import unavailable
 from skillcell.dispatcher.audit.log import AuditLog, PendingEvent
 
-_PAGE_EVENTS = 100
-# A batch is appended in one transaction. It is closed by the first page that brings it to either of these sizes.
-_BATCH_EVENTS = 1000
-_BATCH_BYTES = 16 * limits.MB
-
-# Events by their id in the Redis stream, oldest first.
-_Batch = dict[bytes, PendingEvent]
+_READ_AT_ONCE = 100
+# One transaction takes no more than this.
+_BATCH_EVENTS, _BATCH_BYTES = 1000, 16 * limits.MB
 
 log = structlog.get_logger()
 
 
+class _Queued(NamedTuple):
+    pending: PendingEvent
+    entry: scripts.StreamEntry
+    # As the stream has it.
+    stored: bytes
+
+
 class Appender:
-    """Appends the events of the Redis stream to the log, and then deletes them from the stream."""
+    """Appends the stream's events to the log, and takes them out of the stream only once that is committed."""
 
     def __init__(
         self,
@@ -40,82 +44,88 @@ class Appender:
         cipher: Cipher,
         audit: AuditLog,
         replication: Replication,
+        values: LargeValues,
         observers: Sequence[Callable[[list[Event]], None]] = (),
     ) -> None:
-        """The `observers` are shown the events that this appender added, so no two dispatchers count one event."""
-        self._replication, self._observers = replication, observers
+        """Each event is shown to the observers of the one dispatcher that appended it."""
         self._redis, self._cipher, self._audit = connection, cipher, audit
+        self._replication, self._values, self._observers = replication, values, observers
         self._lock = threading.Lock()
-        # The tenants whose events the current flush could not append.
+        # The tenants whose events the last flush could not append.
         self._stuck: set[str] = set()
 
     def flush(self, tenant: str | None = None) -> None:
-        """Append every event that is in Redis now. Raises if those of `tenant` could not be appended."""
+        """Append every event that is in Redis now. Raises if those of `tenant` could not be."""
         with self._lock:
             self._stuck.clear()
             newest: Any = self._redis.xrevrange(keys.AUDIT_EVENTS, count=1)
             if newest:
-                self._append_through(newest[0][0])
+                # The log must not hold an end that a failover could take back. This is asked before the events are
+                # read, because afterwards a new master would confirm events that only the old one had.
+                self._replication.barrier()
+                for batch in self._batches(until=newest[0][0]):
+                    self._append(batch)
             if tenant in self._stuck:
                 raise broken("its stored tree is damaged, so new events cannot be added")
 
-    def _append_through(self, last_id: bytes) -> None:
-        # The log must not record a change that a failover could undo, so wait for the replicas. This comes before the
-        # events are read: afterwards, a new master could confirm although only the old one had them.
-        self._replication.barrier()
-        start = b"-"
-        while batch := self._read(start, last_id):
-            start = _after(next(reversed(batch)))
-            self._store(batch)
-
-    def _read(self, start: bytes, end: bytes) -> _Batch:
-        batch: _Batch = {}
-        size = 0
-        while len(batch) < _BATCH_EVENTS and size < _BATCH_BYTES:
-            page: Any = self._redis.xrange(keys.AUDIT_EVENTS, start, end, count=_PAGE_EVENTS)
-            for stream_id, fields in page:
-                encrypted = fields.get(stream.FIELD, b"")
-                batch[stream_id] = self._decrypt(encrypted)
-                size += len(encrypted)
-                start = _after(stream_id)
-            if len(page) < _PAGE_EVENTS:
+    def _batches(self, until: bytes) -> Iterator[list[_Queued]]:
+        batch: list[_Queued] = []
+        batch_bytes, start = 0, b"-"
+        while True:
+            page: Any = self._redis.xrange(keys.AUDIT_EVENTS, start, until, count=_READ_AT_ONCE)
+            for position, fields in page:
+                queued = self._read(position, fields)
+                batch.append(queued)
+                batch_bytes += len(queued.pending[1] or b"")
+                if len(batch) >= _BATCH_EVENTS or batch_bytes >= _BATCH_BYTES:
+                    yield batch
+                    batch, batch_bytes = [], 0
+            if len(page) < _READ_AT_ONCE:
                 break
-        return batch
+            start = b"(" + page[-1][0]
+        if batch:
+            yield batch
 
-    def _decrypt(self, encrypted: bytes) -> PendingEvent:
+    def _read(self, position: bytes, fields: dict[bytes, bytes]) -> _Queued:
+        stored, held_bytes = fields.get(stream.FIELD, b""), fields.get(b"bytes", b"")
+        entry = scripts.StreamEntry(
+            position=position.decode(),
+            owner=fields.get(b"owner", b"").decode(errors="replace"),
+            held_bytes=int(held_bytes[:12]) if held_bytes.isdigit() else 0,
+        )
+        return _Queued(self._decrypt(stored), entry, stored)
+
+    def _decrypt(self, stored: bytes) -> PendingEvent:
         try:
-            event, payload = stream.decrypt(self._cipher, encrypted)
+            event, payload = stream.decrypt(self._cipher, inline_part(stored))
         except ForgedError:
             log.warning("forged audit event refused")
-            # The operator's log gets a report in its place, with the forged bytes as the payload.
-            report = stream.encrypt(self._cipher, SYSTEM, ForgeryFound(type="security.forged_event"), encrypted)
-            return self._decrypt(report)
-        return event, encrypted if payload else None
+            forgery = ForgeryFound(type="security.forged_event")
+            return self._decrypt(stream.encrypt(self._cipher, SYSTEM, forgery, stored))
+        if not is_reference(stored):
+            return event, stored if payload else None
+        whole = self._values.load(stored)
+        if whole is None:
+            log.error("a payload is not in the file store", tenant=event["tenant"], call_id=event.get("call_id"))
+        return event, whole
 
-    def _store(self, batch: _Batch) -> None:
+    def _append(self, batch: list[_Queued]) -> None:
         try:
-            added = self._audit.append(list(batch.values()))
+            added = self._audit.append([queued.pending for queued in batch])
         except (sql.exc.OperationalError, sql.exc.InterfaceError) as error:
             raise unavailable(error) from error
         except Exception as error:
-            # One tenant's damaged tree must not hold up the others, so each tenant is tried on its own. The events of
-            # one that still fails stay in Redis.
-            by_tenant: dict[str, _Batch] = defaultdict(dict)
-            for stream_id, (event, payload) in batch.items():
-                by_tenant[event["tenant"]][stream_id] = (event, payload)
-            if len(by_tenant) > 1:
-                for part in by_tenant.values():
-                    self._store(part)
-            else:
-                (tenant,) = by_tenant
-                self._stuck.add(tenant)
-                log.error("cannot extend the audit log", tenant=tenant, reason=str(error))
+            # One tenant's damaged tree must not hold up the others, so each is tried alone. Its events wait in Redis.
+            tenants = {queued.pending[0]["tenant"] for queued in batch}
+            if len(tenants) == 1:
+                self._stuck |= tenants
+                log.error("cannot extend the audit log", tenant=tenants.pop(), reason=str(error))
+                return
+            for tenant in tenants:
+                self._append([queued for queued in batch if queued.pending[0]["tenant"] == tenant])
             return
         for observe in self._observers:
             observe(added)
-        self._redis.xdel(keys.AUDIT_EVENTS, *batch)
-
-
-def _after(stream_id: bytes) -> bytes:
-    """The start of an XRANGE that leaves this entry out."""
-    return b"(" + stream_id
+        references = [queued.stored for queued in batch if is_reference(queued.stored)]
+        appended = scripts.RemoveAppended(events=[queued.entry for queued in batch], references=references)
+        scripts.REMOVE_APPENDED.run(self._redis, appended)

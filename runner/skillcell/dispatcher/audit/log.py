@@ -1,5 +1,6 @@
 """The log in SQL: appends entries, signs them, and gives the hashes that proofs are made of."""
 
+import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -43,6 +44,12 @@ class AuditLog:
         self._installation = settings.installation
         # `signer(tenant)` gives the key of that tenant's log, which is derived from the one audit key.
         self.signer = cache(partial(Signer, settings.audit_key.get_secret_value(), settings.installation))
+
+    def free_bytes(self) -> int | None:
+        """The room that is left on the log's disk. A database server does not say."""
+        if self.engine.dialect.name != "sqlite" or not self.engine.url.database:
+            return None
+        return shutil.disk_usage(self.engine.url.database).free
 
     @contextmanager
     def locked(self) -> Iterator[sql.Connection]:

@@ -80,7 +80,7 @@ class Approvals:
                 return None
             if job.approval is None or job.approval.until_ms <= self._now() * 1000:
                 return None
-            return _Waiting(job, job.decrypt_input(self._cipher, encrypted_input))
+            return _Waiting(job, self._records.input_of(job, encrypted_input))
         except ForgedError:
             return None
 

@@ -47,6 +47,8 @@ class Ticket(Generic[JobType]):
     # The arguments as the skill gets them, with repairs and defaults.
     args: Any = None
     max_concurrency: int | None = None
+    # The memory limit of the cell that it needs, if it needs one.
+    memory_mb: int = 0
     # What a plan counts for against its tenant's open steps.
     plan_steps: int = 0
 
@@ -141,6 +143,7 @@ class Validator:
             idempotency=idempotency,
             args=args,
             max_concurrency=manifest.max_concurrency,
+            memory_mb=manifest.limits.memory_mb if manifest.traits.runs_code else 0,
         )
 
     def ticket_for_plan(

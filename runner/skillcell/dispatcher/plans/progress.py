@@ -10,7 +10,7 @@ from skillcell.contract import Envelope
 from skillcell.core.crypto.cipher import Cipher, ForgedError
 from skillcell.core.queue import scripts
 from skillcell.core.queue.job import Job, decrypt_job
-from skillcell.core.queue.records import LEASE_MS, Lease
+from skillcell.core.queue.records import LEASE_MS, Lease, Records
 from skillcell.core.redis_store import keys
 from skillcell.dispatcher.plans.program import Program
 from skillcell.dispatcher.plans.running import stand_in_envelope
@@ -22,8 +22,8 @@ _CLAIMED_AT_ONCE = 100
 class PlanProgress:
     """Saves the envelopes of a plan's steps, for its caller to look at and for a dispatcher that resumes it."""
 
-    def __init__(self, connection: redis.Redis, cipher: Cipher) -> None:
-        self._redis, self._cipher = connection, cipher
+    def __init__(self, connection: redis.Redis, cipher: Cipher, records: Records) -> None:
+        self._redis, self._cipher, self._records = connection, cipher, records
 
     def save(self, lease: Lease[Job], steps: dict[str, Envelope], blocked_on_approval: bool) -> scripts.LeaseStatus:
         """This renews the lease too."""
@@ -55,7 +55,7 @@ class PlanProgress:
         record: Any = self._redis.hgetall(keys.call(plan_id))
         try:
             job = decrypt_job(self._cipher, plan_id, record.get(b"job"))
-            program = Program.model_validate_json(job.decrypt_input(self._cipher, record.get(b"input")))
+            program = Program.model_validate_json(self._records.input_of(job, record.get(b"input")))
         except ForgedError:
             return {}
         saved = self._steps_in(plan_id, record)

@@ -26,50 +26,82 @@ end
 local paused_until = breaker and numbers(breaker.key, 'until') or 0
 if paused_until > now and not cached then return Admitted{verdict = 'breaker', retry_after_ms = paused_until - now} end
 
--- 3. Refuse it if a quota is used up. A rate allows a burst of one second's calls: `spent` is how much of that burst
--- is used, and drains at the rate.
+-- 3. Refuse it if a quota is used up. An agent may use only a part of what its tenant may, so that the tenant's other
+-- agents still get in.
+local function refusal(rule, retry_after_ms)
+  return Admitted{verdict = rule, retry_after_ms = math.ceil(retry_after_ms or 1000)}
+end
+
 local updates = {'weight', args.weight, 'cap' .. call.skill, args.skill_concurrency}
 for _, scope in ipairs({
-  {name = 'tenant', suffix = '', quota = args.tenant_quota},
-  {name = 'agent', suffix = call.agent, quota = args.agent_quota},
+  {name = 'tenant', suffix = '', quota = args.tenant_quota, share = 1},
+  {name = 'agent', suffix = call.agent, quota = args.agent_quota, share = args.agent_share},
 }) do
-  local suffix, quota = scope.suffix, scope.quota
-  local spent, at, open, busy = numbers(call.load, 'spent' .. suffix, 'at' .. suffix, 'open' .. suffix, 'busy' .. suffix)
+  local suffix, quota, share = scope.suffix, scope.quota, scope.share
+  local spent, at, open, busy, bytes, open_steps, held, logged = numbers(call.load, 'spent' .. suffix, 'at' .. suffix,
+    'open' .. suffix, 'busy' .. suffix, 'bytes' .. suffix, 'open-steps' .. suffix, 'held' .. suffix, 'logged' .. suffix)
+  local elapsed_ms = math.max(now - at, 0)
+
+  -- A rate allows a burst of one second's calls: `spent` is how much of that burst is used, and drains at the rate.
   local burst = math.max(quota.rate_per_s, 1)
-  spent = math.max(math.min(spent, burst) - math.max(now - at, 0) * quota.rate_per_s / 1000, 0) + 1
-  if spent > burst then
-    local wait_ms = math.ceil((spent - burst) * 1000 / quota.rate_per_s)
-    return Admitted{verdict = scope.name .. '-rate', retry_after_ms = wait_ms}
+  spent = math.max(math.min(spent, burst) - elapsed_ms * quota.rate_per_s / 1000, 0) + 1
+  if spent > burst then return refusal(scope.name .. '-rate', (spent - burst) * 1000 / quota.rate_per_s) end
+
+  -- The bytes that it has added to the log drain in the same way.
+  local log_burst, log_rate = args.log_budget.burst_bytes * share, args.log_budget.bytes_per_ms * share
+  logged = math.max(logged - elapsed_ms * log_rate, 0)
+  if logged > log_burst then return refusal(scope.name .. '-log', (logged - log_burst) / log_rate) end
+
+  -- It may take more of Redis only while it holds less than is still free.
+  if held > args.free_redis_bytes * share then return refusal(scope.name .. '-memory') end
+
+  if not args.dry_run then
+    if open - busy >= quota.backlog then return refusal(scope.name .. '-backlog') end
+    if bytes > 0 and bytes + args.input_bytes > args.max_backlog_bytes * share then
+      return refusal(scope.name .. '-backlog')
+    end
+    if (call.plan_steps or 0) > 0 and open_steps + call.plan_steps > args.max_open_steps * share then
+      return refusal(scope.name .. '-plans')
+    end
   end
-  if open - busy >= quota.backlog then return Admitted{verdict = scope.name .. '-backlog', retry_after_ms = 1000} end
-  for _, value in ipairs({'spent' .. suffix, spent, 'at' .. suffix, now, 'cap' .. suffix, quota.concurrency}) do
+  for field, value in pairs({spent = spent, at = now, cap = quota.concurrency, logged = logged + args.log_bytes}) do
+    table.insert(updates, field .. suffix)
     table.insert(updates, value)
   end
-end
-if numbers(call.load, 'bytes') + #args.input > args.max_backlog_bytes then
-  return Admitted{verdict = 'tenant-backlog', retry_after_ms = 1000}
-end
-if (call.plan_steps or 0) > 0 and numbers(call.load, 'open-steps') + call.plan_steps > args.max_open_steps then
-  return Admitted{verdict = 'tenant-plans', retry_after_ms = 1000}
 end
 
 -- 4. Accept it.
 redis.call('HSET', call.load, unpack(updates))
-if args.idempotency_key then redis.call('SET', args.idempotency_key, call.id, 'EX', args.idempotency_s) end
-audit(args.event)
+audit(args.event, call.tenant, args.event_bytes)
+if args.dry_run then return Admitted{verdict = 'accepted'} end
+
+if args.idempotency_key then
+  redis.call('SET', args.idempotency_key, call.id, 'EX', args.idempotency_s)
+  hold_memory(call.tenant, call.agent, KEY_OVERHEAD)
+  release_memory_later(call, KEY_OVERHEAD, args.idempotency_s)
+end
 if cached then
   redis.call('HSET', call.key, 'state', 'done', 'job', args.job, 'envelope', cached)
-  redis.call('EXPIRE', call.key, args.keep_result_s)
-  audit(args.finished_event)
+  keep_result(call, #args.job + #cached, args.keep_result_s)
+  audit(args.finished_event, call.tenant)
   return Admitted{verdict = 'accepted'}
 end
 -- After a breaker's pause only this one call goes through, to see whether the skill has recovered.
 if paused_until > 0 then redis.call('HSET', breaker.key, 'until', now + breaker.pause_ms) end
 
+-- Its placeholder for RQ is a second record.
+call.held_bytes = #args.job + #args.input + 2 * RECORD_OVERHEAD
 redis.call('HSET', call.key, 'state', 'backlog', 'tenant', args.tenant, 'agent', args.agent, 'skill', args.skill or '',
-  'job', args.job, 'input', args.input, 'size', #args.input, 'watchers', args.watcher, 'deadline', args.deadline_ms)
+  'job', args.job, 'input', args.input, 'size', args.input_bytes, 'held_bytes', call.held_bytes,
+  'memory', args.memory_mb, 'watchers', args.watcher, 'deadline', args.deadline_ms)
+if reference_in(args.input) then
+  -- Noted apart, so that `finish` need not read an input that is not one.
+  redis.call('HSET', call.key, 'large_input', args.input)
+  keep_large_value(args.input)
+end
 count_open(call, 1)
-redis.call('HINCRBY', call.load, 'bytes', #args.input)
+count_backlog_bytes(call, args.input_bytes)
+hold_memory(call.tenant, call.agent, call.held_bytes)
 redis.call('ZADD', DEADLINES, args.deadline_ms, call.id)
 if call.plan_steps then
   redis.call('HSET', call.key, 'plan', call.plan_steps)
@@ -90,7 +122,10 @@ end
 enqueue(call, 'RPUSH')
 local already_fed = redis.call('LLEN', RQ_QUEUE) == 1 and read_call(redis.call('LINDEX', RQ_QUEUE, 0))
 if already_fed and numbers(call.load, 'used') < numbers(already_fed.load, 'used') then
-  feed_from(call.tenant, 'LPUSH')
+  feed_tenant(call.tenant, read_capacity(), false, 'LPUSH')
 end
-feed()
+if not feed() and not call.plan_steps and below_cap(call.load, '') then
+  -- Its tenant may have too many lanes for `feed` to have reached this one, which may have a right to the reserve.
+  feed_lane(call.tenant, call.agent .. call.skill, read_capacity(), true, 'RPUSH')
+end
 return Admitted{verdict = 'accepted'}

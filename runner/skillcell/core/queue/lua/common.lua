@@ -3,10 +3,6 @@
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
-local function audit(event)
-  redis.call('XADD', AUDIT_EVENTS, '*', 'e', event)
-end
-
 -- Reads fields of a hash as numbers. A missing field is 0.
 local function numbers(key, ...)
   local values = redis.call('HMGET', key, ...)
@@ -21,17 +17,18 @@ local function skill_suffix(skill) return ':' .. (skill or '') end
 
 local function read_call(id)
   local key = CALL_PREFIX .. id
-  local state, fence, tenant, agent, skill, size, estimate, since, attempts, started, cancel, deadline, plan, worked =
-    unpack(redis.call('HMGET', key, 'state', 'fence', 'tenant', 'agent', 'skill', 'size', 'estimate', 'since',
+  local state, fence, tenant, agent, skill, size, held, estimate, since, busy_memory, attempts, started, cancel,
+    deadline, plan, worked = unpack(redis.call('HMGET', key,
+      'state', 'fence', 'tenant', 'agent', 'skill', 'size', 'held_bytes', 'estimate', 'since', 'busy_memory',
       'attempts', 'started', 'cancel', 'deadline', 'plan', 'worked'))
   tenant = tenant or ''
   return {
     id = id, key = key, state = state, fence = fence,
     tenant = tenant, load = LOAD_PREFIX .. tenant, agent = agent_suffix(agent), skill = skill_suffix(skill),
-    -- The bytes that it holds of its tenant's backlog.
-    size = tonumber(size) or 0,
-    -- While it has a slot: the worker time that was charged in advance, and when a worker claimed it.
-    estimate = tonumber(estimate), since = tonumber(since),
+    -- The bytes that it holds of its tenant's backlog, and of Redis. A record of format 1 lacks the second.
+    size = tonumber(size) or 0, held_bytes = tonumber(held),
+    -- While it has a slot: the worker time that was charged in advance, when a worker claimed it, and its memory.
+    estimate = tonumber(estimate), since = tonumber(since), busy_memory = tonumber(busy_memory),
     attempts = tonumber(attempts) or 0, worked_ms = tonumber(worked) or 0,
     started = started == '1', cancelled = cancel, deadline = tonumber(deadline) or 0,
     -- Set only if a dispatcher runs it.
@@ -52,11 +49,35 @@ local function count_open(call, change)
     redis.call('HINCRBY', call.load, 'open' .. call.agent, change)
   elseif call.plan_steps > 0 then
     redis.call('HINCRBY', call.load, 'open-steps', call.plan_steps * change)
+    if call.held_bytes then redis.call('HINCRBY', call.load, 'open-steps' .. call.agent, call.plan_steps * change) end
   end
 end
 
-local function count_busy(load, agent, skill, change)
+local function count_backlog_bytes(call, bytes)
+  if bytes == 0 then return end
+  redis.call('HINCRBY', call.load, 'bytes', bytes)
+  if call.held_bytes then redis.call('HINCRBY', call.load, 'bytes' .. call.agent, bytes) end
+end
+
+-- `memory` is nil for a call that took its slot under a release that did not count the workers' capacity.
+local function count_busy(load, agent, skill, memory, change)
   for _, field in ipairs({'busy', 'busy' .. agent, 'busy' .. skill}) do redis.call('HINCRBY', load, field, change) end
+  if memory then redis.call('HINCRBY', CAPACITY, 'busy_slots', change) end
+  if memory and memory > 0 then
+    redis.call('HINCRBY', CAPACITY, 'busy_memory', memory * change)
+    redis.call('HINCRBY', load, 'busy-memory', memory * change)
+  end
+end
+
+-- RQ's tools remove an id from the queue if they find no job for it. So a call has this placeholder from its admission
+-- until it ends. With any shorter life, a tool could find no job and then remove an id that was queued meanwhile.
+-- No worker reads it. `data` is the function, instance and arguments that RQ requires, and names nothing importable.
+local function ensure_rq_job(id)
+  local key = RQ_JOB_PREFIX .. id
+  if redis.call('EXISTS', key) == 0 then
+    redis.call('HSET', key, 'data', '["skillcell.call",null,[],{}]', 'origin', RQ_QUEUE_NAME, 'status', 'queued',
+      'description', 'A Skillcell call')
+  end
 end
 
 -- Puts a call at the back (RPUSH) or the front (LPUSH) of its lane. Each agent and skill has a lane of its own, so
@@ -84,71 +105,18 @@ local function close_lane_if_empty(tenant, lane)
   end
 end
 
-local function below_cap(load, suffix)
-  local busy, cap = numbers(load, 'busy' .. suffix, 'cap' .. suffix)
-  return cap == 0 or busy < cap
-end
-
--- RQ's tools remove an id from the queue if they find no job for it. So a call has this placeholder from its admission
--- until it ends. With any shorter life, a tool could find no job and then remove an id that was queued meanwhile.
--- No worker reads it. `data` is the function, instance and arguments that RQ requires, and names nothing importable.
-local function ensure_rq_job(id)
-  local key = RQ_JOB_PREFIX .. id
-  if redis.call('EXISTS', key) == 0 then
-    redis.call('HSET', key, 'data', '["skillcell.call",null,[],{}]', 'origin', RQ_QUEUE_NAME, 'status', 'queued',
-      'description', 'A Skillcell call')
-  end
-end
-
--- Moves the tenant's next call that may run into RQ's queue, and says whether there was one. Its lanes take turns.
-local function feed_from(tenant, push)
-  local load, lanes = LOAD_PREFIX .. tenant, LANES_PREFIX .. tenant
-  if not below_cap(load, '') then return false end
-  for _ = 1, redis.call('LLEN', lanes) do
-    local lane = redis.call('LMOVE', lanes, lanes, 'LEFT', 'RIGHT')
-    local agent, skill = string.match(lane, '^([^:]*)(.*)$')
-    if below_cap(load, agent) and below_cap(load, skill) then
-      local id = redis.call('LPOP', LANE_PREFIX .. tenant .. lane)
-      close_lane_if_empty(tenant, lane)
-      if id and redis.call('HGET', CALL_PREFIX .. id, 'state') == 'backlog' then
-        -- The skill's usual cost is charged at once, or a tenant could take every slot before its first call ends.
-        local used, usual_ms = numbers(load, 'used', 'usual' .. skill)
-        redis.call('SET', LAST_SERVED_SCORE, used)
-        redis.call('HSET', CALL_PREFIX .. id, 'state', 'fed', 'estimate', usual_ms + 1)
-        charge_worker_time(tenant, usual_ms + 1)
-        count_busy(load, agent, skill, 1)
-        -- A call that an earlier release stored has no placeholder yet.
-        ensure_rq_job(id)
-        redis.call(push, RQ_QUEUE, id)
-        return true
-      end
-    end
-  end
-  return false
-end
-
--- Feeds RQ's queue from the tenant that has used the least worker time. The queue is kept one call deep, so that
--- this choice is made as late as possible.
-local function feed()
-  if redis.call('EXISTS', RQ_QUEUE) == 1 then return end
-  for rank = 0, redis.call('ZCARD', WAITING_TENANTS) - 1 do
-    local tenant = redis.call('ZRANGE', WAITING_TENANTS, rank, rank)[1]
-    if not tenant or feed_from(tenant, 'RPUSH') then return end
-  end
-end
-
 -- Ends a call's lease, gives back its slot, and replaces the estimate that was charged with what it really cost.
 local function release(call)
   redis.call('ZREM', LEASES, call.id)
   if not call.estimate then return end
   local spent = call.since and math.max(now - call.since, 1) or 0
   charge_worker_time(call.tenant, spent - call.estimate)
-  count_busy(call.load, call.agent, call.skill, -1)
+  count_busy(call.load, call.agent, call.skill, call.busy_memory, -1)
   if spent > 0 then
     local usual = numbers(call.load, 'usual' .. call.skill)
     redis.call('HSET', call.load, 'usual' .. call.skill, usual == 0 and spent or math.ceil(0.8 * usual + 0.2 * spent))
   end
-  redis.call('HDEL', call.key, 'estimate', 'since')
+  redis.call('HDEL', call.key, 'estimate', 'since', 'busy_memory')
 end
 
 -- Takes a call from wherever it is, under a new fence that shuts out its worker. Returns the fields of `Taken`.

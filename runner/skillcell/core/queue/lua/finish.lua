@@ -23,7 +23,8 @@ local function count_for_canary(key, side, result)
   redis.call('HINCRBYFLOAT', key, side .. ':squares', result.log_ms * result.log_ms)
 end
 
-local watchers, job, canary_key, side = unpack(redis.call('HMGET', call.key, 'watchers', 'job', 'canary', 'side'))
+local watchers, job, canary_key, side, large_input =
+  unpack(redis.call('HMGET', call.key, 'watchers', 'job', 'canary', 'side', 'large_input'))
 if canary_key and side and redis.call('EXISTS', canary_key) == 1 then
   if side == 'canary' then redis.call('HINCRBY', canary_key, 'open', -1) end
   if args.canary then count_for_canary(canary_key, side, args.canary) end
@@ -33,12 +34,18 @@ local envelope = args.envelope or ''
 release(call)
 count_open(call, -1)
 -- Subtracted from 0, because Redis refuses the -0 that negating would give.
-redis.call('HINCRBY', call.load, 'bytes', 0 - call.size)
+count_backlog_bytes(call, 0 - call.size)
+release_memory(call.tenant, call.agent, call.held_bytes or 0)
+drop_large_value(large_input, 0)
 redis.call('DEL', call.key, RQ_JOB_PREFIX .. call.id)
 redis.call('HSET', call.key, 'state', 'done', 'job', job or '', 'envelope', envelope, 'ended_by', args.fence)
-redis.call('EXPIRE', call.key, args.keep_result_s)
-if args.printed_event then audit(args.printed_event) end
-audit(args.event)
+drop_large_value(envelope, keep_result(call, #(job or '') + #envelope, args.keep_result_s))
+if args.printed_event then audit(args.printed_event, call.tenant) end
+audit(args.event, call.tenant, args.event_bytes)
+if args.log_bytes > 0 then
+  redis.call('HINCRBYFLOAT', call.load, 'logged', args.log_bytes)
+  redis.call('HINCRBYFLOAT', call.load, 'logged' .. call.agent, args.log_bytes)
+end
 
 local breaker = args.breaker
 if args.breaker_effect == 'reset' then
@@ -49,7 +56,12 @@ elseif args.breaker_effect == 'crashed' then
   end
   redis.call('EXPIRE', breaker.key, 600)
 end
-if args.cache_key then redis.call('SET', args.cache_key, args.cache_value, 'PX', args.cache_ms) end
+-- A tenant that holds much of Redis goes without its cache, rather than have calls refused for it.
+if args.cache_key and numbers(call.load, 'held') <= 2 * KEPT_RESULT_BYTES then
+  redis.call('SET', args.cache_key, args.cache_value, 'PX', args.cache_ms)
+  hold_memory(call.tenant, call.agent, #args.cache_value + KEY_OVERHEAD)
+  release_memory_later(call, #args.cache_value + KEY_OVERHEAD, args.cache_ms / 1000)
+end
 
 -- A large envelope is left for the dispatcher to fetch, so that it cannot fill a subscriber's buffer.
 notify_watchers(watchers, #envelope <= 65536 and call.id .. envelope or call.id)

@@ -38,5 +38,6 @@ for _, id in ipairs(redis.call('LRANGE', RQ_QUEUE, 0, 499)) do
   if read_call(id).state == 'fed' then ensure_rq_job(id) end
 end
 
+release_expired_memory()
 feed()
 return Reaped{taken = taken, delivered = redis.call('LRANGE', RQ_DELIVERED, 0, 999), now_ms = now}
