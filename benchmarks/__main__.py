@@ -25,6 +25,7 @@ PARTS = (
     "search",
     "audit",
     "ledger",
+    "neighbours",
 )
 
 with (

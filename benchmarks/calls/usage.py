@@ -58,6 +58,11 @@ def pss_mb(roots):
     return _read(roots, lambda one: one.memory_full_info().pss) / MB
 
 
+def rss_mb(roots):
+    """Far cheaper to read than `pss_mb`, but it counts a shared page once for each process."""
+    return _read(roots, lambda one: one.memory_info().rss) / MB
+
+
 def cpu_s(roots):
     """With that of children that have ended."""
     return _read(roots, lambda one: sum(one.cpu_times()[:4]))
