@@ -8,9 +8,9 @@ from pydantic import BaseModel, Field, RootModel, SecretStr, StringConstraints, 
 from skillcell import limits
 from skillcell.contract.manifest import Example, Host, Permissions, SecretName
 from skillcell.contract.names import Digest, Name, Version
-from skillcell.contract.paging import Page
+from skillcell.contract.paging import PagedResponse
 from skillcell.contract.strict import Strict
-from skillcell.contract.views import View
+from skillcell.contract.views import RecordView
 
 Role = Literal["agent", "admin", "approver", "auditor", "monitor"]
 # The operator's own tokens and keys belong to `_system`.
@@ -33,7 +33,7 @@ class TokenRequest(Strict):
         return self
 
 
-class TokenInfo(View):
+class TokenInfo(RecordView):
     """A token, without its secret."""
 
     id: str
@@ -50,7 +50,7 @@ class NewToken(TokenInfo):
     token: str
 
 
-class TokenList(Page):
+class TokenList(PagedResponse):
     """A tenant's tokens, oldest first."""
 
     tokens: list[TokenInfo]
@@ -64,7 +64,7 @@ class KeyRequest(Strict):
     domains: tuple[Name, ...] | None = Field(None, min_length=1, description="Absent: every domain.")
 
 
-class KeyInfo(View):
+class KeyInfo(RecordView):
     """A publisher's public key."""
 
     id: str
@@ -73,7 +73,7 @@ class KeyInfo(View):
     revoked: bool
 
 
-class KeyList(Page):
+class KeyList(PagedResponse):
     """A tenant's publisher keys, and the operator's."""
 
     keys: list[KeyInfo]
@@ -124,7 +124,7 @@ class SecretRequest(Strict):
         return self
 
 
-class SecretInfo(View):
+class SecretInfo(RecordView):
     """A secret, without its value."""
 
     domain: str
@@ -133,7 +133,7 @@ class SecretInfo(View):
     set_at: datetime
 
 
-class SecretList(Page):
+class SecretList(PagedResponse):
     """A tenant's secrets, by domain and name."""
 
     secrets: list[SecretInfo]
@@ -204,7 +204,7 @@ class Site(Strict):
     tenants: list[str]
 
 
-class TenantList(Page):
+class TenantList(PagedResponse):
     """The status of each tenant, by name."""
 
     tenants: dict[str, Literal["active", "suspended", "removed"]]

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, StrictBool
 
-from skillcell.contract.paging import Page
+from skillcell.contract.paging import PagedResponse
 from skillcell.contract.strict import Strict
 
 
@@ -34,7 +34,7 @@ class HeldCall(BaseModel):
     files: list[HeldFile]
 
 
-class ApprovalList(Page):
+class ApprovalList(PagedResponse):
     """Held calls, oldest first."""
 
     approvals: list[HeldCall]

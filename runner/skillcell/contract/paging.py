@@ -24,7 +24,7 @@ Ordering = Callable[..., Any]
 _SEPARATOR = " "
 
 
-class Page(BaseModel):
+class PagedResponse(BaseModel):
     """A response that holds a list, or one page of it."""
 
     next_cursor: str | None = Field(

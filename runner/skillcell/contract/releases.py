@@ -10,9 +10,9 @@ from skillcell.contract.admin import ImageRef
 from skillcell.contract.errors import SkillcellError
 from skillcell.contract.manifest import Manifest
 from skillcell.contract.names import Name, Version
-from skillcell.contract.paging import Page
+from skillcell.contract.paging import PagedResponse
 from skillcell.contract.strict import Strict
-from skillcell.contract.views import View
+from skillcell.contract.views import RecordView
 
 Stage = Literal["staged", "sandbox", "production", "deprecated", "rolled_back", "disabled", "revoked"]
 Reason = Annotated[str, Field(max_length=500, description="Callers and the audit log see it.")]
@@ -106,7 +106,7 @@ class InstallRequest(Terms):
     keys: tuple[str, ...] = Field((), max_length=limits.PLUGIN_SKILLS, description="The ids of the keys you reviewed.")
 
 
-class ReleaseInfo(View):
+class ReleaseInfo(RecordView):
     """One published version of a skill."""
 
     manifest: Manifest
@@ -118,7 +118,7 @@ class ReleaseInfo(View):
     origin: str | None = Field(description="The tenant that it was installed from.")
 
 
-class CanaryInfo(View):
+class CanaryInfo(RecordView):
     """A canary that is running."""
 
     percent: float
@@ -133,7 +133,7 @@ class CanaryInfo(View):
     evidence: str = Field(description="How its calls and the baseline's have gone so far.")
 
 
-class ReleaseList(Page):
+class ReleaseList(PagedResponse):
     """Releases by the name of their skill, and within a skill the newest first."""
 
     releases: list[ReleaseInfo]

@@ -5,12 +5,12 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from skillcell.contract.manifest import Limits, Permissions, Schema
-from skillcell.contract.paging import Page
+from skillcell.contract.paging import PagedResponse
 from skillcell.contract.plans import Step
-from skillcell.contract.views import View
+from skillcell.contract.views import RecordView
 
 
-class OfferedSkill(View):
+class OfferedSkill(RecordView):
     """The parts of an offered skill's manifest that an admin should review before installing it."""
 
     name: str
@@ -40,7 +40,7 @@ class OpenOffer(BaseModel):
     skills: list[OfferedSkill]
 
 
-class OwnOffer(View):
+class OwnOffer(RecordView):
     """A release that this tenant offers, and to whom."""
 
     to: tuple[str, ...] | Literal["everyone"]
@@ -49,7 +49,7 @@ class OwnOffer(View):
     version: str
 
 
-class OfferList(Page):
+class OfferList(PagedResponse):
     """What a tenant can install, and what it offers itself. The two lists share a page's `limit`."""
 
     offers: list[OpenOffer]

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 # Before Python 3.12, pydantic accepts only this one.
 from typing_extensions import TypedDict
 
-from skillcell.contract.paging import Page
+from skillcell.contract.paging import PagedResponse
 
 UsageGroup = Literal["day", "tenant", "agent", "skill", "version"]
 
@@ -28,13 +28,13 @@ class UsageRow(TypedDict):
     worker_seconds: float
 
 
-class UsageReport(Page):
+class UsageReport(PagedResponse):
     """Calls that have ended, sorted by the fields that they are grouped by."""
 
     usage: list[UsageRow]
 
 
-class IdleSkills(Page):
+class IdleSkills(PagedResponse):
     """The skills in use that nobody called, and those whose every call failed."""
 
     never_called: list[str]

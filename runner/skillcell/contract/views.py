@@ -5,7 +5,7 @@ from typing import Any, Self, cast
 from pydantic import BaseModel
 
 
-class View(BaseModel):
+class RecordView(BaseModel):
     """The part of a stored record that a response shows. The record can change its format, and the response stay."""
 
     @classmethod

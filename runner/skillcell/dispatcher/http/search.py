@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel
 
 from skillcell.contract.manifest import Manifest
-from skillcell.contract.paging import Page
+from skillcell.contract.paging import PagedResponse
 from skillcell.dispatcher.http.auth import AdminTenant, AdminToken, AnyToken, ReviewerTenant, admin_tenant, record_read
 from skillcell.dispatcher.http.dependencies import Inject, Paging
 from skillcell.dispatcher.search.cards import Card
@@ -23,7 +23,7 @@ class CaseList(BaseModel):
     cases: list[Case]
 
 
-class CardList(Page):
+class CardList(PagedResponse):
     """What search knows of each current release."""
 
     skills: list[Card]
