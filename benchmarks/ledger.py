@@ -5,6 +5,7 @@ Each ledger lies in a database of its own, in the Redis of a stack that only thi
 
 import itertools
 import json
+import logging
 import os
 import re
 import shutil
@@ -19,6 +20,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import redis
+import structlog
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic_core import to_json
 
@@ -165,6 +167,8 @@ def _compare(ledgers, names):
 
 
 def run(stack):
+    # The writer would log each of several hundred compactions.
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
     # The writer syncs its floor to disk after each change, which in memory costs nothing.
     in_memory = "/dev/shm" if os.path.isdir("/dev/shm") else None
     with (
