@@ -195,16 +195,16 @@ class CallQueue:
         return outcome
 
     def snapshot(self):
-        """All that Redis holds."""
+        """All that Redis holds, but for the name of the queue, which the reaper registers for RQ's tools."""
         readers = {
             b"string": self.redis.get,
             b"hash": self.redis.hgetall,
-            b"set": self.redis.smembers,
             b"list": lambda key: self.redis.lrange(key, 0, -1),
             b"zset": lambda key: self.redis.zrange(key, 0, -1, withscores=True),
             b"stream": self.redis.xrange,
         }
-        return {key: readers[self.redis.type(key)](key) for key in self.redis.scan_iter(count=1000)}
+        stored = set(self.redis.scan_iter(count=1000)) - {keys.RQ_QUEUES.encode()}
+        return {key: readers[self.redis.type(key)](key) for key in stored}
 
     def assert_drained(self):
         """Each accepted call has ended exactly once, every count is back at zero, and no list names a call."""
