@@ -141,3 +141,12 @@ INLINE_BYTES = 256 * KB
 LARGE_VALUE_GRACE_S = 600
 # Of a dry run's input, the log keeps no more than this.
 DRY_RUN_AUDITED_BYTES = 64 * KB
+
+# The dispatcher's threads for requests: in all, for one tenant, and for one agent. Half of the first two are kept for
+# tenants, and for agents, that have none.
+THREADS = 64
+TENANT_THREADS = 12
+AGENT_THREADS = 4
+# The CPU seconds a second that those threads may use in all, and how far one tenant may run ahead of its share.
+THREAD_CPU_SHARE = 0.75
+THREAD_CPU_BURST_S = 1.0

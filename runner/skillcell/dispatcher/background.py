@@ -9,6 +9,7 @@ import redis
 import structlog
 
 from skillcell.contract import SkillcellError
+from skillcell.dispatcher.work.own_thread import OwnThread
 
 Work = Coroutine[Any, Any, None]
 
@@ -28,14 +29,15 @@ async def running(work: Iterable[Work]) -> AsyncIterator[None]:
 
 
 async def repeat(work: Callable[[], object], every_s: float, needed: Callable[[], bool] = lambda: True) -> None:
-    """Calls `work` in a thread again and again, whether or not it fails.
+    """Calls `work` in a thread of its own again and again, whether or not it fails.
 
     A turn is skipped unless it is `needed`. That is asked on the event loop, which costs less than waking a thread.
     """
+    thread = OwnThread(work.__qualname__)
     while True:
         try:
             if needed():
-                await asyncio.to_thread(work)
+                await thread.run(work)
         except (redis.RedisError, SkillcellError) as error:
             log.warning("background work put off", work=work.__qualname__, reason=str(error))
         except Exception:

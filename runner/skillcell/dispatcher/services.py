@@ -59,6 +59,8 @@ from skillcell.dispatcher.plans.planner import Planner
 from skillcell.dispatcher.plans.progress import PlanProgress
 from skillcell.dispatcher.search.history import SearchHistory
 from skillcell.dispatcher.search.service import SearchService
+from skillcell.dispatcher.work.own_thread import LedgerSync
+from skillcell.dispatcher.work.threads import FairThreads
 
 if TYPE_CHECKING:
     from skillcell.dispatcher.monitoring.spans import Spans
@@ -73,6 +75,7 @@ class Services:
 
     def __init__(self, settings: DispatcherSettings) -> None:
         self.settings = settings
+        self.threads = FairThreads()
 
         # Redis, and the ledger and the files that are kept there.
         self.redis = connection.connect(settings)
@@ -83,6 +86,7 @@ class Services:
         now = self.health.now
         self.cipher = cipher = Cipher(settings.data_key.get_secret_value())
         self.ledger = Ledger(self.redis, settings, cipher)
+        self.ledger_sync = LedgerSync(self.ledger)
         catalog = self.ledger.catalog
         self.events = EventWriter(self.redis, cipher)
         self.queue_stats = QueueStats(self.redis)
