@@ -213,6 +213,8 @@ def test_a_redis_that_could_forget_is_refused(stack, shop, name, value):
 def test_a_full_redis_refuses_new_calls_and_accepted_ones_finish(stack, shop, witness):
     tags = [f"full{number:02}" for number in range(20)]
     ids = [send(shop, "pay", tag) for tag in tags]
+    # A starting worker tries to remove a dead one from RQ's list, which a full Redis refuses.
+    stack.redis.sadd("rq:workers:skillcell", "rq:worker:dead")
     with configured(stack, "maxmemory", 1):
         refused = shop.call("pay", {"tag": "refused"}).error
         assert (refused.code, refused.kind, refused.message) == ("unavailable", "retryable", "Redis is full.")

@@ -67,7 +67,6 @@ class Slot(SimpleWorker):
         while not self._stopping.is_set():
             try:
                 self.connection.delete(self.key)
-                clean_worker_registry(self.queues[0])
                 self.work()
             except redis.RedisError as error:
                 log.warning("cannot register", reason=str(error))
@@ -118,7 +117,9 @@ class Slot(SimpleWorker):
         return super().serialize() | {"state": state.value}
 
     def register_birth(self) -> None:
-        # A full Redis refuses the registration. The slot must serve all the same, and a later renewal will list it.
+        # A full Redis refuses both of these transactions. The slot must serve anyway, and a later renewal will list it.
+        with suppress(redis.OutOfMemoryError, redis.exceptions.ExecAbortError):
+            clean_worker_registry(self.queues[0])
         with suppress(redis.OutOfMemoryError, redis.exceptions.ExecAbortError):
             super().register_birth()  # type: ignore[no-untyped-call]
         self._registered = True
