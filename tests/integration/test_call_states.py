@@ -118,7 +118,7 @@ def test_a_cached_call_is_done_as_it_is_admitted(queue):
 
 
 def test_a_call_decided_on_another_ledger_leaves_no_trace(queue):
-    assert queue.admit(queue.job(), cursor=1).verdict == "stale"
+    assert queue.admit(queue.job(), cursor="1").verdict == "stale"
     assert queue.snapshot() == {}
 
 
@@ -146,8 +146,7 @@ def test_a_held_call_runs_only_once_it_is_approved(queue):
 def test_a_rejected_call_ends_and_can_no_longer_be_approved(queue):
     job = call_in(queue, "approval")
     lease = queue.reject(job)
-    # The lease is only in the first reply.
-    assert lease or queue.redis.repeats
+    assert lease
     assert queue.state(job) == "running"
     assert not queue.approve(job)
     # Whoever rejected it dies before ending it.

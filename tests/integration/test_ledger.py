@@ -26,6 +26,7 @@ from skillcell.core.catalog.entries import Change
 from skillcell.core.catalog.state import Catalog
 from skillcell.core.crypto import keys as publisher_keys
 from skillcell.core.ledger import snapshots
+from skillcell.core.ledger.ledger import NOT_CURRENT
 from skillcell.core.ledger.store import LedgerStore
 from skillcell.core.redis_store import keys
 from skillcell.dispatcher.admin import access
@@ -88,8 +89,8 @@ def test_the_position_rises_with_each_change_and_never_repeats(site, compacts_of
     writer, store, positions = site.service(), LedgerStore(site.redis), []
     for number in range(20):
         writer.change(token(f"t{number}"))
-        positions.append(store.position())
-        assert writer.cursor == positions[-1]
+        positions.append(store.read(0).position)
+        assert writer.cursor.startswith(f"{positions[-1]}-")
     assert site.redis.exists(keys.LEDGER_SNAPSHOT)
     assert positions == list(range(1, 21))
 
@@ -264,7 +265,7 @@ def test_a_forged_or_truncated_snapshot_is_refused_and_reported_once(site, part,
     for _ in range(3):
         with pytest.raises(SkillcellError, match=DAMAGED):
             reader.sync()
-    assert (list(reader.catalog.tokens), reader.cursor, len(forgeries(site))) == (["first"], -1, 1)
+    assert (list(reader.catalog.tokens), reader.cursor, len(forgeries(site))) == (["first"], NOT_CURRENT, 1)
     site.redis.hset(keys.LEDGER_SNAPSHOT, part, real)
     assert reader.sync().tokens["a"].revoked
 
@@ -350,6 +351,65 @@ def test_a_compaction_does_not_overwrite_an_entry_that_took_the_place_of_a_lost_
     with pytest.raises(SkillcellError, match=ROLLED_BACK):
         writer.writer.compact()
     assert site.service().sync().tokens["a"].revoked
+
+
+def test_an_entry_that_took_the_place_of_a_lost_one_is_noticed_at_once(site):
+    first = site.service().change(token("a"))
+    before = save(site.redis)
+    first.change(token("lost"))
+    restore(site.redis, before)
+    second = site.service().change(token("a", revoked=True))
+    # This is what the scripts that admit and claim a call compare.
+    assert first.cursor != second.cursor
+    for operation in (first.sync, lambda: first.change(token("on-top-of-the-fork"))):
+        with pytest.raises(SkillcellError, match=ROLLED_BACK):
+            operation()
+    assert list(site.service().sync().tokens) == list(second.sync().tokens) == ["a"]
+
+
+def test_a_compaction_with_no_entries_does_not_overwrite_another_history(site):
+    first = site.service().change(token("a"))
+    before = save(site.redis)
+    first.change(token("lost")).writer.compact()
+    restore(site.redis, before)
+    site.service().change(token("a", revoked=True)).writer.compact()
+    with pytest.raises(SkillcellError, match=ROLLED_BACK):
+        first.writer.compact()
+    assert site.service().sync().tokens["a"].revoked
+
+
+def test_a_lost_compaction_of_no_entries_can_be_repeated(site):
+    site.service("behind").change(token("a"))
+    writer = site.service().change(token("b"), token("c"))
+    writer.writer.compact()
+    before = save(site.redis)
+    writer.writer.compact()
+    restore(site.redis, before)
+    writer.writer.compact()
+    assert list(site.service("behind").sync().tokens) == ["a", "b", "c"]
+
+
+def test_what_was_applied_before_a_gap_is_not_forgotten_by_a_restart(site):
+    writer = site.service().change(token("a"))
+    reader = site.service("reader")
+    reader.sync()
+    before = save(site.redis)
+    writer.change(token("a", revoked=True), token("missing"), token("after-the-gap"))
+    site.redis.lrem(keys.LEDGER, 1, site.redis.lindex(keys.LEDGER, -2))
+    with pytest.raises(SkillcellError, match=ROLLED_BACK):
+        reader.sync()
+    restore(site.redis, before)
+    with pytest.raises(SkillcellError, match=ROLLED_BACK):
+        site.service("reader").sync()
+
+
+def test_the_ledger_can_be_read_while_redis_takes_no_writes(site):
+    site.service().change(token("a"))
+    site.redis.config_set("min-replicas-to-write", 1)
+    try:
+        assert list(site.service().sync().tokens) == ["a"]
+    finally:
+        site.redis.config_set("min-replicas-to-write", 0)
 
 
 def test_a_change_is_made_even_if_compaction_fails(site, compacts_often):

@@ -4,8 +4,7 @@ from skillcell.contract import SkillcellError
 
 MANY = """
 import datetime, decimal
-from skillcell.skill import Result
-from skillcell.skill import SkillError
+from skillcell.skill import Result, SkillError
 
 async def run(args, ctx):
     if args["do"] == "refuse":

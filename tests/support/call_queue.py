@@ -76,7 +76,7 @@ class CallQueue:
     def admit(self, job, cached=False, concurrency=0, **changes):
         quota = scripts.Quota(rate_per_s=1_000_000, backlog=1000, concurrency=concurrency)
         arguments = scripts.Admit(
-            cursor=0,
+            cursor="0",
             call_id=job.call_id,
             tenant=job.tenant,
             agent=job.agent,

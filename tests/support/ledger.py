@@ -19,7 +19,7 @@ from skillcell.core.redis_store.replication import Replication
 from skillcell.core.settings import ServiceSettings
 from skillcell.dispatcher.admin.writer import LedgerWriter, Mutation
 
-KEYS = (keys.LEDGER, keys.LEDGER_SNAPSHOT, keys.LEDGER_TAIL, keys.LEDGER_HEADS)
+KEYS = (keys.LEDGER, keys.LEDGER_SNAPSHOT, keys.LEDGER_TAIL, keys.LEDGER_HEADS, keys.LEDGER_TIP)
 DIGEST = "sha256:" + "0" * 64
 
 

@@ -42,7 +42,7 @@ class JobChecker:
             )
         if claim.now_ms > job.deadline_ms:
             raise failures.queue_timeout(job.skill)
-        if claim.ledger_position != self._ledger.cursor:
+        if claim.ledger_cursor != self._ledger.cursor:
             self._ledger.sync()
 
     def authorize(self, claim: Claim[SkillJob]) -> VerifiedRelease:

@@ -11,7 +11,7 @@ from skillcell import limits
 
 Kind = Literal["retryable", "correctable", "fatal"]
 
-# For each code, its HTTP status and its usual_kind kind. A call that was accepted has status 200, however it ends.
+# For each code, its HTTP status and its usual kind. A call that was accepted has status 200, however it ends.
 CODES: dict[str, tuple[int, Kind]] = {
     "invalid_request": (400, "correctable"),
     "unauthenticated": (401, "fatal"),

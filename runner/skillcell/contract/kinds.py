@@ -52,14 +52,14 @@ class SkillKind:
         return failed.error is not None and failed.error.kind == "correctable"
 
 
-class Function(SkillKind):
+class FunctionKind(SkillKind):
     """A Python function, with schemas of its own."""
 
     runs_code = True
     runs_function = True
 
 
-class Script(SkillKind):
+class ScriptKind(SkillKind):
     """The programs in a skill's `scripts` folder, of which each call names one."""
 
     runs_code = True
@@ -88,20 +88,25 @@ class Script(SkillKind):
         return super().blames_caller(failed)
 
 
-class Instructions(SkillKind):
+class InstructionsKind(SkillKind):
     """Text for a model to follow. A call returns it."""
 
     may_be_foreign = True
     result_schema = _TEXT
 
 
-class Composite(SkillKind):
+class CompositeKind(SkillKind):
     """A fixed plan that is published and called as one skill."""
 
     runs_steps = True
 
 
-_KINDS = {"function": Function(), "script": Script(), "instructions": Instructions(), "composite": Composite()}
+_KINDS = {
+    "function": FunctionKind(),
+    "script": ScriptKind(),
+    "instructions": InstructionsKind(),
+    "composite": CompositeKind(),
+}
 
 
 def named(name: str) -> SkillKind:

@@ -10,6 +10,7 @@ from skillcell.contract import SkillcellError
 from skillcell.contract.admin import ImageRef
 from skillcell.contract.manifest import Manifest
 from skillcell.contract.releases import Review, Terms
+from skillcell.contract.strict import read_stored
 from skillcell.core.catalog.entries import Release
 from skillcell.publish import trials
 from skillcell.publish.access import RegistryAccess, SigningCommand
@@ -143,11 +144,11 @@ class Publisher(Builder):
     def releases(self, name: str | None) -> list[Release]:
         """The tenant's own releases of a skill or plugin, or of all. Those installed from others are left out."""
         listed = self._connection.get_all("/v1/admin/releases", tenant=self.tenant, name=name)
-        return [Release.model_validate(one) for one in listed["releases"] if not one["origin"]]
+        return [read_stored(Release, one) for one in listed["releases"] if not one["origin"]]
 
     def release_status(self, ref: ImageRef) -> ReleaseStatus:
         listed = self._connection.get_all("/v1/admin/releases", tenant=self.tenant, name=ref.name)
-        found = next(Release.model_validate(one) for one in listed["releases"] if one["digest"] == ref.digest)
+        found = next(read_stored(Release, one) for one in listed["releases"] if one["digest"] == ref.digest)
         return ReleaseStatus(found.manifest.group, found.stage, listed["current"].get(ref.name))
 
     def start_canary(self, name: str, version: str, percent: float) -> None:

@@ -23,8 +23,8 @@ from skillcell.core.ledger.store import LedgerStore
 from skillcell.core.redis_store.replication import Replication
 from skillcell.core.settings import ServiceSettings
 
-# A cursor that equals no position, so that every script which checks it refuses.
-_NOT_CURRENT = -1
+# A cursor that Redis never has, so that every script which checks it refuses.
+NOT_CURRENT = "none"
 
 log = structlog.get_logger()
 
@@ -42,8 +42,8 @@ class Ledger:
         self._replay = Replay(self._store, self._public_key, self._floor, self._report_forgery)
         self._lock = threading.RLock()
         self.catalog = self._replay.catalog
-        # The position in Redis up to which the catalog is checked and applied.
-        self.cursor = _NOT_CURRENT
+        # The place in Redis up to which the catalog is checked and applied.
+        self.cursor = NOT_CURRENT
 
     @property
     def version(self) -> int:
@@ -53,16 +53,16 @@ class Ledger:
     def sync(self) -> Catalog:
         """Read what is new. Raises if Redis holds a history that this service must not run on."""
         # Asked without the lock, which a commit holds for as long as it takes to decide.
-        if self._store.position() != self.cursor:
+        if self._store.cursor() != self.cursor:
             with self._lock:
-                if self._store.position() != self.cursor:
+                if self._store.cursor() != self.cursor:
                     self._catch_up()
         return self.catalog
 
     def _catch_up(self) -> None:
-        self.cursor = _NOT_CURRENT
+        self.cursor = NOT_CURRENT
         self._replay.catch_up()
-        self.cursor = self._replay.position
+        self.cursor = self._replay.cursor
 
     def _report_forgery(self, position: int | None) -> None:
         log.warning("forged trust data found", position=position)
@@ -79,16 +79,16 @@ class Ledger:
                 changes, events = decide(self.sync())
                 if not changes:
                     return
-                decided_at = self.cursor
-                item = formats.sign_entry(root, self._replay.applied, changes)
+                decided_on = self._replay.applied
+                item = formats.sign_entry(root, decided_on, changes)
                 point = self._read_back(item)
                 # Before the append, when other services are most likely to be current and so to skip the snapshot.
                 self._compact_if_needed(root)
-                if self.cursor != decided_at:
+                if self._replay.applied != decided_on:
                     continue
                 # An entry that a failover loses stops whoever has read it, so first make sure that a replica follows.
                 replication.barrier()
-                if self._store.append(decided_at, item, events, replication):
+                if self._store.append(self.cursor, item, events, replication):
                     self._take_own(item)
                     return
                 self._catch_up()
@@ -108,9 +108,8 @@ class Ledger:
 
     def _take_own(self, item: bytes) -> None:
         """Apply an entry from memory, so that taking it out of Redis at once undoes nothing."""
-        self.cursor = _NOT_CURRENT
-        self._replay.take(item)
-        self._floor.raise_to(self._replay.applied)
+        self.cursor = NOT_CURRENT
+        self._replay.take_own(item)
         self._catch_up()
 
     def compact(self, root: Ed25519PrivateKey, replication: Replication) -> None:
@@ -137,7 +136,7 @@ class Ledger:
         # The earlier of two clocks, so that one which runs ahead cannot drop tokens that are still good.
         now = min(datetime.now(UTC), self._store.time())
         snapshot = replay.chain.sign_snapshot(root, self.catalog, now - timedelta(seconds=limits.EXPIRED_TOKEN_GRACE_S))
-        compacted = self._store.compact(replay.position, replay.last_item_sha1, snapshot)
+        compacted = self._store.compact(replay.cursor, replay.last_item_sha1, snapshot)
         if compacted:
             log.info("ledger compacted", version=self.version, snapshot_bytes=len(snapshot.body))
         else:

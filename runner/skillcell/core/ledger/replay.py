@@ -12,7 +12,7 @@ from skillcell.core.ledger import errors, formats, snapshots
 from skillcell.core.ledger.floor import Floor
 from skillcell.core.ledger.formats import Point
 from skillcell.core.ledger.snapshots import Chain
-from skillcell.core.ledger.store import LedgerStore, Page
+from skillcell.core.ledger.store import LedgerStore, Page, cursor_after
 
 
 class Replay:
@@ -33,6 +33,8 @@ class Replay:
         # The position of the next item to read, and the hash of the one before, in the form that Lua can compute.
         self.position = 0
         self.last_item_sha1 = _sha1(b"")
+        # What Redis gave as its cursor when the list was last read to its end, and the position of that end.
+        self.cursor, self._cursor_position = "", -1
         # The offset and the header of the list that is being read. None makes the next read start over.
         self._list: tuple[int, bytes | None] | None = None
         # How much a service that starts now has to read.
@@ -47,7 +49,7 @@ class Replay:
         return self._tail_bytes > max(limits.LEDGER_TAIL_BYTES, self._snapshot_bytes * limits.LEDGER_TAIL_SHARE)
 
     def start_over(self) -> None:
-        self._list = None
+        self._list, self._cursor_position = None, -1
 
     def catch_up(self) -> None:
         """Read to the end of the ledger. Raises unless that ends on the newest point that this service knows."""
@@ -59,17 +61,21 @@ class Replay:
         except SkillcellError:
             self.start_over()
             raise
-        self._floor.raise_to(self.applied)
+        finally:
+            # Also after a failure, or a restart would forget the entries that were applied before it.
+            self._floor.raise_to(self.applied)
 
     def _read_to_end(self) -> None:
         while True:
             page = self._store.read(self.position)
-            if (page.offset, page.header) != self._list or page.position < self.position:
+            last_entry_replaced = page.position == self._cursor_position and page.cursor != self.cursor
+            if (page.offset, page.header) != self._list or page.position < self.position or last_entry_replaced:
                 self._open_list(page)
                 continue
             for item in page.items:
-                self.take(item)
+                self._take(item)
             if self.position >= page.position:
+                self.cursor, self._cursor_position = page.cursor, page.position
                 return
 
     def _open_list(self, page: Page) -> None:
@@ -80,7 +86,7 @@ class Replay:
         elif not self._follow_snapshot(page.header):
             return
         self._list = page.offset, page.header
-        self.position, self.last_item_sha1, self._tail_bytes = page.offset, _sha1(b""), 0
+        self.position, self.last_item_sha1, self._tail_bytes = page.offset, _sha1(page.header or b""), 0
 
     def _follow_snapshot(self, signed_header: bytes) -> bool:
         """False if a compaction replaced the snapshot while it was being read."""
@@ -90,7 +96,7 @@ class Replay:
             self._note_forgery(None, signed_header)
             raise errors.damaged_snapshot()
 
-        # 2. The history that it replaces leads through what this service has seen. Later points are checked by `take`.
+        # 2. The history that it replaces leads through what this service has seen. Later points are checked by `_take`.
         chain = Chain(header)
         for seen in {self.applied, self._floor.point}:
             if seen.version <= header.version and not chain.contains(seen, self._store.heads):
@@ -113,7 +119,13 @@ class Replay:
         self.chain, self._snapshot_bytes = chain, header.body_bytes
         return True
 
-    def take(self, item: bytes) -> None:
+    def take_own(self, item: bytes) -> None:
+        """Take in an entry that this service has just appended, without reading it back."""
+        self._take(item)
+        self.cursor, self._cursor_position = cursor_after(self.position, item), self.position
+        self._floor.raise_to(self.applied)
+
+    def _take(self, item: bytes) -> None:
         """Take in the item at `position`."""
         entry = formats.read_entry(self._root, item)
         if entry is None:

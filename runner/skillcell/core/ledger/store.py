@@ -26,6 +26,7 @@ class Page(NamedTuple):
     # The position of the list's first item, and the ledger's position, which is just past its last.
     offset: int
     position: int
+    cursor: str
     # The snapshot's signed header. None before the first compaction.
     header: bytes | None
     items: list[bytes]
@@ -48,14 +49,15 @@ class _Read:
 
 @dataclass
 class _Append:
-    position: int
+    cursor: str
+    tip: str
     item: bytes
     events: list[bytes]
 
 
 @dataclass
 class _Compact:
-    position: int
+    cursor: str
     last_item_sha1: str
     heads_sha256: str
     header: bytes
@@ -68,33 +70,35 @@ class _Report:
     event: bytes
 
 
-_POSITION: Script[NoArguments, int] = Script(POSITION_LUA + "return ledger_position()", NoArguments, int)
+_CURSOR: Script[NoArguments, str] = Script(POSITION_LUA + "return ledger_cursor()", NoArguments, str, only_reads=True)
 
 _READ_LUA = """
 local list, offset = ledger_list()
 local first = math.max(args.position - offset, 0)
 return Page{
-  offset = offset, position = ledger_position(),
+  offset = offset, position = ledger_position(), cursor = ledger_cursor(),
   header = list == LEDGER_TAIL and (redis.call('HGET', LEDGER_SNAPSHOT, 'header') or ''),
   items = redis.call('LRANGE', list, first, first + args.count - 1),
 }
 """
-_READ: Script[_Read, Page] = Script(POSITION_LUA + _READ_LUA, _Read, Page)
+_READ: Script[_Read, Page] = Script(POSITION_LUA + _READ_LUA, _Read, Page, only_reads=True)
 
 _APPEND_LUA = """
-if ledger_position() ~= args.position then return 0 end
+if ledger_cursor() ~= args.cursor then return 0 end
 redis.call('RPUSH', (ledger_list()), args.item)
+redis.call('SET', LEDGER_TIP, args.tip)
 for _, event in ipairs(args.events) do redis.call('XADD', AUDIT_EVENTS, '*', 'e', event) end
 return 1
 """
 _APPEND: Script[_Append, bool] = Script(POSITION_LUA + _APPEND_LUA, _Append, bool)
 
 _COMPACT_LUA = """
-if ledger_position() ~= args.position then return 0 end
--- After a failover the same position can hold another entry, which the snapshot would lose.
-if redis.sha1hex(redis.call('LINDEX', (ledger_list()), -1) or '') ~= args.last_item_sha1 then return 0 end
+if ledger_cursor() ~= args.cursor then return 0 end
+-- The snapshot must replace exactly what was read. With no entries, that is the snapshot before it.
+local last = redis.call('LINDEX', (ledger_list()), -1) or redis.call('HGET', LEDGER_SNAPSHOT, 'header') or ''
+if redis.sha1hex(last) ~= args.last_item_sha1 then return 0 end
 redis.call('HSET', LEDGER_HEADS, args.heads_sha256, args.heads)
-redis.call('HSET', LEDGER_SNAPSHOT, 'offset', args.position, 'header', args.header, 'body', args.body)
+redis.call('HSET', LEDGER_SNAPSHOT, 'offset', ledger_position(), 'header', args.header, 'body', args.body)
 redis.call('DEL', LEDGER_TAIL)
 -- A service from before snapshots takes an unchanged length of this list as proof that it is current, and an empty
 -- list as a new installation. With a string here, each of its reads fails.
@@ -108,14 +112,23 @@ _REPORT: Script[_Report, bytes] = Script(
 )
 
 
+def _tip(item: bytes) -> str:
+    return "-" + hashlib.sha256(item).hexdigest()[:16]
+
+
+def cursor_after(position: int, item: bytes) -> str:
+    """What `ledger_cursor()` gives once appending `item` has brought the ledger to `position`."""
+    return f"{position}{_tip(item)}"
+
+
 class LedgerStore:
     """The ledger's atomic reads and writes."""
 
     def __init__(self, connection: redis.Redis) -> None:
         self._redis = connection
 
-    def position(self) -> int:
-        return _POSITION.run(self._redis, NoArguments())
+    def cursor(self) -> str:
+        return _CURSOR.run(self._redis, NoArguments())
 
     def read(self, position: int) -> Page:
         return _READ.run(self._redis, _Read(position, _PAGE_ITEMS))
@@ -135,14 +148,14 @@ class LedgerStore:
         reading: Any = self._redis.time()
         return datetime.fromtimestamp(reading[0], UTC)
 
-    def append(self, position: int, item: bytes, events: Sequence[bytes], replication: Replication) -> bool:
-        """Append an entry and its audit events, unless the ledger has grown past `position`."""
-        return replication.run(_APPEND, _Append(position, item, list(events)))
+    def append(self, cursor: str, item: bytes, events: Sequence[bytes], replication: Replication) -> bool:
+        """Append an entry and its audit events, unless the ledger has changed since `cursor`."""
+        return replication.run(_APPEND, _Append(cursor, _tip(item), item, list(events)))
 
-    def compact(self, position: int, last_item_sha1: str, snapshot: SignedSnapshot) -> bool:
-        """Replace the list by a snapshot, unless the list no longer ends at that position with that item."""
+    def compact(self, cursor: str, last_item_sha1: str, snapshot: SignedSnapshot) -> bool:
+        """Replace the list by a snapshot, unless the list no longer ends at `cursor` with that item."""
         heads_sha256 = hashlib.sha256(snapshot.heads).hexdigest()
-        return _COMPACT.run(self._redis, _Compact(position, last_item_sha1, heads_sha256, **snapshot._asdict()))
+        return _COMPACT.run(self._redis, _Compact(cursor, last_item_sha1, heads_sha256, **snapshot._asdict()))
 
     def report(self, event: bytes) -> None:
         """Append an audit event even when Redis is full, where a plain write would fail the whole replay."""

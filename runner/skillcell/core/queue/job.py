@@ -14,7 +14,8 @@ from skillcell.core.events import stream
 from skillcell.core.events.types import CallFinished, Details, Subject
 from skillcell.core.files.records import StoredFile
 
-_image_ref = lru_cache(4096)(ImageRef)
+# Not validated again, because a release keeps its name even if the rules for new names become stricter.
+_image_ref = lru_cache(4096)(ImageRef.model_construct)
 
 
 class Hold(BaseModel):

@@ -62,7 +62,7 @@ class Claim(Generic[JobType]):
 
     lease: Lease[JobType]
     input: bytes
-    ledger_position: int
+    ledger_cursor: str
     now_ms: int
 
 
@@ -126,7 +126,7 @@ class Records:
             renewed_at=asked_at,
             claimed_at=asked_at,
         )
-        return Claim(lease=lease, input=input, ledger_position=claimed.ledger_position, now_ms=claimed.now_ms)
+        return Claim(lease=lease, input=input, ledger_cursor=claimed.ledger_cursor, now_ms=claimed.now_ms)
 
     def discard(self, call_id: str, fence: str, real_job: Job | None = None) -> None:
         """End and report a job that no dispatcher sent, or a real one that someone put back in the queue."""

@@ -52,7 +52,7 @@ class Breaker:
 class Admit:
     """Accept a call, unless the ledger has grown past `cursor` or a limit refuses it."""
 
-    cursor: int
+    cursor: str
     call_id: str
     tenant: str
     agent: str
@@ -111,7 +111,7 @@ class Admitted(NamedTuple):
 class Note:
     """Append an audit event, if there is one, unless the ledger has grown past `cursor`."""
 
-    cursor: int
+    cursor: str
     event: bytes | None
 
 
@@ -150,7 +150,7 @@ class Claimed(NamedTuple):
     input: bytes | None
     approval: bytes | None
     attempts: int
-    ledger_position: int
+    ledger_cursor: str
     now_ms: int
     worked_ms: int
 

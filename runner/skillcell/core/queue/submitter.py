@@ -63,7 +63,7 @@ class Submitter:
         async with self._connections:
             return await self._redis.get(key)
 
-    async def note(self, cursor: int, event: bytes | None) -> bool:
+    async def note(self, cursor: str, event: bytes | None) -> bool:
         """Append an audit event, unless the ledger has grown past `cursor`. Returns whether it had not."""
         async with self._connections:
             return await scripts.NOTE.run_async(self._redis, scripts.Note(cursor=cursor, event=event))

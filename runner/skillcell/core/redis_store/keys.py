@@ -11,6 +11,8 @@ LEDGER_SNAPSHOT = "sc:ledger:snapshot"
 LEDGER_TAIL = "sc:ledger:tail"
 # Hash of the heads of all compacted entries, in chunks, each under its SHA-256.
 LEDGER_HEADS = "sc:ledger:heads"
+# A short hash of the entry that was appended last.
+LEDGER_TIP = "sc:ledger:tip"
 # Stream of encrypted audit events that are not in the log yet.
 AUDIT_EVENTS = "sc:audit"
 # Counter that is written only so that WAIT has a write to confirm.

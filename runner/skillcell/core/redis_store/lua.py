@@ -24,6 +24,8 @@ Reply = TypeVar("Reply")
 
 # Redis refuses a script with no flags when it is full. Only a script that takes on new work should be refused.
 _REFUSED_WHEN_FULL, _RUNS_WHEN_FULL = "#!lua", "#!lua flags=allow-oom"
+# Without this flag a script counts as a write, which Redis may refuse while it lacks replicas.
+_ONLY_READS = "#!lua flags=no-writes"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +36,15 @@ class NoArguments:
 class Script(Generic[Arguments, Reply]):
     """One atomic operation in Redis. A command is sent again after a lost connection, so it must be safe to repeat."""
 
-    def __init__(self, source: str, arguments: type[Arguments], reply: Any, *, refused_when_full: bool = False) -> None:
+    def __init__(
+        self,
+        source: str,
+        arguments: type[Arguments],
+        reply: Any,
+        *,
+        refused_when_full: bool = False,
+        only_reads: bool = False,
+    ) -> None:
         types = get_type_hints(arguments)
         if mismatched := set(re.findall(r"\bargs\.(\w+)", source)) ^ set(types):
             raise TypeError(f"{arguments.__name__} and its script do not agree on {', '.join(sorted(mismatched))}")
@@ -44,6 +54,8 @@ class Script(Generic[Arguments, Reply]):
         self._plain = [name for name in types if name not in (*self._binary, self._binary_list)]
         self._reply: TypeAdapter[Reply] = TypeAdapter(reply)
         flags = _REFUSED_WHEN_FULL if refused_when_full else _RUNS_WHEN_FULL
+        if only_reads:
+            flags = _ONLY_READS
         lines = [flags, *_key_constants(source), *self._argument_readers(), *_reply_builders(reply), source]
         text = "\n".join(lines).encode()
         # Given bytes, redis-py needs no client until the script runs.

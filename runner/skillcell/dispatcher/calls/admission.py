@@ -43,7 +43,7 @@ class Admission:
         self._catalog, self._cipher, self._submitter = catalog, cipher, submitter
         self._health, self._results, self._accepted_plans = health, results, accepted_plans
 
-    async def admit(self, cursor: int, ticket: Ticket[Job], accepted: CallAccepted, wait_s: float) -> Reply:
+    async def admit(self, cursor: str, ticket: Ticket[Job], accepted: CallAccepted, wait_s: float) -> Reply:
         """Queue the call, and wait up to `wait_s` for its envelope."""
         job = ticket.job
         if job.approval:
@@ -81,7 +81,7 @@ class Admission:
         raise _refusal(job, admitted.verdict, math.ceil((admitted.retry_after_ms or 0) / 1000))
 
     async def record_dry_run(
-        self, cursor: int, ticket: Ticket[Job], accepted: CallAccepted, envelope: Envelope
+        self, cursor: str, ticket: Ticket[Job], accepted: CallAccepted, envelope: Envelope
     ) -> Reply:
         """Audit a call that passed its checks and is not to run."""
         await self._note(
@@ -89,11 +89,11 @@ class Admission:
         )
         return Reply.of(to_json(envelope), final=True)
 
-    async def _note(self, cursor: int, event: bytes) -> None:
+    async def _note(self, cursor: str, event: bytes) -> None:
         if not await self._submitter.note(cursor, event):
             raise StaleCatalogError
 
-    async def _repeat(self, cursor: int, job: Job, first_id: str, wait_s: float) -> Reply:
+    async def _repeat(self, cursor: str, job: Job, first_id: str, wait_s: float) -> Reply:
         """Answer as the call that first used this idempotency key, if it was the same request."""
         first = await self._results.find(job.tenant, job.agent, first_id)
         if first is None or first.request != job.request:
@@ -110,7 +110,7 @@ class Admission:
         return result_cache.envelope_from(self._cipher, job, stored, self._health.now() * 1000)
 
     def _script_arguments(
-        self, cursor: int, ticket: Ticket[Job], accepted: CallAccepted, cached: Envelope | None
+        self, cursor: str, ticket: Ticket[Job], accepted: CallAccepted, cached: Envelope | None
     ) -> scripts.Admit:
         job, cipher = ticket.job, self._cipher
         policy = self._catalog.policy(job.tenant)

@@ -18,7 +18,7 @@ from skillcell.core.catalog.state import RefusedTokenError
 from skillcell.core.crypto.cipher import Cipher
 from skillcell.core.events import stream
 from skillcell.core.events.types import CallRefused, Subject
-from skillcell.core.ledger.ledger import Ledger
+from skillcell.core.ledger.ledger import NOT_CURRENT, Ledger
 from skillcell.core.queue.job import Job
 from skillcell.core.queue.submitter import Submitter
 from skillcell.core.redis_store.connection import unavailable
@@ -53,7 +53,7 @@ class Submission(Generic[RequestType]):
         # The plan that it is a step of.
         self.plan = plan
         # Where the ledger stood when it was authenticated.
-        self.cursor = -1
+        self.cursor = NOT_CURRENT
         self.token: Token | None = None
         self.caller: Caller | None = None
         self.request: RequestType | None = None

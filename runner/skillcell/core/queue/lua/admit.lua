@@ -10,7 +10,7 @@ if redis.call('EXISTS', call.key) == 1 then
   redis.call('HSET', call.key, 'tenant', args.tenant)
   return Admitted{verdict = 'accepted'}
 end
-if ledger_position() ~= args.cursor then return Admitted{verdict = 'stale'} end
+if ledger_cursor() ~= args.cursor then return Admitted{verdict = 'stale'} end
 local first_call_id = args.idempotency_key and redis.call('GET', args.idempotency_key)
 if first_call_id then return Admitted{verdict = 'repeat', first_call_id = first_call_id} end
 

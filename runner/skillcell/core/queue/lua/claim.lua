@@ -15,5 +15,5 @@ end
 local job, input, approval = unpack(redis.call('HMGET', call.key, 'job', 'input', 'approval'))
 return Claimed{
   job = job, input = input, approval = approval, attempts = call.attempts,
-  ledger_position = ledger_position(), now_ms = now, worked_ms = call.worked_ms,
+  ledger_cursor = ledger_cursor(), now_ms = now, worked_ms = call.worked_ms,
 }

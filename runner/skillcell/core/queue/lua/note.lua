@@ -1,3 +1,3 @@
-if ledger_position() ~= args.cursor then return 0 end
+if ledger_cursor() ~= args.cursor then return 0 end
 if args.event then audit(args.event) end
 return 1
