@@ -63,7 +63,7 @@ class Claim(Generic[JobType]):
 
     lease: Lease[JobType]
     input: bytes
-    ledger_position: int
+    ledger_cursor: str
     now_ms: int
 
 
@@ -142,7 +142,7 @@ class Records:
             if delay_s is None or not self.retry(lease, delay_s):
                 self.finish(lease, job.failure(error.error))
             return None
-        return Claim(lease=lease, input=input, ledger_position=claimed.ledger_position, now_ms=claimed.now_ms)
+        return Claim(lease=lease, input=input, ledger_cursor=claimed.ledger_cursor, now_ms=claimed.now_ms)
 
     def input_of(self, job: Job, stored: bytes | None) -> bytes:
         """A call's input, from the field of its record."""

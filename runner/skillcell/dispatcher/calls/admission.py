@@ -60,7 +60,7 @@ class Admission:
         self._health, self._results, self._accepted_plans = health, results, accepted_plans
         self._values, self._free_log_bytes = values, free_log_bytes
 
-    async def admit(self, cursor: int, ticket: Ticket[Job], accepted: CallAccepted, wait_s: float) -> Reply:
+    async def admit(self, cursor: str, ticket: Ticket[Job], accepted: CallAccepted, wait_s: float) -> Reply:
         """Queue the call, and wait up to `wait_s` for its envelope."""
         job = ticket.job
         if job.approval:
@@ -96,7 +96,7 @@ class Admission:
         raise _refusal(job, admitted)
 
     async def record_dry_run(
-        self, cursor: int, ticket: Ticket[Job], accepted: CallAccepted, envelope: Envelope
+        self, cursor: str, ticket: Ticket[Job], accepted: CallAccepted, envelope: Envelope
     ) -> Reply:
         """Audit a call that passed its checks and is not to run. It counts towards the rate and the log's budget."""
         audited = ticket.audited_input
@@ -111,7 +111,7 @@ class Admission:
         return Reply.of(to_json(envelope), final=True)
 
     async def _prepare(
-        self, cursor: int, ticket: Ticket[Job], accepted: CallAccepted, cached: Envelope | None
+        self, cursor: str, ticket: Ticket[Job], accepted: CallAccepted, cached: Envelope | None
     ) -> scripts.Admit:
         if not self._health.usable:
             await asyncio.to_thread(self._health.check)
@@ -120,7 +120,7 @@ class Admission:
         return self._script_arguments(cursor, ticket, accepted, cached)
 
     def _with_large_values(
-        self, cursor: int, ticket: Ticket[Job], accepted: CallAccepted, cached: Envelope | None
+        self, cursor: str, ticket: Ticket[Job], accepted: CallAccepted, cached: Envelope | None
     ) -> scripts.Admit:
         job, arguments = ticket.job, self._script_arguments(cursor, ticket, accepted, cached)
         arguments.input = self._values.store(job.tenant, job.call_id, arguments.input)
@@ -131,7 +131,7 @@ class Admission:
         self._values.delete(refused.input)
         self._values.delete(refused.event)
 
-    async def _repeat(self, cursor: int, job: Job, first_id: str, wait_s: float) -> Reply:
+    async def _repeat(self, cursor: str, job: Job, first_id: str, wait_s: float) -> Reply:
         """Answer as the call that first used this idempotency key, if it was the same request."""
         first = await self._results.find(job.tenant, job.agent, first_id)
         if first is None or first.request != job.request:
@@ -149,7 +149,7 @@ class Admission:
         return result_cache.envelope_from(self._cipher, job, stored, self._health.now() * 1000)
 
     def _script_arguments(
-        self, cursor: int, ticket: Ticket[Job], accepted: CallAccepted, cached: Envelope | None
+        self, cursor: str, ticket: Ticket[Job], accepted: CallAccepted, cached: Envelope | None
     ) -> scripts.Admit:
         job, cipher = ticket.job, self._cipher
         policy = self._catalog.policy(job.tenant)
