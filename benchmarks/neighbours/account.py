@@ -17,7 +17,9 @@ class Account:
         agents = {f"agent-{number}": {"domains": ["orders"]} for number in range(_AGENTS)}
         self.policy = {"tenant": self.name, "agents": agents, "domains": {"orders": {}}}
         self.tenant = stack.tenant(self.name, agents=agents, domains=self.policy["domains"])
-        self._unused, self._published = iter(agents), set()
+        self._operator = stack.home.token.read_text().strip()
+        self._unused = iter(agents)
+        self._published = set()
         # What it was allowed or refused while a row was set up.
         self.notes = []
 
@@ -43,9 +45,9 @@ class Account:
         assert answer.outcome == wire.ACCEPTED, answer.body[:1000]
         return answer.json()
 
-    def remove(self):
-        """Cancels its waiting calls, and returns how many calls are still open. It can be repeated."""
-        stack = self.tenant.stack
-        if stack.admin("GET", "tenants")["tenants"][self.name] == "active":
-            stack.admin("POST", f"tenants/{self.name}/suspend")
-        return stack.admin("POST", f"tenants/{self.name}/remove")["open_calls"]
+    def remove(self, timeout_s):
+        """Cancels its waiting calls. Returns whether none is open any more, and can be repeated until then."""
+        for action in ("suspend", "remove"):
+            request = wire.request("POST", f"/v1/admin/tenants/{self.name}/{action}", self._operator)
+            answer = wire.ask_once(self.url, request, timeout_s)
+        return answer.json().get("open_calls") == 0

@@ -101,7 +101,7 @@ class Quiet:
 
     def _kept_cell(self):
         try:
-            data = wire.ask_once(self._url, self._call, 1).json().get("data")
+            data = wire.ask_once(self._url, self._call, _GIVE_UP_S).json().get("data")
         except wire.BROKEN:
             return None
         return data["cell"] == self._cell if data else None

@@ -13,13 +13,12 @@ from benchmarks.neighbours.account import Account
 from benchmarks.neighbours.process import LoadProcess
 from benchmarks.neighbours.quiet import Quiet
 from benchmarks.neighbours.rows import AT_REST, ROWS
-from skillcell.contract import SkillcellError
 from tests.support.stack import Stack
 
 _SETTLE_S = 5
 # A stack is replaced once rows have left this much behind in it.
 _LEFT_MEMORY_MB = 150
-_LEFT_DISK_MB = 2000
+_LEFT_DISK_MB = 1000
 _LEFT_CELLS = 20
 
 
@@ -98,11 +97,11 @@ def _clear(stack, accounts):
     """Removes the row's tenants, and returns whether the stack then went quiet."""
     end = time.monotonic() + _SETTLE_S
     try:
-        while sum(account.remove() for account in accounts):
+        while accounts := [account for account in accounts if not account.remove(_SETTLE_S)]:
             if time.monotonic() > end:
                 return False
             time.sleep(0.2)
-    except SkillcellError:
+    except wire.BROKEN:
         return False
     return resources.becomes_idle(stack, _SETTLE_S)
 
