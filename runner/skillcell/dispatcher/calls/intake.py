@@ -48,7 +48,7 @@ class Submission(Generic[RequestType]):
         call_id: str | None = None,
         plan: Job | None = None,
     ) -> None:
-        self.credentials, self._parse, self.refused_as = credentials, parse, refused_as
+        self.credentials, self.parse, self.refused_as = credentials, parse, refused_as
         self.call_id = call_id or new_id()
         # The plan that it is a step of.
         self.plan = plan
@@ -60,7 +60,7 @@ class Submission(Generic[RequestType]):
 
     def parse_request(self) -> RequestType:
         if self.request is None:
-            self.request = self._parse()
+            self.request = self.parse()
         return self.request
 
     @property

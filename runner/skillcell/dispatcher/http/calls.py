@@ -4,17 +4,16 @@ from collections.abc import Callable
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic_core import from_json
 
 from skillcell import limits
 from skillcell.contract import CallRequest, Envelope, SkillcellError
 from skillcell.contract.audit import Receipt
 from skillcell.contract.service import ErrorResponse
-from skillcell.core import documents
 from skillcell.core.catalog.state import Catalog
 from skillcell.dispatcher.audit.receipts import CallHistory
 from skillcell.dispatcher.calls.dispatcher import Dispatcher
 from skillcell.dispatcher.calls.intake import RequestType
+from skillcell.dispatcher.calls.request_body import RequestBody
 from skillcell.dispatcher.calls.results import Results
 from skillcell.dispatcher.http.auth import (
     AgentCaller,
@@ -33,7 +32,6 @@ from skillcell.dispatcher.identity import require_role
 router = APIRouter(prefix="/v1", tags=["calls"])
 
 WaitSeconds = Annotated[float, Query(ge=0, le=limits.WAIT_S)]
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
 async def deferred_parser(request: Request, model: type[RequestType]) -> Callable[[], RequestType]:
@@ -47,22 +45,7 @@ async def deferred_parser(request: Request, model: type[RequestType]) -> Callabl
         body = await request.body()
     except TooLargeError as error:
         body = error.refusal
-
-    def parse() -> RequestType:
-        if isinstance(body, SkillcellError):
-            raise body
-        try:
-            fields = from_json(body.removeprefix(_BYTE_ORDER_MARK), allow_inf_nan=False)
-        except ValueError as error:
-            hint = 'Send UTF-8 JSON such as {"skill": "name", "args": {}}, nested at most 200 deep.'
-            raise SkillcellError("invalid_request", f"The request is not valid JSON: {error}.", hint) from error
-        if isinstance(fields, dict):
-            if (key := request.headers.get("idempotency-key")) is not None:
-                fields["idempotency_key"] = key
-            fields.setdefault("traceparent", request.headers.get("traceparent"))
-        return documents.validate(model, fields, "The request", "invalid_request")
-
-    return parse
+    return RequestBody(model, body, request.headers.get("idempotency-key"), request.headers.get("traceparent"))
 
 
 # `app.py` calls this function directly, so a dependency that is added here would not be resolved.
