@@ -1,7 +1,10 @@
-"""The kinds of skill, and all that sets one kind apart from another.
+"""The kinds of skill, and the traits that set one kind apart from another.
 
-Other code asks a kind about a trait and never compares its name, so a new kind starts as one more class here.
-`publish/source.py` decides which kind a folder is.
+Other code asks a kind about a trait and never compares its name. To add a kind:
+1. Add its class and its name here.
+2. In `publish/source.py`, say how its folder is recognised and read. `publish/templates.py` has what `init` writes.
+3. Only if its code runs in a new way, neither as a function nor as a command: in the worker, add that way to
+   `supervisor/process.py`, and a reader of its result to `outcome/`.
 """
 
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""Runs the work that a dispatcher does beside answering requests."""
+"""Runs the work that a dispatcher does beside answering requests. `services.py` lists it, with its intervals."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable

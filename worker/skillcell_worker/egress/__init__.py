@@ -6,4 +6,5 @@ Invariants:
 - A bound secret goes only over verified TLS to its own hosts, and is masked in their answers. The cell never has it.
 
 Start with `session.py`, which makes the decisions. `proxy.py` serves one connection, and `http.py` one request.
+`secrets.py` puts a secret in the place of its placeholder, in headers only, and `masking.py` hides it in answers.
 """

@@ -1,6 +1,13 @@
 """The types of audit events. Field names are a stored format: add to them, but never rename one.
 
 An event is a header, its `Subject`, and the fields of one `Details` class. A field that is None is left out.
+
+To add a type:
+1. Add a `Details` class here, and list its type in docs/audit.md.
+2. Write it with a `Mutation` if it goes with a change of the ledger, with `Job.event` if it goes with a change of a
+   call's record, and otherwise with `EventWriter.record`.
+3. In `dispatcher/audit`, the last word of its type picks its OCSF activity (`formats.py`), and `index.is_denial` says
+   whether it counts as a denial.
 """
 
 from dataclasses import dataclass

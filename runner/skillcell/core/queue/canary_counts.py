@@ -1,4 +1,11 @@
-"""How the calls of a canary and of its baseline have ended. The scripts that admit and finish a call keep count."""
+"""How the calls of a canary and of its baseline have ended. The scripts that admit and finish a call keep count.
+
+A canary's hash in Redis has these fields, where SIDE is `canary` or `baseline`:
+- `SIDE:NAME`, for each field of `Tally`.
+- `SIDE` followed by the hash of a conversation: how often that side has declined it.
+- `open`: the calls that are on the canary's side and have not ended.
+- `allowed`: how many calls may be open on the canary or have failed on it, before it gets no more.
+"""
 
 import math
 from dataclasses import dataclass, fields
@@ -81,11 +88,11 @@ def result_of(job: SkillJob, envelope: Envelope) -> CanaryResult | None:
 @dataclass(kw_only=True)
 class _Allow:
     key: str
-    failures: int
+    allowed: int
 
 
 _ALLOW = Script[_Allow, None](
-    "if redis.call('EXISTS', args.key) == 1 then redis.call('HSET', args.key, 'allowed', args.failures) end",
+    "if redis.call('EXISTS', args.key) == 1 then redis.call('HSET', args.key, 'allowed', args.allowed) end",
     _Allow,
     None,
 )
@@ -111,7 +118,7 @@ class CanaryCounts:
 
     def accept_failures(self, canary_id: str, failures: int) -> None:
         """Let the canary have calls again, since this many failures were judged and did not roll it back."""
-        _ALLOW.run(self._redis, _Allow(key=keys.canary(canary_id), failures=failures + limits.CANARY_EXPOSURE))
+        _ALLOW.run(self._redis, _Allow(key=keys.canary(canary_id), allowed=failures + limits.CANARY_EXPOSURE))
 
     def forget(self, canary_id: str) -> None:
         self._redis.delete(keys.canary(canary_id))

@@ -6,5 +6,5 @@ Invariants:
 - A request's mutations and their audit events are written together, or not at all.
 
 Start with `writer.py`, and then `access.py` for the simplest changes. `releasing.py` adds a release, and `stages.py`
-decides which release a call gets.
+decides which release a call gets. `canaries.py` starts and ends canaries, by the verdicts of `judging.py`.
 """

@@ -16,7 +16,7 @@ from skillcell.core.catalog.versions import major_of
 from skillcell.core.events.types import CanaryChanged, CanaryEventType
 from skillcell.core.queue.canary_counts import CanaryCounts
 from skillcell.dispatcher.admin import stages
-from skillcell.dispatcher.admin.judging import judge
+from skillcell.dispatcher.admin.judging import Verdict, judge
 from skillcell.dispatcher.admin.writer import LedgerWriter, Mutation
 
 
@@ -68,7 +68,7 @@ class Canaries:
 
         self._writer.commit(by, decide)
 
-    def roll_back(self, by: Token, tenant: str, name: str) -> str:
+    def roll_back_by_admin(self, by: Token, tenant: str, name: str) -> str:
         """Ends the canary if there is one, and otherwise undoes the last release. Returns the version that stays."""
         remaining = ""
         ended: Canary | None = None
@@ -102,7 +102,10 @@ class Canaries:
         return any(self._writer.catalog.canaries.values())
 
     def tick(self) -> None:
-        """Judges each canary, and ends it if there is a verdict or if another change of its releases overtook it."""
+        """Judges each canary, and ends it if there is a verdict or if another change of its releases overtook it.
+
+        This is the automatic promotion and rollback. `Services` runs it four times a second in every dispatcher.
+        """
         catalog = self._writer.catalog
         for of_tenant in list(catalog.canaries.values()):
             for canary in of_tenant.values():
@@ -110,13 +113,13 @@ class Canaries:
                 verdict, why = judge(canary, new, baseline)
                 unsuccessful = new.failures + new.declined
                 if verdict != "wait" or not ReleaseGroup.of(catalog, canary.tenant, canary.name).runs(canary):
-                    self._end(canary, verdict == "promote", why)
+                    self._end(canary, verdict, why)
                 elif 0 < unsuccessful <= baseline.calls:
                     # The baseline has had enough calls to compare these failures with, and they did not end the
                     # canary. So they stop counting against the number of calls that it may be sent.
                     self._counts.accept_failures(canary.id, unsuccessful)
 
-    def _end(self, canary: Canary, promote: bool, why: str) -> None:
+    def _end(self, canary: Canary, verdict: Verdict, why: str) -> None:
         def decide(catalog: Catalog) -> list[Mutation]:
             if catalog.canaries.get(canary.tenant, {}).get(canary.name) != canary:
                 # Another dispatcher has ended it, or an admin has changed its terms.
@@ -124,7 +127,7 @@ class Canaries:
             group = ReleaseGroup.of(catalog, canary.tenant, canary.name)
             if not group.runs(canary):
                 return [_mutation("canary.overtaken", canary)]
-            if promote:
+            if verdict == "promote":
                 return _promotion(catalog, group, canary, why)
             moved = stages.move(catalog, group, canary.version, "staged", f"Its canary was rolled back: {why}.")
             return [_mutation("canary.rolled_back", canary, reason=why), *moved]

@@ -128,4 +128,4 @@ def canary(
 @router.post("/releases/{name}/rollback")
 def roll_back(by: AdminToken, tenant: AdminTenant, canaries: Inject[Canaries], name: str) -> RolledBack:
     """Ends a canary, or else returns to the release that was current before."""
-    return RolledBack(current=f"{name}@{canaries.roll_back(by, tenant, name)}")
+    return RolledBack(current=f"{name}@{canaries.roll_back_by_admin(by, tenant, name)}")

@@ -16,6 +16,7 @@ if first_call_id then return Admitted{verdict = 'repeat', first_call_id = first_
 
 -- 2. Refuse it if its canary has had enough calls, or its breaker is open.
 if canary and canary.side == 'canary' and not cached then
+  -- canary_counts.py explains the fields of this hash.
   local open, successes, failures, declined, allowed, conversation_declines = numbers(canary.key,
     'open', 'canary:successes', 'canary:failures', 'canary:declined', 'allowed', 'canary' .. canary.conversation)
   -- Each open call may yet fail. A canary that has never failed earns more room with each success.

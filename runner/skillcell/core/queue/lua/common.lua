@@ -1,4 +1,7 @@
--- Shared by every script of the queue. states.py has the diagram of a call's states, and keys.py the keys.
+-- Shared by every script of the queue, as are memory.lua and feed.lua. states.py has the diagram of a call's states.
+-- These come from Python: `args` and the builders of replies such as `Admitted{}` from scripts.py, the keys in capitals
+-- from redis_store/keys.py, `ledger_cursor` from ledger/position.py, and `keep_large_value` and its like from
+-- files/large_values.py.
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
@@ -25,7 +28,7 @@ local function read_call(id)
   return {
     id = id, key = key, state = state, fence = fence,
     tenant = tenant, load = LOAD_PREFIX .. tenant, agent = agent_suffix(agent), skill = skill_suffix(skill),
-    -- The bytes that it holds of its tenant's backlog, and of Redis. A record of format 1 lacks the second.
+    -- The bytes that it holds of its tenant's backlog, and of Redis. A record from Skillcell 0.1.0 lacks the second.
     size = tonumber(size) or 0, held_bytes = tonumber(held),
     -- While it has a slot: the worker time that was charged in advance, when a worker claimed it, and its memory.
     estimate = tonumber(estimate), since = tonumber(since), busy_memory = tonumber(busy_memory),
@@ -59,7 +62,7 @@ local function count_backlog_bytes(call, bytes)
   if call.held_bytes then redis.call('HINCRBY', call.load, 'bytes' .. call.agent, bytes) end
 end
 
--- `memory` is nil for a call that took its slot under a release that did not count the workers' capacity.
+-- `memory` is nil for a call that took its slot under Skillcell 0.1.0, which did not count the workers' capacity.
 local function count_busy(load, agent, skill, memory, change)
   for _, field in ipairs({'busy', 'busy' .. agent, 'busy' .. skill}) do redis.call('HINCRBY', load, field, change) end
   if memory then redis.call('HINCRBY', CAPACITY, 'busy_slots', change) end
@@ -106,7 +109,7 @@ local function close_lane_if_empty(tenant, lane)
 end
 
 -- Ends a call's lease, gives back its slot, and replaces the estimate that was charged with what it really cost.
-local function release(call)
+local function end_lease(call)
   redis.call('ZREM', LEASES, call.id)
   if not call.estimate then return end
   local spent = call.since and math.max(now - call.since, 1) or 0

@@ -69,7 +69,7 @@ local function feed_lane(tenant, lane, capacity, yielding, push)
   redis.call('HSET', CALL_PREFIX .. id, 'state', 'fed', 'estimate', usual_ms + 1, 'busy_memory', memory)
   charge_worker_time(tenant, usual_ms + 1)
   count_busy(load, agent, skill, memory, 1)
-  -- A call that an earlier release stored has no placeholder yet.
+  -- A call that Skillcell 0.1.0 stored has no placeholder yet.
   ensure_rq_job(id)
   redis.call(push, RQ_QUEUE, id)
   return 'fed'

@@ -31,7 +31,7 @@ if canary_key and side and redis.call('EXISTS', canary_key) == 1 then
 end
 
 local envelope = args.envelope or ''
-release(call)
+end_lease(call)
 count_open(call, -1)
 -- Subtracted from 0, because Redis refuses the -0 that negating would give.
 count_backlog_bytes(call, 0 - call.size)

@@ -32,7 +32,7 @@ for _, id in due(LEASES, math.min(args.expired_by_ms, now)) do
   if call.state == 'running' then table.insert(taken, Taken(take(call, args.fence, args.lease_ms))) end
 end
 
--- For RQ's tools: list the queue, and give a placeholder to a call that an earlier release queued without one.
+-- For RQ's tools: list the queue, and give a placeholder to a call that Skillcell 0.1.0 queued without one.
 redis.call('SADD', RQ_QUEUES, RQ_QUEUE)
 for _, id in ipairs(redis.call('LRANGE', RQ_QUEUE, 0, 499)) do
   if read_call(id).state == 'fed' then ensure_rq_job(id) end

@@ -3,7 +3,7 @@ local call = read_call(args.call_id)
 if call.fence ~= args.fence then return 1 end
 -- A cancelled plan is still resumed, because whoever resumes it cancels its steps.
 if call.cancelled and not call.plan_steps then return 0 end
-release(call)
+end_lease(call)
 redis.call('HSET', call.key, 'state', 'delayed', 'started', 0, 'worked', call.worked_ms + now - (call.since or now))
 if not args.counts_as_attempt then redis.call('HINCRBY', call.key, 'attempts', -1) end
 redis.call('HDEL', call.key, 'fence', 'marks')
