@@ -59,6 +59,24 @@ LEDGER_ENTRY_COST_BYTES = 1 * KB
 # For at least this long an expired token is listed, and is told that it has expired. Then compaction drops it.
 EXPIRED_TOKEN_GRACE_S = 7 * 86400
 
+# One tenant's part of the catalog. These bind its own admins, and not the operator.
+LIVE_TOKENS = 10_000
+# With those that are revoked or expired, and not dropped yet.
+KEPT_TOKENS = 100_000
+PUBLISHER_KEYS = 1000
+SECRETS = 2000
+OFFERS = 5000
+POLICY_BYTES = 1 * MB
+POLICY_AGENTS = 5000
+POLICY_DOMAINS = 1000
+POLICY_GRANTS = 5000
+POLICY_CONDITIONS = 1000
+# How fast its admins may write to the ledger through one dispatcher, and how much at once.
+CHANGED_BYTES_PER_S = 128 * KB
+CHANGED_BYTES_BURST = 4 * MB
+# What each write counts as beside its own bytes, because every service stops to read it.
+CHANGE_COST_BYTES = 4 * KB
+
 # Releases
 # How much work is spent on comparing two schemas.
 COMPARISON_STEPS = 100_000

@@ -44,9 +44,11 @@ def usage(
 
 @tenant.command("list")
 def list_tenants(as_json: Json = False) -> None:
-    """List the tenants, and how each stands."""
+    """List the tenants, how each stands, and what in their policies is above their ceilings."""
     found = admin_list(["tenants"])
-    show(as_json, found, table(found["tenants"].items(), "No tenants yet. Make one with `skillcell policy apply`."))
+    lines = [table(found["tenants"].items(), "No tenants yet. Make one with `skillcell policy apply`.")]
+    lines += [f"! {name}: {line}" for name, above in found["above_ceilings"].items() for line in above]
+    show(as_json, found, "\n".join(lines))
 
 
 @tenant.command()

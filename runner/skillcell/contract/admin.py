@@ -208,6 +208,9 @@ class TenantList(PagedResponse):
     """The status of each tenant, by name."""
 
     tenants: dict[str, Literal["active", "suspended", "removed"]]
+    above_ceilings: dict[str, list[str]] = Field(
+        default_factory=dict, description="For each of them that has any, the settings that are above its ceilings."
+    )
 
 
 def repository(tenant: str, skill: str) -> str:

@@ -28,12 +28,12 @@ from skillcell.core.settings import DispatcherSettings
 from skillcell.dispatcher import background
 from skillcell.dispatcher.admin.canaries import Canaries
 from skillcell.dispatcher.admin.erasing import PayloadEraser
+from skillcell.dispatcher.admin.limited_writer import LimitedWriter
 from skillcell.dispatcher.admin.policy_preview import PolicyPreview
 from skillcell.dispatcher.admin.registry_tokens import RegistryTokenService
 from skillcell.dispatcher.admin.releasing import Releaser
 from skillcell.dispatcher.admin.secrets import SecretStore
 from skillcell.dispatcher.admin.tenants import TenantPurger
-from skillcell.dispatcher.admin.writer import LedgerWriter
 from skillcell.dispatcher.audit.appender import Appender
 from skillcell.dispatcher.audit.log import AuditLog
 from skillcell.dispatcher.audit.reader import AuditReader
@@ -145,7 +145,7 @@ class Services:
         self.skill_reader = SkillReader(authorizer, verifier, Bundles(registry), self.events)
 
         # What admins do.
-        self.writer = LedgerWriter(self.ledger, cipher, settings.root_key.get_secret_value(), replication)
+        self.writer = LimitedWriter(self.ledger, cipher, settings.root_key.get_secret_value(), replication)
         self.secrets = SecretStore(self.writer, cipher)
         self.policy_preview = PolicyPreview(catalog, authorizer, now)
         self.releaser = Releaser(self.writer, registry, verifier)

@@ -8,5 +8,5 @@ Invariants:
 - The catalog's size follows what is live, not the number of changes that led there.
 
 Start with the records in `entries.py` and the catalog in `state.py`. `rights.py` decides which release an agent gets,
-and `verification.py` whether an image may run.
+and `verification.py` whether an image may run. `growth.py` bounds each tenant's part.
 """

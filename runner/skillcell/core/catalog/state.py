@@ -1,8 +1,11 @@
 """The catalog in memory, built from verified changes."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import TypeVar
+
+from pydantic_core import to_json
 
 from skillcell.contract import SkillcellError
 from skillcell.contract.admin import Base
@@ -53,6 +56,8 @@ class Catalog:
         self.canaries: dict[str, dict[str, Canary]] = {}
         self.offers: dict[str, dict[str, Offer]] = {}
         self.tenant_status: dict[str, TenantStatus] = {}
+        # By tenant, about how large its records are as JSON.
+        self.record_bytes: Counter[str] = Counter()
         # These two let a search index catch up: by tenant, which skills changed, and how often any key did.
         self.changed: dict[str, ChangeLog[str]] = {}
         self.key_changes = 0
@@ -62,6 +67,7 @@ class Catalog:
         tenant, name, value = change.tenant, change.name, change.value
         if self.tenant_status.get(tenant) == "removed":
             return
+        self.record_bytes[tenant] += self.added_bytes(change)
         match change.table:
             case "policy":
                 self.policies[tenant] = value
@@ -87,6 +93,30 @@ class Catalog:
             case "release" | "current" | "stage":
                 self._apply_to_skill(change)
 
+    def added_bytes(self, change: Change) -> int:
+        """By how much the change would make its tenant's records grow. It is negative if they would shrink."""
+        tenant, name, value = change.tenant, change.name, change.value
+        match change.table:
+            case "policy":
+                return _bytes_of(value) - _bytes_of(self.policies.get(tenant))
+            case "token":
+                return _bytes_of(value) - _bytes_of(self.tokens.get(name))
+            case "key" | "secret" | "canary" | "offer":
+                return _bytes_of(value) - _bytes_of(self.records_in(change.table, tenant).get(name))
+            case "release":
+                known = self.release(tenant, name, value.manifest.version)
+                return _bytes_of(value.manifest) - _bytes_of(known.manifest if known else None)
+            case "current" if skill := self.skill(tenant, name):
+                return _bytes_of(value.promoted) - _bytes_of(skill.promoted)
+        return 0
+
+    def records_in(self, table: Table, tenant: str) -> Mapping[str, object]:
+        """A tenant's keys, secrets, canaries or offers, by name."""
+        return self._plain_tables()[table].get(tenant, {})
+
+    def _plain_tables(self) -> dict[Table, Mapping[str, Mapping[str, object]]]:
+        return {"key": self.keys, "secret": self.secrets, "canary": self.canaries, "offer": self.offers}
+
     def _apply_to_skill(self, change: Change) -> None:
         tenant, name, value = change.tenant, change.name, change.value
         skill = self.skill(tenant, name) or SkillVersions()
@@ -105,7 +135,7 @@ class Catalog:
 
     def _forget(self, tenant: str) -> None:
         tables = (self.changed, self.policies, self.keys, self.secrets, self.skills, self.plugins, self.canaries)
-        for table in (*tables, self.offers):
+        for table in (*tables, self.offers, self.record_bytes):
             table.pop(tenant, None)
         self.tokens = {hashed: token for hashed, token in self.tokens.items() if token.tenant != tenant}
         self._keys_changed()
@@ -120,7 +150,11 @@ class Catalog:
         Only the first operator's has none. A dispatcher makes that one when the catalog has no token at all, so its
         record is what keeps it from being made again.
         """
-        self.tokens = dict(self._kept_tokens(expired_before))
+        kept = dict(self._kept_tokens(expired_before))
+        for hashed in self.tokens.keys() - kept.keys():
+            token = self.tokens[hashed]
+            self.record_bytes[token.tenant or SYSTEM] -= _bytes_of(token)
+        self.tokens = kept
 
     def _kept_tokens(self, expired_before: datetime) -> Iterator[tuple[str, Token]]:
         return ((hashed, token) for hashed, token in self.tokens.items() if not token.expired_before(expired_before))
@@ -135,13 +169,7 @@ class Catalog:
             yield Change("token", token.tenant or SYSTEM, hashed, token)
         for name, base in self.bases.items():
             yield Change("base", SYSTEM, name, base)
-        plain: dict[Table, Mapping[str, Mapping[str, object]]] = {
-            "key": self.keys,
-            "secret": self.secrets,
-            "canary": self.canaries,
-            "offer": self.offers,
-        }
-        for table, by_tenant in plain.items():
+        for table, by_tenant in self._plain_tables().items():
             for tenant, name, record in _records(by_tenant):
                 yield Change(table, tenant, name, record)
         for tenant, name, members in _records(self.plugins):
@@ -244,6 +272,10 @@ class Catalog:
             except SkillcellError as error:
                 raise RefusedTokenError(token, error) from None
         return token
+
+
+def _bytes_of(record: object) -> int:
+    return len(to_json(record)) if record else 0
 
 
 def _records(table: Mapping[str, Mapping[str, Record]]) -> Iterator[tuple[str, str, Record]]:

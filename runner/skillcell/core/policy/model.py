@@ -31,6 +31,7 @@ class TenantQuotas(Quotas):
     backlog: int = Field(100_000, ge=1, le=10_000_000)
     backlog_mb: int = Field(512, ge=8, le=1_000_000)
     log_gb_per_day: float = Field(100, ge=0.001, le=1_000_000)
+    catalog_mb: float = Field(64, ge=0.001, le=100_000)
     weight: float = Field(1, ge=0.01, le=1000)
 
 
@@ -75,6 +76,15 @@ class LimitCaps(Strict):
     processes: int = Field(1024, gt=0)
     egress_mb: float = Field(4096, gt=0)
     connections: int = Field(1000, gt=0)
+    output_mb: float = Field(32, gt=0)
+
+
+class Ceilings(LimitCaps):
+    """The most that a tenant's own admins may allow: in any domain's caps, in any condition, and for retention."""
+
+    approval_expires_in_s: int = Field(7 * 86400, ge=1)
+    # Absent: they may keep arguments and results for good.
+    payload_retention_days: float | None = Field(None, gt=0)
 
 
 class Domain(Strict):
@@ -96,9 +106,11 @@ class Policy(Strict):
     format: Literal[1] = 1
     tenant: Name
     runtime: Runtime = "runc"
-    # Only the operator changes these two. `internal` names destinations that are not public.
+    # Only the operator changes these three. `internal` names destinations that are not public.
     internal: Annotated[tuple[Host, ...], Listed] = ()
     quotas: Annotated[TenantQuotas, Blank] = TenantQuotas()
+    # Absent: an admin may raise nothing past the default ceilings, but what is already above them stays in force.
+    ceilings: Ceilings | None = None
     # How long arguments and results stay beside the audit log. Absent: for good.
     payload_retention_days: float | None = Field(None, gt=0, le=36_500, strict=True)
     agents: Annotated[dict[Name, Annotated[Agent, Blank]], Blank] = Field(default_factory=dict)

@@ -4,7 +4,7 @@ from skillcell.contract import SkillcellError, hosts
 from skillcell.contract.errors import did_you_mean
 from skillcell.contract.manifest import Manifest, SkillSettings
 from skillcell.core.policy.conditions import Condition
-from skillcell.core.policy.model import Agent, LimitCaps, Policy
+from skillcell.core.policy.model import Agent, Ceilings, LimitCaps, Policy
 
 # Conditions, each with the name of its rule.
 Conditions = tuple[tuple[str, Condition], ...]
@@ -20,6 +20,8 @@ def check_cap(policy: Policy, skill: SkillSettings) -> None:
     if domain is None:
         hint = did_you_mean(skill.domain, policy.domains) or "Add it under `domains` in the policy."
         raise _refuse("unknown-domain", f"Tenant {policy.tenant} has no domain {skill.domain}", hint)
+    if policy.ceilings:
+        _check_ceilings(policy.ceilings, skill)
     cap, declared, place = domain.permissions, skill.permissions, f"domains.{skill.domain}"
     beyond = {
         "permissions.network": [h for h in declared.network if not hosts.covered(cap.network, hosts.pattern(h))],
@@ -36,6 +38,15 @@ def check_cap(policy: Policy, skill: SkillSettings) -> None:
                 f"{skill.name} declares {key} {', '.join(values)}, beyond the cap of domain {skill.domain}",
                 f"Take it out of the skill, or have an admin allow it under {place}.{key}.",
             )
+
+
+def _check_ceilings(ceilings: Ceilings, skill: SkillSettings) -> None:
+    """The operator may set a ceiling below a cap that was left at its default."""
+    for name in LimitCaps.model_fields:
+        asked, ceiling = getattr(skill.limits, name), getattr(ceilings, name)
+        if asked > ceiling:
+            message = f"{skill.name} declares limits.{name} {asked:g}, above its tenant's ceiling of {ceiling:g}"
+            raise _refuse("ceiling", message, f"Declare less, or ask the operator to raise ceilings.{name}.")
 
 
 def member(policy: Policy, agent: str) -> Agent:

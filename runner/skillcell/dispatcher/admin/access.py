@@ -10,9 +10,11 @@ from skillcell.contract.admin import KeyRequest, TokenRequest
 from skillcell.contract.errors import did_you_mean, quote
 from skillcell.contract.names import SYSTEM, new_id
 from skillcell.core.catalog.entries import Change, PublisherKey, Token, new_secret, token_hash
+from skillcell.core.catalog.growth import check_policy_size
 from skillcell.core.catalog.state import Catalog
 from skillcell.core.crypto import keys
 from skillcell.core.events.types import KeyChanged, PolicyApplied, TokenChanged
+from skillcell.core.policy import ceilings
 from skillcell.core.policy.model import Policy, TenantQuotas
 from skillcell.core.settings import DispatcherSettings
 from skillcell.dispatcher.admin.writer import LedgerWriter, Mutation
@@ -71,9 +73,14 @@ def as_applied(catalog: Catalog, by: Token, policies: Sequence[Policy]) -> Itera
             if catalog.tenant_status.get(policy.tenant) == "removed":
                 message = f"Tenant {policy.tenant} was removed, and its name stays with its audit log."
                 raise SkillcellError("conflict", message, "Choose another name.")
+            ceilings.check_consistent(policy)
             yield policy
         else:
-            yield _with_operators_part(policy, catalog.policy(catalog.tenant_for(by, policy.tenant)))
+            current = catalog.policy(catalog.tenant_for(by, policy.tenant))
+            check_policy_size(policy, current)
+            applied = _with_operators_part(policy, current)
+            ceilings.check_not_raised(applied, current)
+            yield applied
 
 
 def _with_operators_part(policy: Policy, current: Policy) -> Policy:
@@ -84,12 +91,15 @@ def _with_operators_part(policy: Policy, current: Policy) -> Policy:
     """
     if policy.quotas not in (current.quotas, TenantQuotas()):
         raise _only_the_operator("changes a tenant's `quotas`")
+    if policy.ceilings not in (current.ceilings, None):
+        raise _only_the_operator("changes a tenant's `ceilings`")
     allowed = current.named_destinations
     if not all(hosts.covered(allowed, hosts.pattern(destination)) for destination in policy.named_destinations):
         raise _only_the_operator("names an address or an `internal` host")
     # An admin may turn gVisor on, but not off.
     runtime = "runsc" if "runsc" in (current.runtime, policy.runtime) else "runc"
-    return policy.model_copy(update={"quotas": current.quotas, "internal": current.internal, "runtime": runtime})
+    kept = {"quotas": current.quotas, "ceilings": current.ceilings, "internal": current.internal}
+    return policy.model_copy(update=kept | {"runtime": runtime})
 
 
 def _only_the_operator(what: str) -> SkillcellError:

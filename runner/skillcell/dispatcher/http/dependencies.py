@@ -12,8 +12,9 @@ Service = TypeVar("Service")
 
 
 def by_class(services: Iterable[object]) -> dict[type, object]:
-    """What the application keeps as `state.injectable`."""
-    return {type(one): one for one in services}
+    """What the application keeps as `state.injectable`. A service is also found by its base class."""
+    exact = {type(one): one for one in services}
+    return {base: one for kind, one in exact.items() for base in kind.__bases__} | exact
 
 
 def lookup(request: Request, kind: type[Service]) -> Service:

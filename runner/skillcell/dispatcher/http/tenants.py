@@ -8,6 +8,7 @@ from skillcell.contract.admin import TenantList
 from skillcell.contract.confirmations import TenantDataPurged, TenantRemoved, TenantResumed, TenantSuspended
 from skillcell.core.catalog.entries import TenantStatus
 from skillcell.core.catalog.state import Catalog
+from skillcell.core.policy import ceilings
 from skillcell.dispatcher.admin.tenants import TenantPurger, installed_from, set_status
 from skillcell.dispatcher.admin.writer import LedgerWriter
 from skillcell.dispatcher.http.auth import OperatorToken
@@ -22,7 +23,12 @@ def tenants(by: OperatorToken, catalog: Inject[Catalog], paging: Paging) -> Tena
     statuses: dict[str, TenantStatus] = dict.fromkeys(catalog.policies, "active")
     statuses.update(catalog.tenant_status)
     page, cursor = paging.select(sorted(statuses), lambda name: (name,))
-    return TenantList(tenants={name: statuses[name] for name in page}, next_cursor=cursor)
+    above = {name: ceilings.describe_excess(policy) for name in page if (policy := catalog.policies.get(name))}
+    return TenantList(
+        tenants={name: statuses[name] for name in page},
+        above_ceilings={name: lines for name, lines in above.items() if lines},
+        next_cursor=cursor,
+    )
 
 
 @router.post("/{tenant}/suspend")
