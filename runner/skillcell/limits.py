@@ -168,3 +168,17 @@ AGENT_THREADS = 4
 # The CPU seconds a second that those threads may use in all, and how far one tenant may run ahead of its share.
 THREAD_CPU_SHARE = 0.75
 THREAD_CPU_BURST_S = 1.0
+# A call is checked on the event loop up to this size and this cost, which is its values times its schema's weight.
+LOOP_BODY_BYTES = 2 * MB
+LOOP_CHECK_COST = 100_000
+# The same budget for those checks. An agent that has spent its part has its calls checked by a helper process.
+LOOP_CPU_SHARE = 0.3
+LOOP_CPU_BURST_S = 0.1
+# The helper processes: how many, the CPU time and memory of one check, and how long its answer is waited for.
+HELPERS = 5
+HELPER_CPU_S = 20
+HELPER_BYTES = 1024 * MB
+HELPER_WAIT_S = 120
+HELPER_CPU_BURST_S = 2.0
+# How many permits and compiled schemas are kept for each tenant.
+CACHED_PERMITS = 2048

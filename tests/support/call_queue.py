@@ -24,6 +24,7 @@ from skillcell.core.redis_store import keys
 from skillcell.core.redis_store.lua import NoArguments
 from skillcell.core.redis_store.replication import Replication
 from skillcell.core.settings import ServiceSettings
+from skillcell.dispatcher.work.threads import FairThreads
 
 INPUT = b'{"args": {}}'
 HOUR_MS = 3_600_000
@@ -58,7 +59,7 @@ class CallQueue:
         replication = Replication(self.redis, settings)
         self.objects = MemoryStore()
         self.values = LargeValues(self.redis, self.cipher, self.objects)
-        self.submitter = Submitter(self.async_redis, self.cipher, replication, self.values)
+        self.submitter = Submitter(self.async_redis, self.cipher, replication, self.values, FairThreads().run)
         self.records = Records(self.redis, self.cipher, replication, self.values)
         self._reaper = Reaper(self.records)
 

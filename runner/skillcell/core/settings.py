@@ -104,6 +104,10 @@ class DispatcherSettings(ServiceSettings):
     # A model's name on the hub, a folder, or `none`. Unset, it means the default model.
     search_model: str | None = None
 
+    @property
+    def result_in_redis_s(self) -> int:
+        return min(self.result_retention_s, self.result_hot_s)
+
 
 class WorkerSettings(ServiceSettings):
     """A worker's settings, including the size of its pool of cells."""

@@ -46,6 +46,7 @@ from skillcell.dispatcher.calls.admission import Admission
 from skillcell.dispatcher.calls.approvals import Approvals
 from skillcell.dispatcher.calls.authorizer import Authorizer
 from skillcell.dispatcher.calls.candidates import CandidateRunner
+from skillcell.dispatcher.calls.checker import CallChecker
 from skillcell.dispatcher.calls.dispatcher import Dispatcher
 from skillcell.dispatcher.calls.intake import AnonymousEventLimit, Intake
 from skillcell.dispatcher.calls.results import Results
@@ -60,6 +61,7 @@ from skillcell.dispatcher.plans.progress import PlanProgress
 from skillcell.dispatcher.search.history import SearchHistory
 from skillcell.dispatcher.search.service import SearchService
 from skillcell.dispatcher.work.own_thread import LedgerSync
+from skillcell.dispatcher.work.processes import HelperProcesses
 from skillcell.dispatcher.work.threads import FairThreads
 
 if TYPE_CHECKING:
@@ -76,6 +78,7 @@ class Services:
     def __init__(self, settings: DispatcherSettings) -> None:
         self.settings = settings
         self.threads = FairThreads()
+        self.helpers = HelperProcesses()
 
         # Redis, and the ledger and the files that are kept there.
         self.redis = connection.connect(settings)
@@ -110,23 +113,32 @@ class Services:
 
         # Calls and plans.
         records = Records(self.redis, cipher, replication, values)
-        authorizer = Authorizer(self.ledger, now)
+        authorizer = Authorizer(self.ledger, self.threads, now)
         self.approvals = Approvals(self.redis, cipher, records, catalog, now)
         self.reaper = Reaper(records)
-        self.submitter = Submitter(connection.connect_async(settings), cipher, replication, values)
+        self.submitter = Submitter(connection.connect_async(settings), cipher, replication, values, self.threads.run)
         self.results = Results(
-            cipher, self.submitter, records, self.health, self.audit, self.appender, settings.result_retention_s
+            cipher, self.submitter, records, self.health, self.audit, self.appender, self.threads, settings
         )
         self.anonymous_events = AnonymousEventLimit()
         accepted_plans = asyncio.Queue[str]()
         intake = Intake(self.ledger, cipher, self.submitter, self.anonymous_events)
-        validator = Validator(settings, self.ledger, authorizer, self.files, now)
+        checker = CallChecker(self.threads, self.helpers)
+        validator = Validator(settings, self.ledger, authorizer, checker, self.threads, self.files, now)
         compiler = PlanCompiler(authorizer)
         admission = Admission(
-            catalog, cipher, self.submitter, self.health, self.results, values, self.audit.free_bytes, accepted_plans
+            catalog,
+            cipher,
+            self.submitter,
+            self.health,
+            self.results,
+            values,
+            self.audit.free_bytes,
+            accepted_plans,
+            self.threads,
         )
-        self.dispatcher = Dispatcher(intake, authorizer, validator, compiler, admission)
-        self.candidates = CandidateRunner(self.ledger, validator, admission)
+        self.dispatcher = Dispatcher(intake, checker, authorizer, validator, compiler, admission, self.threads)
+        self.candidates = CandidateRunner(self.ledger, self.ledger_sync, validator, admission)
         self.planner = Planner(intake, compiler, validator, admission)
         self.progress = PlanProgress(self.redis, cipher, records)
         self.driver = PlanDriver(
@@ -145,10 +157,12 @@ class Services:
         self.skill_reader = SkillReader(authorizer, verifier, Bundles(registry), self.events)
 
         # What admins do.
-        self.writer = LimitedWriter(self.ledger, cipher, settings.root_key.get_secret_value(), replication)
+        self.writer = LimitedWriter(
+            self.ledger, cipher, settings.root_key.get_secret_value(), replication, self.helpers
+        )
         self.secrets = SecretStore(self.writer, cipher)
         self.policy_preview = PolicyPreview(catalog, authorizer, now)
-        self.releaser = Releaser(self.writer, registry, verifier)
+        self.releaser = Releaser(self.writer, registry, verifier, self.helpers)
         self.canaries = Canaries(self.writer, CanaryCounts(self.redis))
         self.eraser = PayloadEraser(self.audit, self.appender, self.events, self.redis, values)
         self.purger = TenantPurger(self.writer, self.redis, records, self.appender, self.audit, self.files, values)
@@ -175,7 +189,7 @@ class Services:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Does the background work until the block ends, and then leaves the open plans to other dispatchers."""
-        async with background.running(self._background_work()):
+        async with self.helpers.running(), background.running(self._background_work()):
             yield
         await self.driver.hand_over()
         if self._spans:

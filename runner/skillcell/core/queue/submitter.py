@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -28,6 +28,8 @@ log = structlog.get_logger()
 
 # Resolves to the encrypted envelope, or to empty bytes if the waiter must read the record.
 Waiter = asyncio.Future[bytes]
+# Does blocking work off the event loop, for a tenant and an agent.
+RunInThread = Callable[[str, str, Callable[[], bytes]], Awaitable[bytes]]
 
 
 class CallStatus(NamedTuple):
@@ -42,9 +44,14 @@ class Submitter:
     """Admits calls, and wakes whoever waits for one when it ends. `listen` and `poll` must be running."""
 
     def __init__(
-        self, connection: redis.asyncio.Redis, cipher: Cipher, replication: Replication, values: LargeValues
+        self,
+        connection: redis.asyncio.Redis,
+        cipher: Cipher,
+        replication: Replication,
+        values: LargeValues,
+        in_thread: RunInThread,
     ) -> None:
-        self._values = values
+        self._values, self._in_thread = values, in_thread
         self._redis, self._cipher, self._replication = connection, cipher, replication
         self.channel = keys.RESULTS_CHANNEL_PREFIX + new_id()
         self._last_heard = 0.0
@@ -67,6 +74,12 @@ class Submitter:
         async with self._connections:
             return await self._redis.get(key)
 
+    async def oldest_event_ms(self) -> int | None:
+        """When the oldest event that is not yet in the audit log was written, by Redis's clock."""
+        async with self._connections:
+            oldest: Any = await self._redis.xrange(keys.AUDIT_EVENTS, count=1)
+        return int(oldest[0][0].partition(b"-")[0]) if oldest else None
+
     async def note(self, cursor: str, event: bytes | None) -> bool:
         """Append an audit event, unless the ledger has grown past `cursor`. Returns whether it had not."""
         async with self._connections:
@@ -84,13 +97,18 @@ class Submitter:
             if not self._waiters[call_id]:
                 del self._waiters[call_id]
 
-    async def fetch(self, call_id: str, watch: bool = False) -> CallStatus | None:
-        """None if Redis has no such call. With `watch`, its end will also be announced to this dispatcher."""
+    async def fetch(self, call_id: str, watch: bool = False, owner: tuple[str, str] | None = None) -> CallStatus | None:
+        """None if Redis has no such call, or if it is not of the tenant and agent that `owner` names.
+
+        With `watch`, its end will also be announced to this dispatcher.
+        """
         fetch = scripts.Fetch(call_id=call_id, watcher=self.channel if watch else None)
         async with self._connections:
             record = await scripts.FETCH.run_async(self._redis, fetch)
         try:
             job = decrypt_job(self._cipher, call_id, record.job)
+            if owner and owner != (job.tenant, job.agent):
+                return None
             if record.state == CallState.DONE.encode():
                 return CallStatus(job, await self._envelope(job, record.envelope), final=True)
         except ForgedError:
@@ -100,7 +118,9 @@ class Submitter:
     async def _envelope(self, job: Job, stored: bytes | None) -> bytes:
         if not is_reference(stored):
             return job.decrypt_envelope(self._cipher, stored)
-        return await asyncio.to_thread(lambda: job.decrypt_envelope(self._cipher, self._values.load(stored)))
+        return await self._in_thread(
+            job.tenant, job.agent, lambda: job.decrypt_envelope(self._cipher, self._values.load(stored))
+        )
 
     async def wait(self, job: Job, waiter: Waiter, seconds: float) -> CallStatus:
         """How the call stands when it ends, or after `seconds` at the latest."""

@@ -12,6 +12,7 @@ name or an array index. A *mark* is `writeOnly: true`.
 Everything builds on `tree.py`, which finds the parts that apply at a path. From there:
 - To check a call, start at `arguments.py`. `problems.py` finds what is wrong, `checker.py` and `wording.py` put it in
   words, `repairs.py` corrects it where that is safe, and `defaults.py` fills in what was left out.
+  `cost.py` says beforehand how slow that could be.
 - To compare releases, start at `changes.py`. `subset.py` has the proof, over the alternatives that `shapes.py` makes.
   `marks.py` finds arguments that are no longer sensitive.
 - `contracts.py` checks a manifest against itself, and `references.py` resolves `{{step.data.field}}` in plans.

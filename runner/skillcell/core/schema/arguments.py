@@ -33,7 +33,8 @@ class Arguments(SchemaChecker):
         self.top_level = self._implied_schema()
         self._top = compile_schema(self.top_level, f"{skill}'s arguments")
         self._filler = defaults.DefaultFiller(self, self.tree.at(()), {}) if fill else None
-        self._has_defaults = b'"default":' in to_json(schema)
+        text = to_json(schema)
+        self._has_defaults, self._has_integers = b'"default":' in text, b'"integer"' in text
 
     def _implied_schema(self) -> Schema:
         """Arguments must be an object. Unknown names are refused, unless the author's schema has a rule for them."""
@@ -60,7 +61,7 @@ class Arguments(SchemaChecker):
     def clean(self, args: Any) -> dict[str, Any] | None:
         """The arguments that the skill gets, if they need no repair and no default clashes with them."""
         # Filling also turns 3.0 into 3. With no default and no such number, the walk can be skipped.
-        if self._filler and (self._has_defaults or b".0" in to_json(args)):
+        if self._filler and (self._has_defaults or (self._has_integers and b".0" in to_json(args))):
             args = self._filler.fill(args)
         return args if self.accepts(args) else None
 
@@ -75,6 +76,8 @@ class Arguments(SchemaChecker):
 
     def check(self, args: Any) -> tuple[dict[str, Any], list[str]]:
         """Returns the arguments that the skill gets, and a warning for each repair."""
+        if (cleaned := self.clean(args)) is not None:
+            return cleaned, []
         # Repairs change a copy in place. It is kept in a list so that they can also replace it as a whole.
         holder = [from_json(to_json(args))]
         notes: list[str] = []

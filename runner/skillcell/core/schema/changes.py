@@ -1,7 +1,7 @@
 """Says how a new release would break the callers of an older one."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from skillcell.contract.manifest import Manifest
 from skillcell.core.schema.contracts import arguments_of
@@ -13,6 +13,20 @@ Incompatibility = tuple[str, bool]
 
 _OF_ARGUMENTS = {"required": "is now required", "name": "is no longer taken"}
 _OF_RESULT = {"required": "may now be missing", "field": "was removed"}
+
+
+class Differences(NamedTuple):
+    """What is certain to break a caller, what might, and whether the new release adds anything."""
+
+    breaking: list[str]
+    undecided: list[str]
+    extends: bool
+
+
+def compare(old: Manifest, new: Manifest) -> Differences:
+    found = dict(findings(old, new))
+    breaking = [text for text, certain in found.items() if certain]
+    return Differences(breaking, [text for text, certain in found.items() if not certain], extends(old, new))
 
 
 def findings(old: Manifest, new: Manifest) -> Iterator[Incompatibility]:

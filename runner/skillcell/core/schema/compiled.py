@@ -1,13 +1,13 @@
 """Validators that fetch nothing and match patterns in linear time."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from typing import Any
 
 import jsonschema_rs
 
 from skillcell.contract.errors import SkillcellError, path_text, shorten
 from skillcell.contract.manifest import Schema
+from skillcell.core.schema.lazy import LazyProperty
 
 _OPTIONS: dict[str, Any] = {"offline": True, "validate_formats": True, "pattern_options": jsonschema_rs.RegexOptions()}
 
@@ -37,7 +37,7 @@ class Compiled:
         self.schema = schema
         self.accepts = compile_schema(schema, what).is_valid
 
-    @cached_property
+    @LazyProperty
     def _parts(self) -> dict[int, Any]:
         validators = jsonschema_rs.validator_map_for(self.schema, **_OPTIONS)
         return {id(part): validators.get(pointer) for pointer, part in _objects("#", self.schema)}

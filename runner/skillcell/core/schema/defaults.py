@@ -1,12 +1,16 @@
 """Fills in a schema's defaults, and gives 3.0 as 3 where an integer is asked for."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any
 
+from pydantic_core import to_json
+
+from skillcell import limits
+from skillcell.contract import SkillcellError
 from skillcell.contract.manifest import Schema
 from skillcell.core.schema import tree
 from skillcell.core.schema.checker import SchemaChecker
+from skillcell.core.schema.lazy import LazyProperty
 
 # Identifies one default in a schema, by the filler of its property and the name of that property.
 DefaultId = tuple["DefaultFiller", str]
@@ -16,6 +20,21 @@ _UNDECLARED = "\0"
 _NO_DEFAULT = object()
 # Beyond this, a float may not be the integer that the caller wrote.
 _EXACT_FLOATS = 2**53
+
+
+class _Filling:
+    """One pass over a value. It counts what the defaults add, so that too much is refused before it is built."""
+
+    def __init__(self, wanted: Callable[[DefaultId], bool]) -> None:
+        self.wanted = wanted
+        self._added_bytes = 0
+
+    def add(self, size: int) -> None:
+        self._added_bytes += size
+        if self._added_bytes > limits.REQUEST_BYTES:
+            megabytes = limits.REQUEST_BYTES // limits.MB
+            message = f"The arguments are larger than {megabytes} MB once their schema's defaults are filled in."
+            raise SkillcellError("too_large", message, "Send fewer items in each call, or pass them as a file.")
 
 
 class DefaultFiller:
@@ -47,9 +66,10 @@ class DefaultFiller:
             self._children[step] = self._shared.setdefault(tuple(map(id, parts)), filler)
         return self._children[step]
 
-    @cached_property
-    def _defaults(self) -> dict[str, Any]:
-        found: dict[str, Any] = {}
+    @LazyProperty
+    def _defaults(self) -> dict[str, tuple[Any, int]]:
+        """Each default, and the bytes that it adds to an object's JSON."""
+        found: dict[str, tuple[Any, int]] = {}
         for name in tree.names(self._parts):
             parts = self._checker.tree.below(self._parts, name)
             default = tree.keyword(parts, "default", _NO_DEFAULT)
@@ -57,40 +77,40 @@ class DefaultFiller:
                 continue
             # `default: null` where null is not allowed is a common way to say that there is none.
             if default is not None or self._checker.compiled.fits(parts[0], None):
-                found[name] = default
+                found[name] = default, len(to_json({name: default})) - 1
         return found
 
-    def fill(
-        self,
-        value: Any,
-        wanted: Callable[[DefaultId], bool] = lambda _: True,
-        expanded: set[DefaultId] | None = None,
-    ) -> Any:
-        """The value with each missing default that `wanted` approves. The given value is not changed.
+    def fill(self, value: Any, wanted: Callable[[DefaultId], bool] = lambda _: True) -> Any:
+        """The value with each missing default that `wanted` approves. The given value is not changed."""
+        return self._fill(value, _Filling(wanted), None)
 
-        A default that is an object or an array gets the defaults inside it too. In a recursive schema that would never
-        end, so `expanded` holds those that the outermost such default has used, and none is used twice.
+    def _fill(self, value: Any, filling: _Filling, expanded: set[DefaultId] | None) -> Any:
+        """A default that is an object or an array gets the defaults inside it too.
+
+        In a recursive schema that would never end, so `expanded` holds those that the outermost such default has used,
+        and none is used twice.
         """
         if not self._parts:
             return value
         if isinstance(value, dict):
-            filled = {name: self._child(name).fill(item, wanted, expanded) for name, item in value.items()}
-            for name, default in self._defaults.items():
+            filled = {name: self._child(name)._fill(item, filling, expanded) for name, item in value.items()}
+            for name, (default, size) in self._defaults.items():
                 if name in value:
                     continue
                 child = self._child(name)
-                if not wanted((child, name)):
+                if not filling.wanted((child, name)):
                     continue
-                if not isinstance(default, dict | list):
-                    filled[name] = child.fill(default)
-                    continue
-                used = set() if expanded is None else expanded
-                if (child, name) not in used:
+                used = expanded
+                if isinstance(default, dict | list):
+                    used = set() if expanded is None else expanded
+                    if (child, name) in used:
+                        continue
                     used.add((child, name))
-                    filled[name] = child.fill(default, wanted, used)
+                filling.add(size)
+                filled[name] = child._fill(default, filling, used)
             return filled
         if isinstance(value, list):
-            return [self._child(index).fill(item, wanted, expanded) for index, item in enumerate(value)]
+            return [self._child(index)._fill(item, filling, expanded) for index, item in enumerate(value)]
         if self._wants_integer and isinstance(value, float) and value.is_integer() and abs(value) <= _EXACT_FLOATS:
             return int(value)
         return value

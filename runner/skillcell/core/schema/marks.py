@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from pydantic_core import to_json
+
 from skillcell import limits
 from skillcell.contract.errors import path_text
 from skillcell.contract.manifest import Manifest, Schema
@@ -15,6 +17,8 @@ _OPEN_ENDED = ("patternProperties", "unevaluatedProperties", "unevaluatedItems")
 
 def unmarked(old: Manifest, new: Manifest) -> list[str]:
     """The paths of the arguments that are still taken, and no longer marked as sensitive."""
+    if b'"writeOnly":true' not in to_json(old.parameters):
+        return []
     before, after = Tree(old.parameters), Tree(new.parameters)
     found: list[str] = []
     # Both schemas are walked together. Each entry has a path, the parts that may apply there in the old schema and in

@@ -1,12 +1,13 @@
 """Finds the parts of a schema that apply at a place in a value."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
 from skillcell.contract.manifest import Schema
 from skillcell.core.schema.compiled import compile_schema
+from skillcell.core.schema.lazy import LazyProperty
 
 # The property names and array indexes that lead to a place in a value. `Place` is the hashable form.
 Path = Sequence[str | int]
@@ -92,7 +93,7 @@ class Tree:
         """Whether it is sensitive, or leads to a part that is."""
         return id(schema) in self._parts_leading_to_marks
 
-    @cached_property
+    @LazyProperty
     def _parts_leading_to_marks(self) -> set[int]:
         """Their ids. It goes down the schema to find the marks, and then up from each mark through its parents."""
         parents: dict[int, list[int]] = {id(self.root): []}

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from pydantic_core import to_json
 from semantic_version import Version
 
 from skillcell.contract import hosts
@@ -13,6 +12,7 @@ from skillcell.core.catalog.groups import ReleaseGroup
 from skillcell.core.catalog.state import Catalog
 from skillcell.core.catalog.versions import SkillVersions
 from skillcell.core.schema import changes, marks
+from skillcell.dispatcher.admin import slow_work
 
 
 def review(catalog: Catalog, manifests: Sequence[Manifest]) -> Review:
@@ -28,24 +28,32 @@ def review(catalog: Catalog, manifests: Sequence[Manifest]) -> Review:
     adds_features = bool(old_names and new_names - old_names)
     installed = any(skill.newest.origin for skill in group.skills.values())
 
+    # For each skill that has one, the release before, and the release whose permissions were accepted.
+    before: dict[str, tuple[Manifest, Manifest]] = {}
+    accepted: dict[str, tuple[Manifest, Manifest]] = {}
     for new in manifests:
-        skill = catalog.skill(new.tenant, new.name)
-        old = skill.previous(version) if skill else None
+        if skill := catalog.skill(new.tenant, new.name):
+            old = skill.previous(version)
+            accepted[new.name] = _with_accepted_permissions(skill, old), new
+            if old:
+                before[new.name] = old.manifest, new
+    compared = dict(zip(before, slow_work.for_each(changes.compare, list(before.values())), strict=True))
+    unmarked = dict(zip(accepted, slow_work.for_each(marks.unmarked, list(accepted.values())), strict=True))
+
+    for new in manifests:
         prefix = f"in {new.name}, " if new.plugin else ""
-        if old:
+        if comparison := compared.get(new.name):
             if not (new.plugin and found.previous):
-                found.previous = old.manifest.version
-            for text, certain in dict(changes.findings(old.manifest, new)).items():
-                if certain:
-                    found.breaking.append(prefix + text)
-                else:
-                    found.undecided.append(prefix + text)
-            adds_features = adds_features or changes.extends(old.manifest, new)
+                found.previous = before[new.name][0].version
+            found.breaking += [prefix + text for text in comparison.breaking]
+            found.undecided += [prefix + text for text in comparison.undecided]
+            adds_features = adds_features or comparison.extends
         # Only a group's first release may bring permissions without an admin accepting them. Otherwise a new major, or
         # a new skill in a plugin, would be a way round that consent.
-        if skill or group.skills:
-            accepted = _with_accepted_permissions(skill, old) if skill else None
-            found.widened += [prefix + text for text in _widened(accepted, new, installed)]
+        if new.name in accepted or group.skills:
+            had = accepted[new.name][0] if new.name in accepted else None
+            found.widened += [f"{prefix}- writeOnly {path}" for path in unmarked.get(new.name, ())]
+            found.widened += [prefix + text for text in _widened(had, new, installed)]
 
     if group.newest:
         found.number = _next_version(Version(group.newest), found, adds_features)
@@ -68,9 +76,7 @@ def _next_version(newest: Version, found: Review, adds_features: bool) -> str:
 
 
 def _widened(old: Manifest | None, new: Manifest, installed: bool) -> Iterator[str]:
-    """A line for each thing that `new` may reach or show and `old` could not."""
-    if old and b'"writeOnly":true' in to_json(old.parameters):
-        yield from (f"- writeOnly {path}" for path in marks.unmarked(old, new))
+    """A line for each thing that `new` may reach and `old` could not."""
     if installed:
         # The steps of another tenant's composite skill call this tenant's own skills, so a new one needs consent.
         called_before = {step.skill for step in old.steps} if old else set()

@@ -1,8 +1,8 @@
 """Adds releases to the ledger. What a release is comes from its signed image, never from the request."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from semantic_version import Version
 
@@ -10,9 +10,9 @@ from skillcell.contract import SkillcellError
 from skillcell.contract.admin import Base, ImageRef
 from skillcell.contract.manifest import Manifest, Permissions
 from skillcell.contract.names import SYSTEM
-from skillcell.contract.releases import Terms
+from skillcell.contract.releases import Review, Terms
 from skillcell.core.catalog import verification
-from skillcell.core.catalog.entries import Change, Release, Token
+from skillcell.core.catalog.entries import Change, PublisherKey, Release, Token
 from skillcell.core.catalog.groups import ReleaseGroup, part_of_plugin
 from skillcell.core.catalog.state import Catalog
 from skillcell.core.catalog.verification import VerifiedRelease
@@ -23,9 +23,10 @@ from skillcell.core.policy import rules
 from skillcell.core.registry import images
 from skillcell.core.registry.client import Registry
 from skillcell.core.schema import contracts
-from skillcell.dispatcher.admin import stages
+from skillcell.dispatcher.admin import slow_work, stages
 from skillcell.dispatcher.admin.compatibility import review
 from skillcell.dispatcher.admin.writer import LedgerWriter, Mutation
+from skillcell.dispatcher.work.processes import HelperProcesses
 
 
 def check_publishable(catalog: Catalog, manifests: Sequence[Manifest], origin: str | None = None) -> None:
@@ -53,7 +54,11 @@ def check_publishable(catalog: Catalog, manifests: Sequence[Manifest], origin: s
         raise SkillcellError("conflict", f"{first.name} is the name of a plugin.", "Choose another name.")
     for manifest in manifests:
         rules.check_cap(catalog.policy(manifest.tenant), manifest)
-        contracts.check(manifest)
+    _check_contracts(manifests)
+
+
+def _check_contracts(manifests: Sequence[Manifest]) -> None:
+    slow_work.for_each(contracts.check, [(manifest,) for manifest in manifests])
 
 
 def _check_owner(newest: Release, new: Manifest, origin: str | None, major: int | None, included: bool) -> None:
@@ -116,9 +121,20 @@ def _put(release: Release) -> Change:
 class Releaser:
     """Verifies images in the registry, and records them as releases or as approved bases."""
 
-    def __init__(self, writer: LedgerWriter, registry: Registry, verifier: ReleaseVerifier) -> None:
-        self._writer, self._registry, self._verifier = writer, registry, verifier
+    def __init__(
+        self, writer: LedgerWriter, registry: Registry, verifier: ReleaseVerifier, helpers: HelperProcesses
+    ) -> None:
+        self._writer, self._registry, self._verifier, self._helpers = writer, registry, verifier, helpers
         self._layers_of = lru_cache(64)(self._fetch_layers)
+
+    def preview(self, manifests: Sequence[Manifest]) -> Review:
+        """How these would differ from the release before. Raises if they could not be released."""
+
+        def attempt() -> Review:
+            check_publishable(self._writer.catalog, manifests)
+            return review(self._writer.catalog, manifests)
+
+        return slow_work.settle(attempt, self._helpers)
 
     def candidate(self, by: Token, ref: ImageRef) -> VerifiedRelease:
         """Verify the image that a publisher wants to try before it releases it. Nothing is recorded."""
@@ -129,14 +145,16 @@ class Releaser:
         # A candidate runs with no permissions, so only its limits are checked against the domain's cap.
         bare = verified.manifest.model_copy(update={"permissions": Permissions()})
         rules.check_cap(self._writer.catalog.policy(ref.tenant), bare)
-        contracts.check(verified.manifest)
-        self._check_base(verified)
+        slow_work.settle(lambda: _check_contracts([verified.manifest]), self._helpers)
+        slow_work.settle(lambda: self._check_base(verified), self._helpers)
         return verified
 
     def _check_base(self, release: VerifiedRelease) -> None:
         """The image must start with exactly the layers of the approved base that its manifest names."""
         base = self._writer.catalog.bases.get(release.manifest.base)
-        layers = self._layers_of(base.repository, base.digest) if base else None
+        layers = None
+        if base:
+            layers = slow_work.result_of(base.digest, partial(self._layers_of, base.repository, base.digest))
         if layers is None or release.layers[: len(layers)] != layers:
             message = (
                 f"The image of {release.manifest.label} is not built on the approved base {release.manifest.base}."
@@ -153,9 +171,11 @@ class Releaser:
             self._writer.catalog.tenant_for(by, ref.tenant)
         fetched = [images.fetch_signed_image(self._registry, ref.repository, ref.digest) for ref in refs]
 
-        # The images are fetched once, but verified each time that the change is decided, against the keys of that time.
-        def verified_release(catalog: Catalog, ref: ImageRef, image: images.ImageDocuments) -> Release:
-            verified = verification.verify(ref, image, catalog.trusted_keys(ref.tenant))
+        def verify(keys: Sequence[Mapping[str, PublisherKey]]) -> list[VerifiedRelease]:
+            return list(map(verification.verify, refs, fetched, keys))
+
+        def release_of(catalog: Catalog, verified: VerifiedRelease) -> Release:
+            ref = verified.ref
             release = Release(manifest=verified.manifest, digest=ref.digest, signer=verified.signer)
             if verified.manifest.candidate:
                 raise SkillcellError("invalid_request", "A candidate cannot be released.", "Use `skillcell publish`.")
@@ -166,8 +186,10 @@ class Releaser:
             return release
 
         def decide(catalog: Catalog) -> Iterator[Mutation]:
-            new = [verified_release(catalog, ref, image) for ref, image in zip(refs, fetched, strict=True)]
-            return add(catalog, new, terms, "release.published")
+            # The images are fetched once, but verified again if the trusted keys have changed since.
+            keys = [catalog.trusted_keys(ref.tenant) for ref in refs]
+            verified = slow_work.result_of(tuple(map(frozenset, keys)), lambda: verify(keys))
+            return add(catalog, [release_of(catalog, one) for one in verified], terms, "release.published")
 
         self._writer.commit(by, decide)
 

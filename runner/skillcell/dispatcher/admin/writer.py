@@ -12,6 +12,8 @@ from skillcell.core.events import stream
 from skillcell.core.events.types import Details, Subject
 from skillcell.core.ledger.ledger import Commit, Ledger
 from skillcell.core.redis_store.replication import Replication
+from skillcell.dispatcher.admin import slow_work
+from skillcell.dispatcher.work.processes import HelperProcesses
 
 
 @dataclass(frozen=True)
@@ -29,13 +31,21 @@ class Mutation:
 class LedgerWriter:
     """Holds the root key. Every change to the catalog goes through it."""
 
-    def __init__(self, ledger: Ledger, cipher: Cipher, root_key_hex: str, replication: Replication) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        cipher: Cipher,
+        root_key_hex: str,
+        replication: Replication,
+        helpers: HelperProcesses | None = None,
+    ) -> None:
+        self._helpers = helpers
         self._ledger, self._cipher, self._replication = ledger, cipher, replication
         self._root = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(root_key_hex))
         self.catalog = ledger.catalog
 
     def commit(self, by: Token | None, decide: Callable[[Catalog], Iterable[Mutation]]) -> list[Mutation]:
-        """All that `decide` returns happens, or none of it. It is asked again if another admin came first."""
+        """All that `decide` returns happens, or none of it. It may be asked more than once: see `slow_work.py`."""
         mutations: list[Mutation] = []
 
         def event(mutation: Mutation) -> bytes:
@@ -48,7 +58,7 @@ class LedgerWriter:
             mutations[:] = decide(catalog)
             return [change for mutation in mutations for change in mutation.changes], list(map(event, mutations))
 
-        self._ledger.commit(self._root, encrypted, self._replication)
+        slow_work.settle(lambda: self._ledger.commit(self._root, encrypted, self._replication), self._helpers)
         return mutations
 
     def compact(self) -> None:

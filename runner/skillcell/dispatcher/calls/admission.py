@@ -25,6 +25,8 @@ from skillcell.core.redis_store.health import RedisHealth
 from skillcell.dispatcher.calls.intake import StaleCatalogError
 from skillcell.dispatcher.calls.results import Reply, Results
 from skillcell.dispatcher.calls.tickets import Ticket
+from skillcell.dispatcher.work.own_thread import SharedRun
+from skillcell.dispatcher.work.threads import FairThreads
 
 log = structlog.get_logger()
 
@@ -54,11 +56,13 @@ class Admission:
         values: LargeValues,
         free_log_bytes: Callable[[], int | None],
         accepted_plans: asyncio.Queue[str],
+        threads: FairThreads,
     ) -> None:
         """The id of each new plan is put in `accepted_plans`, so that this dispatcher can start it at once."""
         self._catalog, self._cipher, self._submitter = catalog, cipher, submitter
         self._health, self._results, self._accepted_plans = health, results, accepted_plans
         self._values, self._free_log_bytes = values, free_log_bytes
+        self._threads, self._check_health = threads, SharedRun(health.check)
 
     async def admit(self, cursor: str, ticket: Ticket[Job], accepted: CallAccepted, wait_s: float) -> Reply:
         """Queue the call, and wait up to `wait_s` for its envelope."""
@@ -90,7 +94,7 @@ class Admission:
                 status = await self._submitter.wait(job, waiter, wait_s)
                 return Reply.of(status.envelope, status.final)
         if is_reference(arguments.input) or is_reference(arguments.event):
-            await asyncio.to_thread(self._delete_large_values, arguments)
+            await self._threads.run(job.tenant, job.agent, self._delete_large_values, arguments)
         if admitted.first_call_id:
             return await self._repeat(cursor, job, admitted.first_call_id.decode(errors="replace"), wait_s)
         raise _refusal(job, admitted)
@@ -114,9 +118,10 @@ class Admission:
         self, cursor: str, ticket: Ticket[Job], accepted: CallAccepted, cached: Envelope | None
     ) -> scripts.Admit:
         if not self._health.usable:
-            await asyncio.to_thread(self._health.check)
+            await self._check_health()
         if is_large(ticket.input) or is_large(ticket.audited_input):
-            return await asyncio.to_thread(self._with_large_values, cursor, ticket, accepted, cached)
+            tenant, agent = ticket.job.tenant, ticket.job.agent
+            return await self._threads.run(tenant, agent, self._with_large_values, cursor, ticket, accepted, cached)
         return self._script_arguments(cursor, ticket, accepted, cached)
 
     def _with_large_values(

@@ -9,10 +9,12 @@ from skillcell.core.queue.job import CanaryAssignment, Job, SkillJob
 from skillcell.dispatcher.calls import dry_run
 from skillcell.dispatcher.calls.admission import Admission
 from skillcell.dispatcher.calls.authorizer import Authorizer, Permit
+from skillcell.dispatcher.calls.checker import CallChecker, body_of
 from skillcell.dispatcher.calls.intake import Intake, Submission
 from skillcell.dispatcher.calls.results import Reply
 from skillcell.dispatcher.calls.tickets import Ticket, Validator
 from skillcell.dispatcher.identity import Caller, Credentials
+from skillcell.dispatcher.work.threads import FairThreads
 
 # The caller did not choose the canary, so a call that only the canary would refuse goes to the baseline.
 _FALLS_BACK_TO_BASELINE = ("circuit_open", "invalid_args", "too_large")
@@ -32,13 +34,15 @@ class Dispatcher:
     def __init__(
         self,
         intake: Intake,
+        checker: CallChecker,
         authorizer: Authorizer,
         validator: Validator,
         composites: CompositeCompiler,
         admission: Admission,
+        threads: FairThreads,
     ) -> None:
         self._intake, self._authorizer, self._validator = intake, authorizer, validator
-        self._composites, self._admission = composites, admission
+        self._checker, self._composites, self._admission, self._threads = checker, composites, admission, threads
 
     async def call(
         self,
@@ -54,24 +58,27 @@ class Dispatcher:
         """The steps of a call. Each raises to refuse it, and `Intake.answer` audits and answers the refusal."""
         # 1. Authenticate. Only then is the request parsed, so that a stranger causes no work.
         caller = self._intake.authenticate(submission)
-        request = submission.parse_request()
+        request = await self._checker.parse(caller, submission)
 
         # 2 and 3. Resolve the release that the call means, and authorise the agent for it.
-        permit = self._authorizer.permit(caller, request.skill, request.version)
+        permit = await self._authorizer.permit_on_loop(caller, request.skill, request.version)
         permit, canary = self._choose_side(permit, caller, submission, use_canary)
 
         try:
             # 4. Validate the arguments, the context and the files, and apply the policy's conditions.
             ticket = await self._validator.ticket_for(
-                submission.call_id, caller, permit, request, canary, submission.plan
+                submission.call_id, caller, permit, request, body_of(submission), canary, submission.plan
             )
             if ticket.job.traits.runs_steps:
+                request = request.model_copy(update={"context": ticket.context})
                 ticket = await self._composites.compile_composite(ticket, permit, request, submission.credentials)
 
             # 5. Admit it: one write checks the quotas, stores the call, audits it and queues it.
             accepted = CallAccepted(rule=permit.rule, signer=permit.release.signer)
             if request.dry_run:
-                envelope = dry_run.envelope(ticket.job, permit.release, ticket.args)
+                envelope = await self._threads.run(
+                    caller.tenant, caller.agent, dry_run.envelope, ticket.job, permit.release, ticket.example_args
+                )
                 return await self._admission.record_dry_run(submission.cursor, ticket, accepted, envelope)
             return await self._admission.admit(submission.cursor, ticket, accepted, request.wait_s)
         except SkillcellError as refusal:

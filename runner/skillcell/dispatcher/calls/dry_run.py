@@ -6,7 +6,8 @@ from skillcell.contract import Envelope
 from skillcell.contract.manifest import Manifest
 from skillcell.core.catalog.entries import Release
 from skillcell.core.queue.job import Job
-from skillcell.core.schema.checker import SchemaChecker
+from skillcell.core.schema import wording
+from skillcell.core.schema.tree import Tree
 
 
 def envelope(job: Job, release: Release, args: Any) -> Envelope:
@@ -35,5 +36,6 @@ def _sample_result(manifest: Manifest, args: Any) -> tuple[Any, str]:
         matching = (one for one in examples if isinstance(args, dict) and one.args.items() <= args.items())
         return next(matching, examples[0]).result, "The data is the skill's example, not a real result."
     if manifest.returns is not None:
-        return SchemaChecker(manifest.returns, manifest.name).example(), "The data only shows the shape of a result."
+        returns = Tree(manifest.returns)
+        return wording.example(returns, returns.at(())), "The data only shows the shape of a result."
     return None, "The skill has no example result."

@@ -2,28 +2,27 @@
 
 import base64
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from skillcell import limits
 from skillcell.contract import InputFile, Issue, SkillcellError
-from skillcell.contract.manifest import Manifest, missing_facts
+from skillcell.contract.manifest import Manifest
 from skillcell.core.catalog.entries import Release
 from skillcell.core.files.records import StoredFile
 from skillcell.core.files.store import Files
 from skillcell.dispatcher.identity import Caller
 
 
-def check_context(manifest: Manifest, context: dict[str, Any], usable_releases: Callable[[], list[Release]]) -> None:
-    """Raise if the context lacks a name that the skill requires. The hint names the caller's skills that provide it."""
-    if not (missing := missing_facts(manifest.requires, context)):
-        return
+def missing_context(
+    manifest: Manifest, missing: list[str], usable_releases: Callable[[], list[Release]]
+) -> SkillcellError:
+    """The refusal of a call whose context lacks these names. Its hint names the caller's skills that provide them."""
     others = [release.manifest for release in usable_releases()]
     advice = []
     for name in missing:
         providers = [one.name for one in others if provides(one, name)]
         source = f"from the result of {' or '.join(providers[:5])}" if providers else "(no skill of yours provides it)"
         advice.append(f"{name} {source}")
-    raise SkillcellError(
+    return SkillcellError(
         "missing_context",
         f"{manifest.name} did not run: it requires {', '.join(missing)} in the call's context.",
         f"Put in `context`: {'; '.join(advice)}.",

@@ -1,6 +1,5 @@
 """A call after it was accepted: fetched, waited for or cancelled, by the agent that made it."""
 
-import asyncio
 from dataclasses import dataclass
 
 from skillcell.contract import SkillcellError
@@ -13,11 +12,16 @@ from skillcell.core.queue.reaper import end_or_retry
 from skillcell.core.queue.records import Records
 from skillcell.core.queue.submitter import Submitter
 from skillcell.core.redis_store.health import RedisHealth
+from skillcell.core.settings import DispatcherSettings
 from skillcell.dispatcher.audit.appender import Appender
 from skillcell.dispatcher.audit.log import AuditLog
 from skillcell.dispatcher.identity import Caller
+from skillcell.dispatcher.work.own_thread import SharedRun
+from skillcell.dispatcher.work.threads import FairThreads
 
 _CANCEL_WAIT_S = 15
+# How far this dispatcher's idea of Redis's clock may be off.
+_CLOCK_ERROR_S = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,26 +59,33 @@ class Results:
         health: RedisHealth,
         audit: AuditLog,
         appender: Appender,
-        retention_s: int,
+        threads: FairThreads,
+        settings: DispatcherSettings,
     ) -> None:
         self._cipher, self._submitter, self._records, self._health = cipher, submitter, records, health
-        self._audit, self._appender, self._retention_s = audit, appender, retention_s
+        self._audit, self._threads = audit, threads
+        self._retention_s, self._hot_s = settings.result_retention_s, settings.result_in_redis_s
+        # Whoever waits for the log holds no thread meanwhile.
+        self._flush = SharedRun(appender.flush)
 
     async def find(self, tenant: str, agent: str, call_id: str, watch: bool = False) -> FoundCall | None:
         if not ID.match(call_id):
             return None
-        status = await self._submitter.fetch(call_id, watch)
-        if status and (status.job.tenant, status.job.agent) == (tenant, agent):
+        if status := await self._submitter.fetch(call_id, watch, owner=(tenant, agent)):
             return FoundCall(status.envelope, status.job.request, None if status.final else status.job)
-        return await asyncio.to_thread(self._archived, tenant, agent, call_id)
+        # Redis keeps a result for minutes. The copy beside the audit log serves for the rest of its retention.
+        # This is asked before the log is read, or an event could pass from one to the other unseen.
+        may_be_on_its_way = await self._log_is_far_behind()
+        found = await self._threads.run(tenant, agent, self._read_archive, tenant, agent, call_id)
+        if found is None and may_be_on_its_way:
+            await self._flush()
+            return await self._threads.run(tenant, agent, self._read_archive, tenant, agent, call_id)
+        return found
 
-    def _archived(self, tenant: str, agent: str, call_id: str) -> FoundCall | None:
-        """Redis keeps a result for minutes. The copy beside the audit log serves for the rest of its retention."""
-        if found := self._read_archive(tenant, agent, call_id):
-            return found
-        # Its last event may still be on its way to the log.
-        self._appender.flush()
-        return self._read_archive(tenant, agent, call_id)
+    async def _log_is_far_behind(self) -> bool:
+        """Whether an event that waits for the log could be so old that its call's result has left Redis."""
+        oldest_ms = await self._submitter.oldest_event_ms()
+        return oldest_ms is not None and self._health.now() - oldest_ms / 1000 > self._hot_s - _CLOCK_ERROR_S
 
     def _read_archive(self, tenant: str, agent: str, call_id: str) -> FoundCall | None:
         for entry in self._audit.of_call(tenant, call_id, with_payloads=True):
@@ -88,12 +99,9 @@ class Results:
 
     async def logged_types(self, tenant: str, call_id: str) -> set[str]:
         """The types of a call's events. The log outlasts results, and whoever can write to Redis cannot change it."""
-
-        def read() -> set[str]:
-            self._appender.flush()
-            return {entry.event["type"] for entry in self._audit.of_call(tenant, call_id)}
-
-        return await asyncio.to_thread(read)
+        await self._flush()
+        entries = await self._threads.run(tenant, "", self._audit.of_call, tenant, call_id)
+        return {entry.event["type"] for entry in entries}
 
     async def fetch(self, tenant: str, agent: str, call_id: str, wait_s: float) -> Reply:
         with self._submitter.waiter(call_id) as waiter:
@@ -112,9 +120,8 @@ class Results:
         if found and found.unfinished_job:
             # The event names whoever cancels, who may not be whoever called.
             job = found.unfinished_job.model_copy(update={"actor": caller.actor})
-            await asyncio.to_thread(
-                self._cancel, call_id, job.event(self._cipher, CallNoted(type="call.cancel_requested"))
-            )
+            event = job.event(self._cipher, CallNoted(type="call.cancel_requested"))
+            await self._threads.run(caller.tenant, caller.agent, self._cancel, call_id, event)
         return await self.fetch(caller.tenant, caller.agent, call_id, _CANCEL_WAIT_S)
 
     def _cancel(self, call_id: str, event: bytes) -> None:

@@ -23,9 +23,8 @@ from skillcell.core.catalog.groups import ReleaseGroup
 from skillcell.core.catalog.state import Catalog
 from skillcell.dispatcher.admin import stages
 from skillcell.dispatcher.admin.canaries import Canaries
-from skillcell.dispatcher.admin.compatibility import review
 from skillcell.dispatcher.admin.release_list import list_releases
-from skillcell.dispatcher.admin.releasing import Releaser, check_publishable
+from skillcell.dispatcher.admin.releasing import Releaser
 from skillcell.dispatcher.admin.writer import LedgerWriter
 from skillcell.dispatcher.calls.candidates import CandidateRunner
 from skillcell.dispatcher.http.auth import AdminTenant, AdminToken, ReviewerTenant, admin_tenant
@@ -51,13 +50,12 @@ def releases(
 def check(
     request: Request,
     by: AdminToken,
-    catalog: Inject[Catalog],
+    releaser: Inject[Releaser],
     manifests: Annotated[list[Manifest], FailFast(), Body(min_length=1, max_length=limits.PLUGIN_SKILLS)],
 ) -> Review:
     """How a skill, or the skills of a plugin, would differ from the release before."""
     admin_tenant(request, by, manifests[0].tenant)
-    check_publishable(catalog, manifests)
-    return review(catalog, manifests)
+    return releaser.preview(manifests)
 
 
 @router.post("/releases")

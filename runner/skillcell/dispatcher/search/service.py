@@ -4,7 +4,7 @@ import heapq
 import threading
 import time
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 
 import structlog
 from pydantic_core import to_json
@@ -58,9 +58,6 @@ class SearchService:
         # The tenants that have searched since their usage was last read.
         self._wants_usage: set[str] = set()
         self._turn = 0
-        # Skills that are published together have the same neighbours, so overlap checks embed the same texts. The
-        # tenant is part of the key so that timing cannot reveal another tenant's texts.
-        self._cached_embed = lru_cache(4096)(lambda _tenant, model, text: model.embed(text))
 
     @property
     def model(self) -> models.EmbeddingModel | None:
@@ -107,9 +104,14 @@ class SearchService:
         busy = list(filter(self._needs_indexing, indexes))
         self._turn = (self._turn + 1) % max(len(busy), 1)
         for tenant_index in busy[self._turn :] + busy[: self._turn]:
-            with tenant_index.lock:
+            # A tenant whose own searches keep its index locked is passed over, so that the others do not wait.
+            if not tenant_index.lock.acquire(timeout=_TURN_S):
+                continue
+            try:
                 tenant_index.catch_up(deadline)
                 pending = list(tenant_index.index.pending)
+            finally:
+                tenant_index.lock.release()
             while model and pending and time.monotonic() < deadline:
                 tenant_index.embed(model, pending.pop())
         self._refresh_usage()
@@ -222,7 +224,7 @@ class SearchService:
         with tenant_index.lock:
             hits, _ = tenant_index.index.search(new.heading, vector, overlap.NEIGHBOURS + 1, current())
         neighbours = [hit.card for hit in hits if hit.card.name != new.name and hit.fits]
-        embed: Embed | None = partial(self._cached_embed, manifest.tenant, model) if model else None
+        embed: Embed | None = partial(tenant_index.cached_embed, model) if model else None
         return overlap.warnings(new, neighbours, model, embed) if neighbours else []
 
 

@@ -6,6 +6,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from skillcell.dispatcher.search.model import EmbeddingModel
 
 # How many agents' views are kept. The one that was used longest ago goes first.
 _VIEWS = 1024
+_EMBEDDED_TEXTS = 1024
 
 
 @dataclass
@@ -53,11 +55,16 @@ class TenantIndex:
         self._catalog, self._tenant, self._now = catalog, tenant, now
         self._policy = catalog.policy(tenant)
         self._key_changes = catalog.key_changes
+        # The keys that may sign this tenant's releases: its own, and those of the tenants that it installed from.
+        self._keys = {tenant: catalog.known_keys(tenant)}
         # The number of the catalog's last change that is noted, and the skills that are noted but not indexed yet.
         self._noted = 0
         self._pending: deque[str] = deque()
         self._changed_slots: ChangeLog[int] = ChangeLog()
         self._views: dict[str, View] = {}
+        # Skills that are published together have the same neighbours, so overlap checks embed the same texts. No other
+        # tenant can push them out of this cache, or tell by timing what is in it.
+        self.cached_embed = lru_cache(_EMBEDDED_TEXTS)(lambda model, text: model.embed(text))
 
     @property
     def behind(self) -> bool:
@@ -78,18 +85,28 @@ class TenantIndex:
     def _follow_policy(self) -> None:
         """A new policy or key may change any agent's rights, and a new policy the weights of skills."""
         old, new = self._policy, self._catalog.policy(self._tenant)
-        key_changes = self._catalog.key_changes
-        if new is old and key_changes == self._key_changes:
+        keys_changed = self._follow_keys()
+        if new is old and not keys_changed:
             return
         self._policy = new
-        self._key_changes = key_changes
         self._views = {}
         weighted = {name for policy in (old, new) for domain in policy.domains.values() for name in domain.weights}
         for name in weighted & self.releases.keys():
             self._put(self.releases[name])
 
+    def _follow_keys(self) -> bool:
+        """Whether a key that concerns this tenant has changed. Another tenant's must not cost it its views."""
+        if self._key_changes == self._catalog.key_changes:
+            return False
+        self._key_changes = self._catalog.key_changes
+        old, self._keys = self._keys, {owner: self._catalog.known_keys(owner) for owner in self._keys}
+        return self._keys != old
+
     def _index_skill(self, name: str) -> None:
         skill = self._catalog.skills[self._tenant][name]
+        # All the releases of one name come from one tenant.
+        if (origin := skill.newest.origin) and origin not in self._keys:
+            self._keys[origin] = self._catalog.known_keys(origin)
         # With no current release, a sandbox agent or a pinned one may still get one.
         others = (one for one in skill.newest_first() if one.stage not in ("staged", "disabled", "revoked"))
         release = skill.current or next(others, None)

@@ -7,11 +7,13 @@ Invariants:
 
     threads.py      `await threads.run(tenant, agent, function, *args)`, in place of `asyncio.to_thread`
     own_thread.py   `OwnThread` for background work, and `await ledger_sync()` in place of `Ledger.sync`
+    processes.py    `await helpers.run(tenant, agent, function, *args)`, for work that holds the interpreter's lock
+    helper.py       the program of those processes
     turns.py        whose turn it is
     budget.py       who has used too much CPU time
 
-`Services` has the one `FairThreads` and the one `LedgerSync`. For a token that is not an agent's, pass its role or its
-actor as the agent. A thread must not wait for other work of its own tenant, which may be in line behind it.
+`Services` has the one `FairThreads`, `HelperProcesses` and `LedgerSync`. For a token that is not an agent's, pass its
+role or its actor as the agent. A thread must not wait for another thread of its tenant, which may be in line behind it.
 
 Start with `threads.py`.
 """

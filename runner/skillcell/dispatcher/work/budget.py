@@ -26,6 +26,11 @@ class CpuBudget:
         agents = self._used_s.get(tenant, {})
         return agents.get(agent, 0) * len(agents) / self._burst_s
 
+    def is_spent(self, tenant: str, agent: str) -> bool:
+        if self.fullness(tenant, agent) >= 1:
+            self.drain()
+        return self.fullness(tenant, agent) >= 1
+
     def drain(self) -> None:
         """Take from the buckets what the time since the last call has earned."""
         now = self._clock()

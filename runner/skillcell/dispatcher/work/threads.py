@@ -1,6 +1,5 @@
 """Runs blocking work in a thread, on behalf of a tenant's agent."""
 
-import asyncio
 import contextvars
 import time
 from collections.abc import Callable
@@ -51,8 +50,4 @@ class FairThreads:
             finally:
                 cpu_s = time.thread_time() - started
 
-        await self._turns.take(tenant, agent)
-        running = asyncio.get_running_loop().run_in_executor(self._executor, measured)
-        # A thread cannot be stopped, so the turn lasts until the work ends, even if its caller has gone.
-        running.add_done_callback(lambda _: self._turns.give_back(tenant, agent, cpu_s))
-        return await asyncio.shield(running)
+        return await self._turns.run(tenant, agent, self._executor, measured, lambda: cpu_s)

@@ -3,9 +3,14 @@
 import asyncio
 import itertools
 from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from skillcell.dispatcher.work.budget import CpuBudget
+
+Result = TypeVar("Result")
 
 # How often the lines are looked at again while somebody waits for a budget to drain.
 _RECHECK_S = 0.02
@@ -48,6 +53,16 @@ class Turns:
         self._running = 0
         self._turn_numbers = itertools.count(1)
         self._recheck: asyncio.TimerHandle | None = None
+
+    async def run(
+        self, tenant: str, agent: str, executor: Executor, work: Callable[[], Result], cpu_s: Callable[[], float]
+    ) -> Result:
+        """Do `work` in a turn. Afterwards `cpu_s` is asked what to charge for it."""
+        await self.take(tenant, agent)
+        running = asyncio.get_running_loop().run_in_executor(executor, work)
+        # A thread cannot be stopped, so the turn lasts until the work ends, even if its caller has gone.
+        running.add_done_callback(lambda _: self.give_back(tenant, agent, cpu_s()))
+        return await asyncio.shield(running)
 
     async def take(self, tenant: str, agent: str) -> None:
         """Wait for a turn, which must be ended with `give_back`."""
