@@ -7,6 +7,7 @@ from typing import Any
 
 import redis
 import structlog
+from sqlalchemy.exc import InterfaceError, OperationalError
 
 from skillcell.contract import SkillcellError
 from skillcell.dispatcher.work.own_thread import OwnThread
@@ -38,7 +39,7 @@ async def repeat(work: Callable[[], object], every_s: float, needed: Callable[[]
         try:
             if needed():
                 await thread.run(work)
-        except (redis.RedisError, SkillcellError) as error:
+        except (redis.RedisError, OperationalError, InterfaceError, SkillcellError) as error:
             log.warning("background work put off", work=work.__qualname__, reason=str(error))
         except Exception:
             log.exception("background work failed", work=work.__qualname__)
