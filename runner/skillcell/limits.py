@@ -13,10 +13,55 @@ ISSUES = 50
 REPAIRS = 20_000
 # How much of a caller's own text a message repeats.
 QUOTED_CHARS = 200
-# Requests with no valid token are audited only up to this rate.
-ANONYMOUS_EVENTS_PER_MINUTE = 60
 # The most items in one page of an admin's list.
 PAGE_ITEMS = 200
+
+# Connections
+CONNECTIONS = 16_384
+HEADER_BYTES = 128 * KB
+PIPELINED_REQUESTS = 32
+# The time for a request's headers, and for a kept connection to start its next request.
+HEADERS_S = 20
+IDLE_CONNECTION_S = 75
+# A client must send and read this fast, and may fall behind by so many seconds.
+LEAST_BYTES_PER_S = 2 * KB
+BODY_STALL_S = 30
+RESPONSE_STALL_S = 60
+
+# Sharing a dispatcher
+# One tenant's requests in flight.
+TENANT_REQUESTS = 4000
+# However low a quota of calls is, other requests may come at this rate.
+LEAST_REQUESTS_PER_S = 100
+# How fast one holder of tokens, and one tenant, are told of refusals.
+REFUSALS_PER_S = 100
+TENANT_REFUSALS_PER_S = 300
+# These rates allow a burst of so many seconds, and delay a request by no more than so many.
+REQUEST_BURST_S = 2
+PACING_S = 5
+# The part of the event loop's time that requests may use while several tenants send them, and that strangers' may.
+SHARED_LOOP_SHARE = 0.5
+STRANGERS_LOOP_SHARE = 0.1
+LOOP_BURST_S = 0.1
+# Unknown tokens make a dispatcher read the ledger at most this often, and /readyz makes it check at most this often.
+STRANGERS_READ_EVERY_S = 0.05
+# The bytes of request bodies in memory, and again of response bodies: in all, for one tenant and for one agent.
+BUFFER_BYTES = 192 * MB
+TENANT_BUFFER_BYTES = 96 * MB
+AGENT_BUFFER_BYTES = 64 * MB
+# A body up to this size is not counted, and a response counts as this much until its size is known.
+SMALL_BODY_BYTES = 64 * KB
+ASSUMED_RESPONSE_BYTES = 4 * MB
+# How many of one agent's larger requests may wait to be read.
+WAITING_BODIES = 256
+# The refusals that get an event of their own: of one kind and token, and of one tenant. The rest are counted.
+REFUSAL_EVENTS_PER_MINUTE = 60
+TENANT_REFUSAL_EVENTS_PER_MINUTE = 600
+# How often the counts are logged, and how many of a tenant's then name their token.
+REFUSAL_COUNTS_EVERY_S = 5
+COUNTED_REFUSAL_KINDS = 100
+# With less of Redis's memory free, a dispatcher is not ready.
+READY_FREE_BYTES = 1 * MB
 
 # A model is shown every skill of a catalog up to this size.
 LISTED_SKILLS = 20

@@ -164,7 +164,7 @@ def test_a_worker_or_a_writer_to_redis_cannot_make_a_session(stack, tab):
 def test_a_session_needs_only_redis_and_the_root_key_and_stops_at_its_encrypted_end(stack, tab):
     def dispatcher(later_s):
         cipher, root_key = Cipher(stack.settings["data_key"]), stack.settings["root_key"]
-        return Sessions(stack.redis, cipher, root_key, Catalog(), lambda: stack.redis.time()[0] + later_s)
+        return Sessions(stack.redis, cipher, None, root_key, Catalog(), lambda: stack.redis.time()[0] + later_s)
 
     keys = SessionSecrets(tab.cookie.value, tab.csrf)
     assert dispatcher(sessions.LIFE_S - 600).find(keys).token_hash

@@ -13,6 +13,7 @@ Invariants:
     admin/        changes to the ledger: policies, tokens, keys, secrets, releases and tenants
     audit/        the signed log of events, and the reports that are read from it
     monitoring/   metrics and spans
+    traffic/      each tenant's share of the event loop, of the memory for bodies and of the log
     work/         threads and helper processes, shared fairly among tenants
     identity.py   who a request comes from
     services.py   builds the parts and runs their background tasks

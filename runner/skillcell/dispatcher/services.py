@@ -3,9 +3,12 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
+import redis
+
+from skillcell import limits
 from skillcell.core.crypto.cipher import Cipher
 from skillcell.core.events.stream import EventWriter
 from skillcell.core.files.large_values import LargeValues
@@ -48,18 +51,23 @@ from skillcell.dispatcher.calls.authorizer import Authorizer
 from skillcell.dispatcher.calls.candidates import CandidateRunner
 from skillcell.dispatcher.calls.checker import CallChecker
 from skillcell.dispatcher.calls.dispatcher import Dispatcher
-from skillcell.dispatcher.calls.intake import AnonymousEventLimit, Intake
+from skillcell.dispatcher.calls.intake import Intake
 from skillcell.dispatcher.calls.results import Results
 from skillcell.dispatcher.calls.skill_reader import SkillReader
 from skillcell.dispatcher.calls.tickets import Validator
+from skillcell.dispatcher.monitoring.gauges import Gauges
 from skillcell.dispatcher.monitoring.metrics import Metrics
 from skillcell.dispatcher.monitoring.queue_depth import QueueDepthSampler
+from skillcell.dispatcher.monitoring.readiness import Readiness
 from skillcell.dispatcher.plans.compiler import PlanCompiler
 from skillcell.dispatcher.plans.driver import PlanDriver
 from skillcell.dispatcher.plans.planner import Planner
 from skillcell.dispatcher.plans.progress import PlanProgress
 from skillcell.dispatcher.search.history import SearchHistory
 from skillcell.dispatcher.search.service import SearchService
+from skillcell.dispatcher.traffic.event_budget import BudgetedEvents
+from skillcell.dispatcher.traffic.exchange import Traffic
+from skillcell.dispatcher.traffic.refusals import RefusalCounts
 from skillcell.dispatcher.work.own_thread import LedgerSync
 from skillcell.dispatcher.work.processes import HelperProcesses
 from skillcell.dispatcher.work.threads import FairThreads
@@ -75,7 +83,7 @@ class Services:
     no two of them have the same class.
     """
 
-    def __init__(self, settings: DispatcherSettings) -> None:
+    def __init__(self, settings: DispatcherSettings, connections: int = limits.CONNECTIONS) -> None:
         self.settings = settings
         self.threads = FairThreads()
         self.helpers = HelperProcesses()
@@ -111,20 +119,28 @@ class Services:
         self.usage = UsageReporter(self.audit, self.appender, catalog, self.queue_stats)
         self.security_reviewer = SecurityReviewer(self.audit, self.usage, catalog, now)
 
+        # What requests share, and how that is shown.
+        self.traffic = Traffic(catalog, self.threads, connections)
+        self.refusals = RefusalCounts(self.events)
+        self.budgeted_events = BudgetedEvents(self.redis, cipher, catalog, self.audit.free_bytes)
+        self.readiness = Readiness(self.health, self.ledger, self.queue_stats)
+        self.gauges = Gauges(self.queue_stats, self.health, self.traffic)
+
         # Calls and plans.
         records = Records(self.redis, cipher, replication, values)
         authorizer = Authorizer(self.ledger, self.threads, now)
         self.approvals = Approvals(self.redis, cipher, records, catalog, now)
         self.reaper = Reaper(records)
-        self.submitter = Submitter(connection.connect_async(settings), cipher, replication, values, self.threads.run)
+        self.submitter = Submitter(
+            connection.connect_async(settings), cipher, replication, values, self.traffic.load_result
+        )
         self.results = Results(
             cipher, self.submitter, records, self.health, self.audit, self.appender, self.threads, settings
         )
-        self.anonymous_events = AnonymousEventLimit()
         accepted_plans = asyncio.Queue[str]()
-        intake = Intake(self.ledger, cipher, self.submitter, self.anonymous_events)
         checker = CallChecker(self.threads, self.helpers)
         validator = Validator(settings, self.ledger, authorizer, checker, self.threads, self.files, now)
+        self.intake = intake = Intake(self.ledger, self.ledger_sync, cipher, self.submitter, self.refusals)
         compiler = PlanCompiler(authorizer)
         admission = Admission(
             catalog,
@@ -136,6 +152,7 @@ class Services:
             self.audit.free_bytes,
             accepted_plans,
             self.threads,
+            self.budgeted_events,
         )
         self.dispatcher = Dispatcher(intake, checker, authorizer, validator, compiler, admission, self.threads)
         self.candidates = CandidateRunner(self.ledger, self.ledger_sync, validator, admission)
@@ -146,15 +163,15 @@ class Services:
         )
 
         # Search.
-        self.search = SearchService(catalog, self.events, self.audit, now, settings.search_model)
+        self.search = SearchService(catalog, self.budgeted_events, self.audit, now, settings.search_model)
         self.search_history = SearchHistory(self.audit, self.appender, cipher, catalog)
 
         # Images.
         issuer = Issuer(settings.registry_token_key.get_secret_value(), settings.registry_token_certificate, now)
         registry = Registry(settings.registry_url, login.external(settings) or issuer, settings.registry_ca_file)
         verifier = ReleaseVerifier(self.ledger, registry)
-        self.registry_tokens = RegistryTokenService(settings, issuer, self.events)
-        self.skill_reader = SkillReader(authorizer, verifier, Bundles(registry), self.events)
+        self.registry_tokens = RegistryTokenService(settings, issuer, self.budgeted_events)
+        self.skill_reader = SkillReader(authorizer, verifier, Bundles(registry), self.budgeted_events)
 
         # What admins do.
         self.writer = LimitedWriter(
@@ -176,6 +193,7 @@ class Services:
             self.driver.tick_forever(),
             repeat(self.health.check, every_s=2),
             repeat(self.appender.flush, every_s=0.5),
+            repeat(self.refusals.flush, every_s=limits.REFUSAL_COUNTS_EVERY_S, needed=self.refusals.has_counts),
             repeat(self.queue_depth.sample, every_s=5),
             repeat(self.upkeep.copy_checkpoints, every_s=settings.upkeep_every_s),
             repeat(self.upkeep.expire_payloads, every_s=settings.upkeep_every_s),
@@ -192,6 +210,8 @@ class Services:
         async with self.helpers.running(), background.running(self._background_work()):
             yield
         await self.driver.hand_over()
+        with suppress(redis.RedisError):
+            self.refusals.flush()
         if self._spans:
             await asyncio.to_thread(self._spans.close)
 

@@ -62,6 +62,7 @@ class Event(TypedDict, total=False):
     composite: bool
     outcome: str
     rule: str
+    count: int
     attempts: int
     execution_time_ms: int
     latency_ms: int
@@ -102,6 +103,8 @@ class CallRefused(Details):
     type: Literal["call.refused", "call.deferred", "plan.refused"]
     outcome: str
     rule: str | None
+    # Set if the event stands for so many refusals. It then has no call id and no payload.
+    count: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -340,9 +343,11 @@ class RequestRefused(Details):
     """A request other than a call or a plan was refused. The payload is the error."""
 
     type: Literal["request.refused"] = "request.refused"
-    request: str
+    request: str | None
     outcome: str
     rule: str | None
+    # Set if the event stands for so many refusals. It then has no request and no payload.
+    count: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

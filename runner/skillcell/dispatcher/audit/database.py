@@ -26,7 +26,10 @@ def open_database(url: str | None, state: Path) -> sql.Engine:
         sqlite = target.get_backend_name() == "sqlite"
         # Each length of an IN list is a new statement. Cached, they take megabytes on every connection.
         options = {"cached_statements": 0} if sqlite else {}
-        engine = sql.create_engine(target, connect_args=options, hide_parameters=True, pool_pre_ping=bool(url))
+        # The threads are bounded for each tenant, so the pool has no bound, which all tenants would wait behind.
+        engine = sql.create_engine(
+            target, connect_args=options, hide_parameters=True, pool_pre_ping=bool(url), max_overflow=-1
+        )
         if sqlite:
             sql.event.listen(engine, "connect", _configure_sqlite)
         with engine.connect() as connection:

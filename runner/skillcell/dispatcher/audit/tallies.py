@@ -23,6 +23,11 @@ def is_call(event: Event) -> bool:
     return event["type"] == "call.finished" and "trial" not in event
 
 
+def occurrences(event: Event) -> int:
+    """One event may stand for many refusals."""
+    return event.get("count", 1)
+
+
 def add(connection: sql.Connection, tenant: str, first_seq: int, events: Sequence[Event], times: Sequence[int]) -> None:
     """Count events that are being appended. `times` has each one's time in milliseconds."""
     merge(connection, blocks, tenant, _by_block(first_seq, times))
@@ -81,12 +86,16 @@ def _by_minute(events: Sequence[Event], times: Sequence[int]) -> dict[tuple[int]
     rows = {}
     for minute, calls_and_refusals in grouped.items():
         calls = list(filter(is_call, calls_and_refusals))
-        rows[(minute,)] = _call_figures(calls) | {"refused": len(calls_and_refusals) - len(calls)}
+        refused = sum(occurrences(event) for event in calls_and_refusals if not is_call(event))
+        rows[(minute,)] = _call_figures(calls) | {"refused": refused}
     return rows
 
 
 def _by_day_and_access(events: Sequence[Event]) -> dict[tuple[str, str], Figures]:
-    counts = Counter((_day(event), json.dumps(about)) for event in events for about in _accesses_in(event))
+    counts = Counter[tuple[str, str]]()
+    for event in events:
+        for about in _accesses_in(event):
+            counts[_day(event), json.dumps(about)] += occurrences(event)
     return {key: {"count": count} for key, count in counts.items()}
 
 

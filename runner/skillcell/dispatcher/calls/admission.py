@@ -25,6 +25,7 @@ from skillcell.core.redis_store.health import RedisHealth
 from skillcell.dispatcher.calls.intake import StaleCatalogError
 from skillcell.dispatcher.calls.results import Reply, Results
 from skillcell.dispatcher.calls.tickets import Ticket
+from skillcell.dispatcher.traffic.event_budget import BudgetedEvents
 from skillcell.dispatcher.work.own_thread import SharedRun
 from skillcell.dispatcher.work.threads import FairThreads
 
@@ -57,12 +58,13 @@ class Admission:
         free_log_bytes: Callable[[], int | None],
         accepted_plans: asyncio.Queue[str],
         threads: FairThreads,
+        events: BudgetedEvents,
     ) -> None:
         """The id of each new plan is put in `accepted_plans`, so that this dispatcher can start it at once."""
         self._catalog, self._cipher, self._submitter = catalog, cipher, submitter
         self._health, self._results, self._accepted_plans = health, results, accepted_plans
-        self._values, self._free_log_bytes = values, free_log_bytes
         self._threads, self._check_health = threads, SharedRun(health.check)
+        self._values, self._free_log_bytes, self._events = values, free_log_bytes, events
 
     async def admit(self, cursor: str, ticket: Ticket[Job], accepted: CallAccepted, wait_s: float) -> Reply:
         """Queue the call, and wait up to `wait_s` for its envelope."""
@@ -142,8 +144,11 @@ class Admission:
         if first is None or first.request != job.request:
             problem = "a call whose result has expired" if first is None else "another call"
             raise SkillcellError("conflict", f"This Idempotency-Key was used for {problem}.", "Use a new key.")
+        self._events.check(job.tenant, job.actor)
         job.call_id = first_id
-        if not await self._submitter.note(cursor, job.event(self._cipher, CallNoted(type="call.repeated"))):
+        repeated = job.event(self._cipher, CallNoted(type="call.repeated"))
+        self._events.charge(job.tenant, job.actor, repeated)
+        if not await self._submitter.note(cursor, repeated):
             raise StaleCatalogError
         return await self._results.fetch(job.tenant, job.agent, first_id, wait_s)
 

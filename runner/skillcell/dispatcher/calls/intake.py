@@ -1,7 +1,5 @@
 """What surrounds the decision on any call or plan: deciding again on a newer catalog, and auditing a refusal."""
 
-import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from typing import Generic, Literal, TypeVar
 
@@ -9,7 +7,6 @@ import redis
 import structlog
 from pydantic_core import to_json
 
-from skillcell import limits
 from skillcell.contract import CallRequest, Envelope, SkillcellError
 from skillcell.contract.envelope import Request
 from skillcell.contract.names import SYSTEM, new_id
@@ -24,6 +21,8 @@ from skillcell.core.queue.submitter import Submitter
 from skillcell.core.redis_store.connection import unavailable
 from skillcell.dispatcher.calls.results import Reply
 from skillcell.dispatcher.identity import Caller, Credentials, caller_of
+from skillcell.dispatcher.traffic.refusals import RefusalCounts
+from skillcell.dispatcher.work.own_thread import LedgerSync
 
 log = structlog.get_logger()
 
@@ -57,6 +56,8 @@ class Submission(Generic[RequestType]):
         self.token: Token | None = None
         self.caller: Caller | None = None
         self.request: RequestType | None = None
+        # Whether a newer catalog could change its refusal.
+        self.may_be_stale = True
 
     def parse_request(self) -> RequestType:
         if self.request is None:
@@ -68,26 +69,14 @@ class Submission(Generic[RequestType]):
         return self.request.skill if isinstance(self.request, CallRequest) else None
 
 
-class AnonymousEventLimit:
-    """Bounds the events about requests with no known token, so that a stranger cannot fill the log."""
-
-    def __init__(self) -> None:
-        self._minute = 0
-        self._count = 0
-
-    def allow(self) -> bool:
-        minute = int(time.monotonic() // 60)
-        if minute != self._minute:
-            self._minute, self._count = minute, 0
-        self._count += 1
-        return self._count <= limits.ANONYMOUS_EVENTS_PER_MINUTE
-
-
 class Intake:
     """Runs the decision on a submission until it has been made on the current catalog."""
 
-    def __init__(self, ledger: Ledger, cipher: Cipher, submitter: Submitter, anonymous: AnonymousEventLimit) -> None:
-        self._ledger, self._cipher, self._submitter, self._anonymous = ledger, cipher, submitter, anonymous
+    def __init__(
+        self, ledger: Ledger, ledger_sync: LedgerSync, cipher: Cipher, submitter: Submitter, refusals: RefusalCounts
+    ) -> None:
+        self._ledger, self._ledger_sync = ledger, ledger_sync
+        self._cipher, self._submitter, self._refusals = cipher, submitter, refusals
 
     def authenticate(self, submission: Submission[RequestType]) -> Caller:
         """Uses the catalog in memory. The write that ends the decision checks that this was still current."""
@@ -107,12 +96,28 @@ class Intake:
                 try:
                     return await self._decide_and_audit(submission, decide)
                 except StaleCatalogError:
-                    await asyncio.to_thread(self._ledger.sync)
+                    await self._ledger_sync()
         except redis.RedisError as error:
             return _refusal(submission, unavailable(error))
         except SkillcellError as error:
             # The ledger itself could not be read, so there is no sound state on which to audit this.
             return _refusal(submission, error)
+
+    async def refuse(
+        self, refused_as: Literal["call.refused", "plan.refused"], token: Token | None, error: SkillcellError
+    ) -> Reply:
+        """For a request whose body was not read: its token failed on the current ledger, or it is past a bound."""
+
+        def parse() -> CallRequest:
+            raise error
+
+        async def decide(submission: Submission[CallRequest]) -> Reply:
+            submission.cursor = self._ledger.cursor
+            raise error
+
+        unread = Submission(Credentials(None), parse, refused_as)
+        unread.token, unread.may_be_stale = token, False
+        return await self.answer(unread, decide)
 
     async def _decide_and_audit(
         self, submission: Submission[RequestType], decide: Callable[[Submission[RequestType]], Awaitable[Reply]]
@@ -147,13 +152,16 @@ class Intake:
             trace_id=request.trace if request else None,
         )
         event = None
-        if token or self._anonymous.allow():
+        # A step is refused for good only once, and its plan's history needs that event.
+        if (plan and not deferred) or self._refusals.may_log(tenant, token, details):
             # The answer to a request that could not be parsed quotes it, and no schema says what in it is sensitive.
             event = stream.encrypt(self._cipher, tenant, details, reply.body if request else b"", **subject)
-        if not await self._submitter.note(submission.cursor, event):
+        if (event or submission.may_be_stale) and not await self._submitter.note(submission.cursor, event):
             raise StaleCatalogError
         if event:
             log.info("call refused", tenant=tenant, outcome=details.outcome, rule=details.rule, **subject)
+        else:
+            self._refusals.count(tenant, token, details)
 
 
 def _refusal(submission: Submission[RequestType], error: SkillcellError) -> Reply:

@@ -16,6 +16,7 @@ from skillcell.core.settings import DispatcherSettings
 from skillcell.dispatcher.audit.appender import Appender
 from skillcell.dispatcher.audit.log import AuditLog
 from skillcell.dispatcher.identity import Caller
+from skillcell.dispatcher.traffic.exchange import reserve_response
 from skillcell.dispatcher.work.own_thread import SharedRun
 from skillcell.dispatcher.work.threads import FairThreads
 
@@ -76,6 +77,7 @@ class Results:
         # Redis keeps a result for minutes. The copy beside the audit log serves for the rest of its retention.
         # This is asked before the log is read, or an event could pass from one to the other unseen.
         may_be_on_its_way = await self._log_is_far_behind()
+        await reserve_response()
         found = await self._threads.run(tenant, agent, self._read_archive, tenant, agent, call_id)
         if found is None and may_be_on_its_way:
             await self._flush()

@@ -18,10 +18,12 @@ from skillcell.core.crypto.cipher import Cipher, ForgedError
 from skillcell.core.events import stream
 from skillcell.core.events.types import ConsoleSessionChanged
 from skillcell.core.redis_store import keys
+from skillcell.dispatcher.traffic.event_budget import BudgetedEvents
 
 LIFE_S = 8 * 3600
 # A token keeps only this many sessions, the newest, so that it cannot fill Redis.
 PER_TOKEN = 20
+_REMEMBERED = 10_000
 
 
 class ConsoleSession(BaseModel):
@@ -44,6 +46,10 @@ class SessionSecrets:
     csrf: str
 
 
+def session_ended() -> SkillcellError:
+    return SkillcellError("unauthenticated", "The session has ended.", "Sign in again.")
+
+
 def _hash(value: str) -> str:
     return hashlib.sha256(value.encode()).hexdigest()
 
@@ -56,16 +62,36 @@ class Sessions:
     """Starts, finds and ends sessions. Any dispatcher can serve a session that another one started."""
 
     def __init__(
-        self, connection: redis.Redis, event_cipher: Cipher, root_key: str, catalog: Catalog, now: Callable[[], float]
+        self,
+        connection: redis.Redis,
+        event_cipher: Cipher,
+        events: BudgetedEvents,
+        root_key: str,
+        catalog: Catalog,
+        now: Callable[[], float],
     ) -> None:
         self._redis = connection
         self._event_cipher = event_cipher
+        self._events = events
         # Sessions have a key of their own, because a worker holds the data key and could forge a session with it.
         self._session_cipher = Cipher(hmac.digest(root_key.encode(), b"skillcell console sessions", "sha256").hex())
         self._catalog = catalog
         self._now = now
+        # The token hash of each session that was seen lately, by the session's key.
+        self._seen: dict[str, str] = {}
+
+    def remembered_token(self, cookie: str) -> Token | None:
+        """It does not block, and proves nothing: the session may have ended since it was seen."""
+        token = self._catalog.tokens.get(self._seen.get(_session_key(cookie), ""))
+        return token if token and token.live else None
+
+    def _remember(self, key: str, session: ConsoleSession) -> None:
+        if len(self._seen) >= _REMEMBERED:
+            self._seen = {}
+        self._seen[key] = session.token_hash
 
     def start(self, token: Token, token_hash: str) -> SessionSecrets:
+        self._events.check(token.tenant or SYSTEM, token.actor)
         issued = SessionSecrets(secrets.token_urlsafe(32), secrets.token_urlsafe(32))
         until = self._now() + LIFE_S
         session = ConsoleSession(id=new_id(), token_hash=token_hash, csrf_hash=_hash(issued.csrf), until=until)
@@ -82,6 +108,7 @@ class Sessions:
             # The list is not authenticated, so it must not be able to name any other key for deletion.
             if oldest and oldest.startswith(keys.SESSION_PREFIX.encode()):
                 self._redis.delete(oldest)
+        self._remember(key, session)
         return issued
 
     def find(self, presented: SessionSecrets) -> ConsoleSession:
@@ -92,10 +119,11 @@ class Sessions:
         except ForgedError:
             session = None
         if session is None or session.until <= self._now():
-            raise SkillcellError("unauthenticated", "The session has ended.", "Sign in again.")
+            raise session_ended()
         if not hmac.compare_digest(session.csrf_hash, _hash(presented.csrf)):
             message = "The request lacks its session's CSRF header (rule csrf)."
             raise SkillcellError("forbidden", message, "Sign in again.", rule="csrf")
+        self._remember(key, session)
         return session
 
     def end(self, presented: SessionSecrets) -> None:
@@ -113,4 +141,7 @@ class Sessions:
         self, type: Literal["console.signed_in", "console.signed_out"], token: Token, session: ConsoleSession
     ) -> bytes:
         changed = ConsoleSessionChanged(type=type, session=session.id)
-        return stream.encrypt(self._event_cipher, token.tenant or SYSTEM, changed, actor=token.actor, token_id=token.id)
+        tenant = token.tenant or SYSTEM
+        event = stream.encrypt(self._event_cipher, tenant, changed, actor=token.actor, token_id=token.id)
+        self._events.charge(tenant, token.actor, event)
+        return event

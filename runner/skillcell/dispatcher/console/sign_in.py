@@ -1,6 +1,5 @@
 """Signs in and out, and forwards a session's requests to the API."""
 
-import asyncio
 from typing import Any
 
 from starlette.requests import Request
@@ -9,9 +8,12 @@ from starlette.types import Receive, Scope, Send
 
 from skillcell.contract import SkillcellError
 from skillcell.core.catalog.entries import Token
-from skillcell.dispatcher.console.sessions import LIFE_S, Sessions, SessionSecrets
+from skillcell.dispatcher.console.sessions import LIFE_S, ConsoleSession, Sessions, SessionSecrets, session_ended
 from skillcell.dispatcher.http.auth import SESSION_TOKEN, Authenticator, credentials_of
+from skillcell.dispatcher.http.entrance import EXCHANGE
 from skillcell.dispatcher.identity import Credentials
+from skillcell.dispatcher.traffic.exchange import in_thread
+from skillcell.dispatcher.traffic.holder import Holder
 
 CSRF_HEADER = "skillcell-csrf"
 _ROLES = ("agent", "admin", "approver", "auditor")
@@ -30,7 +32,7 @@ class _Forward(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         inner = {name: scope[name] for name in _SERVER_KEYS if name in scope}
         headers = [pair for pair in scope["headers"] if pair[0] not in (b"authorization", b"cookie")]
-        inner |= {"path": self._path, "headers": headers, SESSION_TOKEN: self._hashed}
+        inner |= {"path": self._path, "headers": headers, SESSION_TOKEN: self._hashed, EXCHANGE: scope[EXCHANGE]}
         await scope["app"](inner, receive, send)
 
 
@@ -58,6 +60,17 @@ class SignIn:
         # Installations on different ports of one host share a browser's cookies, so each needs its own name.
         self._cookie = "skillcell_" + installation.encode().hex()[:32]
 
+    def holder_of(self, request: Request) -> Holder | None:
+        """Whose session this is, if this dispatcher has seen it. That only decides whose line it waits in."""
+        token = self._sessions.remembered_token(request.cookies.get(self._cookie, ""))
+        return Holder.of(token) if token else None
+
+    async def _session(self, request: Request) -> ConsoleSession:
+        presented = self._secrets(request)
+        if not presented.cookie:
+            raise session_ended()
+        return await in_thread(self._sessions.find, presented)
+
     def _secrets(self, request: Request) -> SessionSecrets:
         if request.method not in ("GET", "HEAD"):
             _check_origin(request)
@@ -78,18 +91,18 @@ class SignIn:
         if token.role not in _ROLES:
             message = f"The console has no pages for the role {token.role} (rule role)."
             raise SkillcellError("forbidden", message, f"Its roles are {', '.join(_ROLES)}.", rule="role")
-        issued = await asyncio.to_thread(self._sessions.start, token, credentials_of(request).hashed or "")
+        issued = await in_thread(self._sessions.start, token, credentials_of(request).hashed or "")
         return self._set_cookie(request, JSONResponse(_account(token) | {"csrf": issued.csrf}), issued.cookie, LIFE_S)
 
     async def signed_in_as(self, request: Request) -> Response:
-        session = await asyncio.to_thread(self._sessions.find, self._secrets(request))
+        session = await self._session(request)
         token = await self._authenticator.authenticate(request, Credentials(session.token_hash))
         return JSONResponse(_account(token))
 
     async def sign_out(self, request: Request) -> Response:
-        await asyncio.to_thread(self._sessions.end, self._secrets(request))
+        await in_thread(self._sessions.end, self._secrets(request))
         return self._set_cookie(request, JSONResponse({"signed_out": True}), "", 0)
 
     async def api(self, request: Request) -> Response:
-        session = await asyncio.to_thread(self._sessions.find, self._secrets(request))
+        session = await self._session(request)
         return _Forward(f"/v1/{request.path_params['path']}", session.token_hash)

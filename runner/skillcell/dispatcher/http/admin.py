@@ -21,9 +21,10 @@ from skillcell.dispatcher.admin import access
 from skillcell.dispatcher.admin.releasing import Releaser
 from skillcell.dispatcher.admin.writer import LedgerWriter
 from skillcell.dispatcher.http.auth import AdminTenantOrSystem, AdminToken, OperatorToken
+from skillcell.dispatcher.http.blocking import FairRoute
 from skillcell.dispatcher.http.dependencies import Inject, Paging
 
-router = APIRouter(prefix="/v1/admin", tags=["admin"])
+router = APIRouter(prefix="/v1/admin", tags=["admin"], route_class=FairRoute)
 
 
 @router.get("/site")

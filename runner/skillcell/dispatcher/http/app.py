@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Request
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
@@ -33,8 +33,8 @@ from skillcell.dispatcher.http import (
     usage,
 )
 from skillcell.dispatcher.http.auth import Authenticator
-from skillcell.dispatcher.http.body import limit_size
 from skillcell.dispatcher.http.dependencies import by_class
+from skillcell.dispatcher.http.entrance import Entrance
 from skillcell.dispatcher.http.mcp import McpEndpoint
 from skillcell.dispatcher.http.responses import failures
 from skillcell.dispatcher.services import Services
@@ -58,58 +58,57 @@ _ROUTE_MODULES = (
     registry,
     health,
 )
-# FastAPI parses these routes' bodies before it runs their dependencies, and a stranger must not cause that work.
-_AUTHENTICATED_BEFORE_ROUTING = ("/v1/admin/", "/v1/choices")
 
 
 class _Application(FastAPI):
-    """FastAPI, with a limit on the size of bodies and a shorter path for `POST /v1/calls`."""
+    """FastAPI behind the `Entrance`, with a shorter path for `POST /v1/calls`."""
 
     def __init__(
-        self, dispatcher: Dispatcher, authenticator: Authenticator, error_handler: errors.ErrorHandler, **options: Any
+        self, dispatcher: Dispatcher, entrance: Entrance, error_handler: errors.ErrorHandler, **options: Any
     ) -> None:
         handlers: Any = dict.fromkeys((*errors.EXPECTED, Exception), error_handler.handle)
         super().__init__(exception_handlers=handlers, **options)
         self._dispatcher = dispatcher
-        self._authenticator = authenticator
+        self._entrance = entrance
         self._error_handler = error_handler
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        receive = limit_size(scope, receive)
-        if scope["type"] == "http" and scope["method"] != "GET":
-            request = Request(scope, receive)
-            try:
-                response = await self._before_routing(request)
-            except errors.EXPECTED as error:
-                response = await self._error_handler.handle(request, error)
-            except Exception as error:
-                response = await self._error_handler.handle(request, error)
-                await response(scope, receive, send)
-                # The server logs it.
-                raise
-            if response is not None:
-                await response(scope, receive, send)
-                return
-        await super().__call__(scope, receive, send)
+        if scope["type"] != "http":
+            await super().__call__(scope, receive, send)
+        elif scope["method"] == "POST" and scope["path"] == "/v1/calls":
+            await self._entrance.serve(self._call, scope, receive, send)
+        else:
+            await self._entrance.serve(super().__call__, scope, receive, send)
 
-    async def _before_routing(self, request: Request) -> Response | None:
-        """Returns the response, or None if the request goes on to the router."""
-        path = request.scope["path"]
-        if request.method == "POST" and path == "/v1/calls":
-            # This route needs none of FastAPI's middleware or dependencies, and each would add to every call's time.
-            return await calls.call(request, self._dispatcher)
-        if path.startswith(_AUTHENTICATED_BEFORE_ROUTING):
-            await self._authenticator.authenticate(request)
-        return None
+    async def _call(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """This route needs none of FastAPI's middleware or dependencies, and each would add to every call's time."""
+        request = Request(scope, receive)
+        try:
+            response = await calls.call(request, self._dispatcher)
+        except errors.EXPECTED as error:
+            response = await self._error_handler.handle(request, error)
+        except Exception as error:
+            response = await self._error_handler.handle(request, error)
+            await response(scope, receive, send)
+            # The server logs it.
+            raise
+        await response(scope, receive, send)
 
 
 def create_app(services: Services) -> FastAPI:
     settings, catalog = services.settings, services.ledger.catalog
-    authenticator = Authenticator(services.ledger)
+    authenticator = Authenticator(services.ledger, services.ledger_sync)
     mcp = McpEndpoint(authenticator, catalog, settings)
     root_key = settings.root_key.get_secret_value()
-    sessions = Sessions(services.redis, services.cipher, root_key, catalog, services.health.now)
-    console = Console(SignIn(authenticator, sessions, settings.installation))
+    sessions = Sessions(
+        services.redis, services.cipher, services.budgeted_events, root_key, catalog, services.health.now
+    )
+    sign_in = SignIn(authenticator, sessions, settings.installation)
+    console = Console(sign_in)
+    error_handler = errors.ErrorHandler(services.events, services.refusals)
+    entrance = Entrance(
+        services.traffic, authenticator, services.intake, error_handler, services.registry_tokens, sign_in.holder_of
+    )
 
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
@@ -118,8 +117,8 @@ def create_app(services: Services) -> FastAPI:
 
     app = _Application(
         services.dispatcher,
-        authenticator,
-        errors.ErrorHandler(services.events, services.anonymous_events),
+        entrance,
+        error_handler,
         title="Skillcell",
         version=version("skillcell"),
         lifespan=lifespan,

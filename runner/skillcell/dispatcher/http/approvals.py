@@ -6,9 +6,10 @@ from skillcell.contract.approvals import ApprovalList, Decision
 from skillcell.contract.confirmations import CallApproved, CallRejected
 from skillcell.dispatcher.calls.approvals import Approvals
 from skillcell.dispatcher.http.auth import AnyToken, ApproverTenant
+from skillcell.dispatcher.http.blocking import FairRoute
 from skillcell.dispatcher.http.dependencies import Inject, Paging
 
-router = APIRouter(prefix="/v1/admin/approvals", tags=["admin"])
+router = APIRouter(prefix="/v1/admin/approvals", tags=["admin"], route_class=FairRoute)
 
 
 @router.get("")

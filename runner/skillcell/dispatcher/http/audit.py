@@ -42,11 +42,13 @@ from skillcell.dispatcher.http.auth import (
     ReviewerTenantOrSystem,
     record_read,
 )
+from skillcell.dispatcher.http.blocking import FairRoute, streamed
 from skillcell.dispatcher.http.csv_export import csv_response
 from skillcell.dispatcher.http.dependencies import Inject
 from skillcell.dispatcher.http.responses import CSV_CONTENT, JSON_LINES, json_lines_content
+from skillcell.dispatcher.traffic.exchange import CURRENT_EXCHANGE, in_thread
 
-router = APIRouter(prefix="/v1/admin/audit", tags=["audit"])
+router = APIRouter(prefix="/v1/admin/audit", tags=["audit"], route_class=FairRoute)
 
 _LINES_PER_CHUNK = 500
 _FOLLOW_EVERY_S = 0.5
@@ -80,15 +82,17 @@ async def _follow(
     with suppress(SkillcellError):
         while True:
             await authenticator.authenticate(request)
-            size = await asyncio.to_thread(reader.size, tenant)
+            size = await in_thread(reader.size, tenant)
             if size > start:
                 chunks = _chunks(reader.entries_among(tenant, query, range(start, size)), query)
-                while chunk := await asyncio.to_thread(next, chunks, ""):
+                while chunk := await in_thread(next, chunks, ""):
                     yield chunk
                 start = size
             if time.monotonic() - kept_alive > _KEEP_ALIVE_EVERY_S:
                 kept_alive = time.monotonic()
                 yield "\n"
+            # Between events it holds nothing.
+            CURRENT_EXCHANGE.get().sending(0)
             await asyncio.sleep(_FOLLOW_EVERY_S)
 
 
@@ -112,7 +116,7 @@ def list_events(
     entries = reader.entries(tenant, query)
     if query.format == "csv":
         return csv_response(formats.COLUMNS, (formats.row(from_json(entry)) for entry in entries))
-    return StreamingResponse(_chunks(entries, query), media_type=JSON_LINES)
+    return StreamingResponse(streamed(_chunks(entries, query)), media_type=JSON_LINES)
 
 
 @router.get("/calls/{call_id}")
@@ -133,7 +137,7 @@ def call(
 )
 def whole(tenant: ReviewerTenantOrSystem, reader: Inject[AuditReader]) -> StreamingResponse:
     """The whole log with its checkpoints, which can be verified offline."""
-    return StreamingResponse(reader.export(tenant), media_type=JSON_LINES)
+    return StreamingResponse(streamed(reader.export(tenant)), media_type=JSON_LINES)
 
 
 @router.get("/key")

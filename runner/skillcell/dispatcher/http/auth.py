@@ -19,22 +19,26 @@ New calls and plans use none of these. They pass their `credentials_of` to `call
 to Redis by checking them in the same step that queues the call.
 """
 
-import asyncio
 from typing import Annotated
 
 from fastapi import Depends, Query, Request
 from fastapi.security import HTTPBearer
 
+from skillcell import limits
+from skillcell.contract import SkillcellError
 from skillcell.contract.errors import shorten
 from skillcell.contract.names import SYSTEM
 from skillcell.core.catalog.entries import Token
 from skillcell.core.catalog.state import Catalog
-from skillcell.core.events.stream import EventWriter
 from skillcell.core.events.types import AuditRead
 from skillcell.core.ledger.ledger import Ledger
 from skillcell.core.policy import rules
+from skillcell.dispatcher.http.blocking import threaded
 from skillcell.dispatcher.http.dependencies import lookup
 from skillcell.dispatcher.identity import Caller, Credentials, caller_of, require_operator, require_role
+from skillcell.dispatcher.traffic.event_budget import BudgetedEvents
+from skillcell.dispatcher.work.own_thread import LedgerSync
+from skillcell.dispatcher.work.spaced_run import SpacedRun
 
 # The key in a request's ASGI scope under which the console puts the hash of its session's token.
 SESSION_TOKEN = "skillcell.session_token"
@@ -53,17 +57,30 @@ def credentials_of(request: Request) -> Credentials:
 class Authenticator:
     """Turns credentials into a token, for the routes, the console, the MCP endpoint and the registry's login."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, ledger: Ledger, ledger_sync: LedgerSync) -> None:
+        self._ledger, self._ledger_sync = ledger, ledger_sync
+        self._sync_for_strangers = SpacedRun(ledger_sync, limits.STRANGERS_READ_EVERY_S)
+
+    async def identify(self, request: Request, credentials: Credentials | None = None) -> Token:
+        """Accepts a token from memory, and refuses one only on the current ledger, which may have just got it."""
+        credentials = credentials or credentials_of(request)
+        try:
+            return self._from_memory(request, credentials)
+        except SkillcellError:
+            if credentials.hashed is None:
+                raise
+        await self._sync_for_strangers()
+        return self._from_memory(request, credentials)
 
     async def authenticate(self, request: Request, credentials: Credentials | None = None) -> Token:
-        """Reads the ledger's new entries first, so that a revocation holds from the next request on."""
-        await asyncio.to_thread(self._ledger.sync)
-        return self.authenticate_from_memory(request, credentials)
+        """Also accepts a token only on the current ledger, so that a revocation holds from the next request on."""
+        credentials = credentials or credentials_of(request)
+        await self.identify(request, credentials)
+        await self._ledger_sync()
+        return self._from_memory(request, credentials)
 
-    def authenticate_from_memory(self, request: Request, credentials: Credentials | None = None) -> Token:
-        """Checks `credentials`, or else the request's own, against a catalog that may be out of date."""
-        token = self._ledger.catalog.authenticate((credentials or credentials_of(request)).hashed)
+    def _from_memory(self, request: Request, credentials: Credentials) -> Token:
+        token = self._ledger.catalog.authenticate(credentials.hashed)
         # If the request is refused later, `errors.py` audits that under this token's name.
         request.state.token = token
         return token
@@ -97,7 +114,7 @@ def record_read(request: Request, token: Token, tenant: str) -> None:
     """Call it before reading, so that nothing is read that the audit log does not show. It blocks."""
     line = shorten(f"{request.method} {request.scope['path']}?{request.url.query}".removesuffix("?"), 1000)
     escaped = ascii(line)[1:-1]
-    lookup(request, EventWriter).record(tenant, AuditRead(request=escaped), actor=token.actor, token_id=token.id)
+    lookup(request, BudgetedEvents).record(tenant, AuditRead(request=escaped), actor=token.actor, token_id=token.id)
 
 
 def reviewer_tenant(request: Request, token: AnyToken, named: TenantQuery = None) -> str:
@@ -158,6 +175,6 @@ def _reviewer_tenant_or_system(request: Request, token: AnyToken, named: TenantQ
 AdminTenant = Annotated[str, Depends(_admin_tenant)]
 AdminTenantOrSystem = Annotated[str, Depends(_admin_tenant_or_system)]
 ApproverTenant = Annotated[str, Depends(_approver_tenant)]
-ReviewerTenant = Annotated[str, Depends(reviewer_tenant)]
+ReviewerTenant = Annotated[str, Depends(threaded(reviewer_tenant))]
 ReviewerTenantUnrecorded = Annotated[str, Depends(_reviewer_tenant_unrecorded)]
-ReviewerTenantOrSystem = Annotated[str, Depends(_reviewer_tenant_or_system)]
+ReviewerTenantOrSystem = Annotated[str, Depends(threaded(_reviewer_tenant_or_system))]

@@ -24,12 +24,13 @@ from skillcell.dispatcher.http.auth import (
     record_read,
     reviewer_tenant,
 )
+from skillcell.dispatcher.http.blocking import FairRoute
 from skillcell.dispatcher.http.body import TooLargeError
 from skillcell.dispatcher.http.dependencies import Inject
 from skillcell.dispatcher.http.responses import envelopes, failures, reads_own_body, respond
 from skillcell.dispatcher.identity import require_role
 
-router = APIRouter(prefix="/v1", tags=["calls"])
+router = APIRouter(prefix="/v1", tags=["calls"], route_class=FairRoute)
 
 WaitSeconds = Annotated[float, Query(ge=0, le=limits.WAIT_S)]
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from fastapi.responses import StreamingResponse
 
+from skillcell.dispatcher.http.blocking import streamed
 from skillcell.dispatcher.http.responses import CSV, DOWNLOAD_HEADERS
 
 # A spreadsheet that splits on `;` or tabs ignores our quotes, so for it a cell can start in the middle of a value.
@@ -34,4 +35,4 @@ def _pieces(columns: Sequence[str], rows: Iterator[Mapping[str, Any]]) -> Iterat
 
 
 def csv_response(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> StreamingResponse:
-    return StreamingResponse(_pieces(columns, iter(rows)), media_type=CSV, headers=DOWNLOAD_HEADERS)
+    return StreamingResponse(streamed(_pieces(columns, iter(rows))), media_type=CSV, headers=DOWNLOAD_HEADERS)

@@ -1,6 +1,5 @@
 """Turns every failure into the same JSON, and audits every refused request."""
 
-import asyncio
 from contextlib import suppress
 
 import redis
@@ -22,10 +21,11 @@ from skillcell.core.catalog.state import RefusedTokenError
 from skillcell.core.events.stream import EventWriter
 from skillcell.core.events.types import RequestRefused
 from skillcell.core.redis_store import connection
-from skillcell.dispatcher.calls.intake import AnonymousEventLimit
 from skillcell.dispatcher.calls.results import Reply
 from skillcell.dispatcher.http.body import TooLargeError
 from skillcell.dispatcher.http.responses import respond
+from skillcell.dispatcher.traffic.exchange import in_thread
+from skillcell.dispatcher.traffic.refusals import RefusalCounts
 
 # Any other exception is a bug. It gets the same JSON, and is then raised again so that its traceback is logged.
 EXPECTED = (SkillcellError, RequestValidationError, HTTPException, redis.RedisError, SQLAlchemyError, ClientDisconnect)
@@ -37,9 +37,9 @@ log = structlog.get_logger()
 class ErrorHandler:
     """Answers a request whose handling raised an exception."""
 
-    def __init__(self, events: EventWriter, anonymous_events: AnonymousEventLimit) -> None:
+    def __init__(self, events: EventWriter, refusals: RefusalCounts) -> None:
         self._events = events
-        self._anonymous_events = anonymous_events
+        self._refusals = refusals
 
     async def handle(self, request: Request, error: Exception) -> Response:
         refusal = _translate(error, hide_input="/secrets" in request.scope["path"])
@@ -52,7 +52,7 @@ class ErrorHandler:
 
     async def _audit(self, request: Request, refusal: SkillcellError) -> None:
         token = refusal.token if isinstance(refusal, RefusedTokenError) else getattr(request.state, "token", None)
-        if token is None and not (refusal.status in (401, 403) and self._anonymous_events.allow()):
+        if token is None and refusal.status not in (401, 403):
             return
         tenant = _log_for(request, token)
         actor = token.actor if token else None
@@ -61,6 +61,9 @@ class ErrorHandler:
             outcome=refusal.error.code,
             rule=refusal.error.rule,
         )
+        if not self._refusals.may_log(tenant, token, refused):
+            self._refusals.count(tenant, token, refused)
+            return
         log.info(
             "request refused",
             tenant=tenant,
@@ -69,7 +72,7 @@ class ErrorHandler:
             outcome=refused.outcome,
             rule=refused.rule,
         )
-        await asyncio.to_thread(self._events.record, tenant, refused, to_json({"error": refusal.error}), actor=actor)
+        await in_thread(self._events.record, tenant, refused, to_json({"error": refusal.error}), actor=actor)
 
 
 def _log_for(request: Request, token: Token | None) -> str:

@@ -18,6 +18,7 @@ from skillcell.contract import SkillcellError
 from skillcell.core.catalog.state import Catalog
 from skillcell.core.settings import DispatcherSettings
 from skillcell.dispatcher.http.auth import Authenticator, credentials_of
+from skillcell.dispatcher.http.entrance import EXCHANGE
 from skillcell.dispatcher.identity import caller_of
 from skillcell.mcp.server import create
 
@@ -28,7 +29,7 @@ class _InProcess(AsyncDriver):
     """Sends the API's own requests to the application, with the caller's credentials and no socket."""
 
     def __init__(self, outer: Any) -> None:
-        self._app = outer.app
+        self._app, self._exchange = outer.app, outer.scope[EXCHANGE]
         passed = (b"authorization", b"skillcell-agent", b"traceparent")
         self._headers = [pair for pair in outer.headers.raw if pair[0] in passed]
 
@@ -39,6 +40,7 @@ class _InProcess(AsyncDriver):
             "path": unquote(request.path),
             "query_string": urlencode(query(request.params) or {}).encode(),
             "headers": [*self._headers, (b"content-type", b"application/json")],
+            EXCHANGE: self._exchange,
         }
         incoming: asyncio.Queue[Message] = asyncio.Queue()
         incoming.put_nowait({"type": "http.request", "body": request.body or b""})
@@ -84,10 +86,11 @@ class McpEndpoint:
     async def _refuse_strangers(self, request: Request) -> None:
         """The catalog in memory is enough to let a request in, because the API checks all that it then asks for."""
         acting_as = credentials_of(request).acting_as
+        token = await self._authenticator.identify(request)
         try:
-            caller_of(self._catalog, self._authenticator.authenticate_from_memory(request), acting_as)
+            caller_of(self._catalog, token, acting_as)
         except SkillcellError:
-            # Another dispatcher may have only just made the token or the agent.
+            # Another dispatcher may have only just made the agent.
             caller_of(self._catalog, await self._authenticator.authenticate(request), acting_as)
 
     def _refuse_browsers(self, request: Request) -> None:

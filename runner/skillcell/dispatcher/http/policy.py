@@ -13,9 +13,10 @@ from skillcell.dispatcher.admin import access
 from skillcell.dispatcher.admin.policy_preview import PolicyPreview
 from skillcell.dispatcher.admin.writer import LedgerWriter
 from skillcell.dispatcher.http.auth import AdminToken, ReviewerTenant
+from skillcell.dispatcher.http.blocking import FairRoute
 from skillcell.dispatcher.http.dependencies import Inject
 
-router = APIRouter(prefix="/v1/admin", tags=["admin"])
+router = APIRouter(prefix="/v1/admin", tags=["admin"], route_class=FairRoute)
 Policies = Annotated[list[Policy], FailFast()]
 
 

@@ -1,6 +1,5 @@
 """The route at which clients of the image registry log in."""
 
-import asyncio
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request
@@ -9,10 +8,12 @@ from fastapi.security import HTTPBasic, HTTPBasicCredentials
 from skillcell.contract.service import RegistryToken
 from skillcell.dispatcher.admin.registry_tokens import RegistryTokenService
 from skillcell.dispatcher.http.auth import Authenticator
+from skillcell.dispatcher.http.blocking import FairRoute
 from skillcell.dispatcher.http.dependencies import Inject
 from skillcell.dispatcher.identity import Credentials, require_role
+from skillcell.dispatcher.traffic.exchange import in_thread
 
-router = APIRouter(prefix="/v1/registry", tags=["admin"])
+router = APIRouter(prefix="/v1/registry", tags=["admin"], route_class=FairRoute)
 
 
 @router.get("/token")
@@ -28,4 +29,4 @@ async def token(
     if not tokens.is_worker(login.username, login.password):
         admin = await authenticator.authenticate(request, Credentials.of(login.password))
         require_role(admin, "admin")
-    return await asyncio.to_thread(tokens.issue, admin, scope)
+    return await in_thread(tokens.issue, admin, scope)

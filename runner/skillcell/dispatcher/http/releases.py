@@ -1,6 +1,5 @@
 """Routes for releases. Where a route takes a name, the name of a plugin moves all of its skills together."""
 
-import asyncio
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Request, Response
@@ -28,10 +27,12 @@ from skillcell.dispatcher.admin.releasing import Releaser
 from skillcell.dispatcher.admin.writer import LedgerWriter
 from skillcell.dispatcher.calls.candidates import CandidateRunner
 from skillcell.dispatcher.http.auth import AdminTenant, AdminToken, ReviewerTenant, admin_tenant
+from skillcell.dispatcher.http.blocking import FairRoute
 from skillcell.dispatcher.http.dependencies import Inject, Paging
 from skillcell.dispatcher.http.responses import envelopes, respond
+from skillcell.dispatcher.traffic.exchange import in_thread
 
-router = APIRouter(prefix="/v1/admin", tags=["releases"])
+router = APIRouter(prefix="/v1/admin", tags=["releases"], route_class=FairRoute)
 
 
 @router.get("/releases")
@@ -82,7 +83,7 @@ async def try_candidate(
     by: AdminToken, releaser: Inject[Releaser], runner: Inject[CandidateRunner], trial: TrialRequest
 ) -> Response:
     """Runs a signed candidate in a cell, for its publisher."""
-    candidate = await asyncio.to_thread(releaser.candidate, by, trial.image)
+    candidate = await in_thread(releaser.candidate, by, trial.image)
     return respond(await runner.run(by, candidate, trial.case))
 
 

@@ -8,13 +8,14 @@ from pydantic import BaseModel
 from skillcell.contract.manifest import Manifest
 from skillcell.contract.paging import PagedResponse
 from skillcell.dispatcher.http.auth import AdminTenant, AdminToken, AnyToken, ReviewerTenant, admin_tenant, record_read
+from skillcell.dispatcher.http.blocking import FairRoute
 from skillcell.dispatcher.http.dependencies import Inject, Paging
 from skillcell.dispatcher.search.cards import Card
 from skillcell.dispatcher.search.cases import Case
 from skillcell.dispatcher.search.history import SearchHistory, Trace
 from skillcell.dispatcher.search.service import SearchService
 
-router = APIRouter(prefix="/v1/admin", tags=["search"])
+router = APIRouter(prefix="/v1/admin", tags=["search"], route_class=FairRoute)
 
 
 class CaseList(BaseModel):

@@ -6,9 +6,10 @@ from skillcell.contract.admin import SecretInfo, SecretList, SecretRequest
 from skillcell.contract.confirmations import SecretDeleted
 from skillcell.dispatcher.admin.secrets import SecretStore
 from skillcell.dispatcher.http.auth import AdminTenant, AdminToken, ReviewerTenant
+from skillcell.dispatcher.http.blocking import FairRoute
 from skillcell.dispatcher.http.dependencies import Inject, Paging
 
-router = APIRouter(prefix="/v1/admin/secrets", tags=["admin"])
+router = APIRouter(prefix="/v1/admin/secrets", tags=["admin"], route_class=FairRoute)
 
 
 @router.post("")

@@ -11,9 +11,10 @@ from skillcell.core.catalog.state import Catalog
 from skillcell.dispatcher.admin import sharing
 from skillcell.dispatcher.admin.writer import LedgerWriter
 from skillcell.dispatcher.http.auth import AdminTenant, AdminToken
+from skillcell.dispatcher.http.blocking import FairRoute
 from skillcell.dispatcher.http.dependencies import Inject, Paging
 
-router = APIRouter(prefix="/v1/admin", tags=["sharing"])
+router = APIRouter(prefix="/v1/admin", tags=["sharing"], route_class=FairRoute)
 
 
 @router.put("/offers/{name}/{version}")

@@ -9,11 +9,12 @@ from skillcell.contract.listing import Listing, SkillInfo
 from skillcell.contract.names import ID_PATTERN
 from skillcell.dispatcher.calls.skill_reader import SkillReader
 from skillcell.dispatcher.http.auth import AgentCaller
+from skillcell.dispatcher.http.blocking import FairRoute
 from skillcell.dispatcher.http.dependencies import Inject
 from skillcell.dispatcher.http.responses import BYTES, BYTES_CONTENT, DOWNLOAD_HEADERS
 from skillcell.dispatcher.search.service import SearchService
 
-router = APIRouter(prefix="/v1/skills", tags=["skills"])
+router = APIRouter(prefix="/v1/skills", tags=["skills"], route_class=FairRoute)
 
 VersionQuery = Annotated[str | None, Query(max_length=128)]
 

@@ -12,9 +12,10 @@ from skillcell.core.policy import ceilings
 from skillcell.dispatcher.admin.tenants import TenantPurger, installed_from, set_status
 from skillcell.dispatcher.admin.writer import LedgerWriter
 from skillcell.dispatcher.http.auth import OperatorToken
+from skillcell.dispatcher.http.blocking import FairRoute
 from skillcell.dispatcher.http.dependencies import Inject, Paging
 
-router = APIRouter(prefix="/v1/admin/tenants", tags=["tenants"])
+router = APIRouter(prefix="/v1/admin/tenants", tags=["tenants"], route_class=FairRoute)
 
 
 @router.get("")

@@ -15,11 +15,12 @@ from skillcell.dispatcher.http.auth import (
     TenantQuery,
     reviewer_tenant,
 )
+from skillcell.dispatcher.http.blocking import FairRoute
 from skillcell.dispatcher.http.csv_export import csv_response
 from skillcell.dispatcher.http.dependencies import Inject, Paging
 from skillcell.dispatcher.http.responses import CSV_CONTENT
 
-router = APIRouter(prefix="/v1/admin/usage", tags=["usage"])
+router = APIRouter(prefix="/v1/admin/usage", tags=["usage"], route_class=FairRoute)
 Day = Annotated[date | None, Query(description="A day in UTC, which is included.")]
 _MINUTES_IN_A_WEEK = 7 * 24 * 60
 

@@ -10,7 +10,7 @@ from skillcell import limits
 from skillcell.contract.errors import CODES
 from skillcell.core.events.types import Event
 from skillcell.dispatcher.audit.index import is_denial
-from skillcell.dispatcher.audit.tallies import is_call
+from skillcell.dispatcher.audit.tallies import is_call, occurrences
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
@@ -54,9 +54,9 @@ class Metrics:
                 counts[self._work, (tenant,)] += event["worker_ms"] / 1000
                 self._latency.labels(tenant).observe(event["latency_ms"] / 1000)
             elif event["type"] == "call.refused":
-                counts[self._refusals, (tenant, outcome)] += 1
+                counts[self._refusals, (tenant, outcome)] += occurrences(event)
             if is_denial(event):
-                counts[self._denials, (tenant,)] += 1
+                counts[self._denials, (tenant,)] += occurrences(event)
         for (counter, labels), count in counts.items():
             counter.labels(*labels).inc(count)
 

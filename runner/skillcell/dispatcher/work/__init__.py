@@ -9,6 +9,7 @@ Invariants:
     own_thread.py   `OwnThread` for background work, and `await ledger_sync()` in place of `Ledger.sync`
     processes.py    `await helpers.run(tenant, agent, function, *args)`, for work that holds the interpreter's lock
     helper.py       the program of those processes
+    spaced_run.py   `SpacedRun`, for work that strangers can ask for
     turns.py        whose turn it is
     budget.py       who has used too much CPU time
 

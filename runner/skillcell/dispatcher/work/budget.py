@@ -15,9 +15,12 @@ class CpuBudget:
         self._rate, self._burst_s, self._clock = rate, burst_s, clock
         self._used_s: dict[str, dict[str, float]] = {}
         self._drained_at = clock()
+        # All that each tenant was ever charged, for the metrics.
+        self.total_s: dict[str, float] = {}
 
     def charge(self, tenant: str, agent: str, seconds: float) -> None:
         self.drain()
+        self.total_s[tenant] = self.total_s.get(tenant, 0) + seconds
         agents = self._used_s.setdefault(tenant, {})
         agents[agent] = agents.get(agent, 0) + seconds
 

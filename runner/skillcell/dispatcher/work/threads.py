@@ -26,7 +26,8 @@ class FairThreads:
     """The threads that requests may occupy. Each is started when it is first needed."""
 
     def __init__(self, places: Places = _PLACES, budget: CpuBudget | None = None) -> None:
-        self._turns = Turns(places, budget or CpuBudget(limits.THREAD_CPU_SHARE, limits.THREAD_CPU_BURST_S))
+        self.budget = budget or CpuBudget(limits.THREAD_CPU_SHARE, limits.THREAD_CPU_BURST_S)
+        self._turns = Turns(places, self.budget)
         self._executor = ThreadPoolExecutor(places.total, "request")
 
     async def run(
