@@ -227,3 +227,31 @@ HELPER_WAIT_S = 120
 HELPER_CPU_BURST_S = 2.0
 # How many permits and compiled schemas are kept for each tenant.
 CACHED_PERMITS = 2048
+
+
+# Sharing a worker
+# By default a worker has a slot for each of the smallest cells that its pool could hold, and a few more.
+SMALLEST_CELL_MB = 32
+SPARE_SLOTS = 8
+WORKER_SLOTS = 1024
+# The most threads of one worker that wait on Redis for a call.
+LISTENERS = 4
+# How long a cell's boot counts against the starts that may run at once.
+BOOT_TURN_S = 1
+# Beyond one pull for each core, this many more may run for tenants that have none.
+EXTRA_PULLS = 4
+# The CPU weight that a tenant's working cells share, which is a container's default, and the least that one gets.
+CPU_WEIGHT = 1024
+LEAST_CPU_WEIGHT = 16
+# A call whose cell sent more than this waits for a turn to have it parsed, checked and stored.
+LARGE_RESULT_BYTES = 128 * KB
+# A call's input and output may fill this part of its memory limit again in the worker. What calls need beyond that
+# comes out of an allowance, which is this part of the pool but has room for the largest call.
+BUFFER_SHARE = 0.25
+EXTRA_BUFFER_SHARE = 0.125
+LEAST_EXTRA_BUFFER_MB = 256
+# The most connections that a worker's proxy serves at once.
+EGRESS_CONNECTIONS = 2048
+# A tenant or an agent may take more connections or buffers while it holds less than this many times what is free.
+TENANT_TIMES_FREE = 8
+AGENT_TIMES_FREE = 4

@@ -27,6 +27,8 @@ class Witness:
 
     def __init__(self, engine_host):
         self._engine, self.given, self.ran = engine_host.removeprefix("unix://"), [], []
+        # While this is set, a request to create a container gets no answer.
+        self.stall_starts = threading.Event()
 
     def __enter__(self):
         self._folder = tempfile.TemporaryDirectory(prefix="witness-")
@@ -48,7 +50,9 @@ class Witness:
     def _relay(self, worker):
         with worker, socket.socket(socket.AF_UNIX) as engine, suppress(OSError):
             engine.connect(self._engine)
-            inward = threading.Thread(target=_copy, args=(worker, engine, _GIVEN, self.given), daemon=True)
+            inward = threading.Thread(
+                target=_copy, args=(worker, engine, _GIVEN, self.given, self.stall_starts), daemon=True
+            )
             inward.start()
             _copy(engine, worker, _RAN, self.ran)
             with suppress(OSError):
@@ -56,10 +60,14 @@ class Witness:
             inward.join()
 
 
-def _copy(source, sink, pattern, seen):
+def _copy(source, sink, pattern, seen, stall_starts=None):
     tail = b""
     with suppress(OSError):
         while data := source.recv(65536):
+            if stall_starts and stall_starts.is_set() and b"/containers/create" in data:
+                while source.recv(65536):
+                    pass
+                break
             text, end = tail + data, 0
             for match in pattern.finditer(text):
                 seen.append(match[1].decode())

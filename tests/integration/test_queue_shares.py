@@ -20,6 +20,7 @@ from skillcell.dispatcher.audit.appender import Appender
 from tests.support.audit import open_log
 from tests.support.bare_redis import bare_redis
 from tests.support.call_queue import CallQueue, Clock
+from tests.support.stack import until
 
 # Half of a machine with 24 GB, which keeps room for six newcomers.
 POOL_MB, NEWCOMERS = 12_000, 6
@@ -311,3 +312,10 @@ def test_a_forged_reference_reads_and_deletes_nothing_outside_the_folder_of_valu
     queue.redis.zadd(keys.LARGE_VALUE_EXPIRY, {forged: 1, b"\0acme/file\n": 1})
     queue.values.sweep()
     assert (queue.values.load(forged), stored_objects(queue)) == (forged, ["acme/file"])
+
+
+def test_a_dead_workers_capacity_lapses_with_no_other_worker_left(queue, monkeypatch):
+    monkeypatch.setattr("skillcell.core.queue.capacity.ANNOUNCEMENT_S", 1)
+    announce(queue)
+    assert QueueStats(queue.redis).worker_slots() == 400
+    until(lambda: QueueStats(queue.redis).worker_slots() == 0, 5)

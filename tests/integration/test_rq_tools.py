@@ -123,16 +123,16 @@ def test_rq_info_shows_the_queue_when_there_is_no_worker(url, send):
     until(lambda: "queue skillcell 1," in rq_info(url, "--raw"), 10)
 
 
-def test_rq_info_shows_each_slot_and_keeps_showing_a_busy_one(stack, shop, url, queue, send):
+def test_rq_info_shows_each_worker_and_keeps_showing_a_busy_one(stack, shop, url, queue, send):
     def states():
         return sorted(re.findall(r"(?m)^worker .* (\S+) skillcell\.", rq_info(url, "--raw", "skillcell")))
 
-    with Worker(stack, SKILLCELL_SLOTS="2"):
+    with Worker(stack), Worker(stack):
         until(lambda: states() == ["idle", "idle"])
         call_id = send({"s": 200})
         try:
             until(lambda: states() == ["busy", "idle"])
-            # The registrations expire, as they would in a long call if a busy slot did not renew its own.
+            # The registrations expire, as they would in a long call if a busy worker did not renew its own.
             stack.redis.delete(*rq.Worker.all_keys(queue=queue))
             until(lambda: states() == ["busy", "idle"])
         finally:

@@ -98,7 +98,7 @@ def test_a_worker_that_is_cut_off_from_redis_loses_no_call_and_comes_back(compos
 
     with Load(clients, ["read", "write"], {"sleep": 0.1}).running() as load:
         load.await_successes(20)
-        # Nine calls that outlast the cut, and eight slots in the other worker: this one holds at least one.
+        # Nine calls that outlast the cut. Redis serves the workers' listeners in turn, so this one holds some.
         held = [clients[0].call("write", {"sleep": 12}, wait_s=0).call_id for _ in range(9)]
         until(lambda: all(clients[0].wait(one, 0).status != "queued" for one in held), 120)
         queue.disconnect(cut)

@@ -124,12 +124,14 @@ def test_a_call_popped_by_a_worker_that_died_before_its_claim_still_runs(stack, 
 
 
 def test_a_killed_workers_calls_are_settled_with_no_worker_left(stack, shop, witness):
-    # Room for two cells, so the third call is claimed and gets no input.
-    with Worker(stack, DOCKER_HOST=witness.host, SKILLCELL_POOL_MEMORY_MB="128") as worker:
+    with Worker(stack, DOCKER_HOST=witness.host) as worker:
         started, harmless = begin(shop, witness, "pay", "started"), begin(shop, witness, "look", "harmless")
+        # The third call is claimed, and gets neither a cell nor its input.
+        witness.stall_starts.set()
         waiting = send(shop, "pay", "waiting")
         until(lambda: stack.redis.hmget(f"sc:call:{waiting}", "state", "started") == [b"running", b"0"])
         worker.kill()
+    witness.stall_starts.clear()
     assert end(shop, started) == ("outcome_unknown", 1)
     until(lambda: {shop.client().wait(one, 0).status for one in (harmless, waiting)} == {"queued"})
     until(lambda: not stack.cells(), 90)
@@ -224,6 +226,8 @@ def test_a_full_redis_refuses_new_calls_and_accepted_ones_finish(stack, shop, wi
         assert (refused.code, refused.kind, refused.message) == ("unavailable", "retryable", "Redis is full.")
         with Worker(stack, DOCKER_HOST=witness.host, SKILLCELL_SLOTS="2"):
             assert [end(shop, call_id) for call_id in ids] == [("success", 1)] * 20
+    # The dispatcher works out each tenant's share from the limit as it last read it.
+    until(lambda: shop.call("pay", {"tag": "room"}, queue_timeout_s=1).error.code == "queue_timeout")
     assert sorted(witness.ran) == tags
 
 

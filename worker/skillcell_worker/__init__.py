@@ -6,7 +6,7 @@ Invariants:
 - A call stops when it is cancelled, when its lease is lost, or when its release is no longer trusted.
 - It holds only the public half of the root key, so it cannot grant anything.
 
-A call goes from `consume.py` (RQ delivers its id) to `execute.py`, which has its steps: start reading there. `main.py`
-puts the parts together. `cells/` runs containers, `supervisor/` runs inside them, `egress/` is their only way to the
-network, and `outcome/` turns their output into an envelope.
+A call goes from `consume.py` (RQ delivers its id) through `slots.py` to `execute.py`, which has its steps: start
+reading there. `main.py` puts the parts together. `cells/` runs containers, `supervisor/` runs inside them, `egress/` is
+their only way to the network, and `outcome/` turns their output into an envelope.
 """

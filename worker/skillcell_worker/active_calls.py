@@ -32,6 +32,8 @@ class ActiveCall:
     cell: Cell | None = None
     # Whether the skill may have had its input, and so may have had an effect.
     input_received: bool = False
+    # Set once it has had to wait for a cell. Stopping the call ends that wait.
+    woken: threading.Event | None = None
     stop_reason: SkillcellError | None = None
 
 
@@ -90,6 +92,8 @@ class ActiveCalls:
         with self._lock:
             if call.stop_reason is None:
                 call.stop_reason = reason
+            if call.woken:
+                call.woken.set()
             if call.cell:
                 call.cell.interrupt()
 

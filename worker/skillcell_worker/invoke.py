@@ -24,25 +24,41 @@ from skillcell_worker.egress.certificates import CertificateAuthority
 from skillcell_worker.egress.masking import Masker
 from skillcell_worker.egress.session import EgressSession, Network
 from skillcell_worker.entitlements import Entitlements
+from skillcell_worker.sharing import Owner, SharedLimit
 from skillcell_worker.supervisor import wire
 
 
 class Invocation(NamedTuple):
-    """All that one call in a cell produced, with secrets masked."""
+    """All that one call in a cell produced."""
 
     result: CellResult
     outputs: OutputCollector
     egress: EgressSession
+    # Set if the skill could see secrets, which `masked_result` then takes out.
+    masker: Masker | None
+
+    def masked_result(self) -> CellResult:
+        if self.masker:
+            _mask(self.result, self.masker)
+        return self.result
 
 
 class Invoker:
     """Sends a call to a cell that is already chosen and authorised, and collects what comes back."""
 
-    def __init__(self, connection: redis.Redis, cipher: Cipher, files: Files, authority: CertificateAuthority) -> None:
+    def __init__(
+        self,
+        connection: redis.Redis,
+        cipher: Cipher,
+        files: Files,
+        authority: CertificateAuthority,
+        connections: SharedLimit,
+    ) -> None:
         self._redis = connection
         self._cipher = cipher
         self._files = files
         self._authority = authority
+        self._connections = connections
 
     def invoke(self, cell: Cell, job: SkillJob, input: bytes, entitlements: Entitlements) -> Invocation:
         manifest, secrets = cell.release.manifest, entitlements.secrets
@@ -51,22 +67,28 @@ class Invoker:
         begin_upload = partial(self._files.upload, job.tenant, job.agent)
         outputs = OutputCollector(begin_upload, manifest.limits.scratch * limits.MB, masker)
         egress = EgressSession(manifest, entitlements.internal_hosts, secrets, partial(self._audit, job), Network())
-        connect = partial(self._connect, egress, manifest)
+        connect = partial(self._connect, Owner(job.tenant, job.agent), egress, manifest)
         with closing(egress):
             result = cell.call(_request(job, input), input_files, outputs.feed, connect)
             if result.ended_by_itself:
                 egress.flush()
-        if secrets.visible:
-            _mask(result, masker)
-        return Invocation(result, outputs, egress)
+        return Invocation(result, outputs, egress, masker if secrets.visible else None)
 
     def _audit(self, job: SkillJob, details: Details) -> None:
         stream.write(self._redis, job.event(self._cipher, details))
 
-    def _connect(self, egress: EgressSession, manifest: Manifest, listener: int) -> socket.socket:
+    def _connect(self, owner: Owner, egress: EgressSession, manifest: Manifest, listener: int) -> socket.socket | None:
+        if not self._connections.take(owner):
+            egress.warn("A connection was reset, because this agent or its tenant has too many open on the worker.")
+            return None
         # Listener 0 is the proxy's own port, where the client says which host it wants.
         destination = direct_listeners(manifest)[listener - 1].destination if listener else None
-        return proxy.accept(egress, self._authority, destination)
+        give_back = partial(self._connections.give_back, owner)
+        try:
+            return proxy.accept(egress, self._authority, destination, give_back)
+        except BaseException:
+            give_back()
+            raise
 
 
 def _request(job: SkillJob, input: bytes) -> bytes:

@@ -54,13 +54,18 @@ class JobChecker:
             recheck.check_conditions(catalog, job, release.manifest, lambda: from_json(claim.input)["args"])
         return release
 
-    def authorized_release(self, job: SkillJob) -> VerifiedRelease:
-        """The job's release, if its signature is still trusted and its agent may still call it."""
+    def verified_release(self, job: SkillJob) -> VerifiedRelease:
+        """The job's release, if its signature is still trusted."""
         if self._ledger.version < job.trust:
             raise rolled_back(job.trust)
         release = self._verified(job.ref)
         if release.manifest.candidate != bool(job.trial):
             raise SkillcellError("untrusted_image", "A candidate runs only for its publisher.", rule="identity")
+        return release
+
+    def authorized_release(self, job: SkillJob) -> VerifiedRelease:
+        """Like `verified_release`, and also check that its agent may still call it."""
+        release = self.verified_release(job)
         if not job.trial:
             recheck.check(self._ledger.catalog, job, self._now())
         return release

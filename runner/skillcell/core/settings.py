@@ -117,7 +117,8 @@ class WorkerSettings(ServiceSettings):
     restored_ms: int = 0
     # The certificate authorities of internal hosts, which are trusted in addition to the public ones.
     egress_ca_file: Path | None = None
-    slots: int = Field(8, ge=1, le=512)
+    # Calls at once. The default follows from the pool's memory.
+    slots: int | None = Field(None, ge=1, le=1024)
     # The sum of the memory limits of all cells. The default is half of the engine's memory.
     pool_memory_mb: int | None = Field(None, ge=32)
     cell_idle_s: float = Field(600, gt=0)

@@ -7,4 +7,5 @@ Invariants:
 - Only a backend's own folder knows what a cell runs on. All other code sees the protocols in `backend.py`.
 
 Start with `backend.py`. Then read `cell.py` (one call's exchange with a supervisor) and `pool.py` (which cells exist).
+`group.py` says how many cells a skill gets, `eviction.py` whose cells make room, and `cpu.py` how they share the cores.
 """

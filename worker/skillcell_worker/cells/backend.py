@@ -9,6 +9,10 @@ from typing import Protocol
 from skillcell.core.catalog.verification import VerifiedRelease
 
 
+class MissingImageError(Exception):
+    """The backend does not have the image, so it must be pulled first."""
+
+
 class CellStream(Protocol):
     """The byte stream between the worker and one supervisor. No method blocks.
 
@@ -44,6 +48,9 @@ class Container(Protocol):
     def resize(self, memory_mb: int) -> bool:
         """Change its memory limit, and return whether the new limit is enforced."""
 
+    def set_cpu_weight(self, weight: int) -> None:
+        """Change its share of busy cores, which starts as `limits.CPU_WEIGHT`. A failure is ignored."""
+
     def ran_out_of_memory(self) -> bool:
         """Whether the kernel killed it for its memory. This is asked only after its stream has ended."""
 
@@ -58,15 +65,22 @@ class CellBackend(Protocol):
     def capacity_mb(self) -> int:
         """The memory that the pool may hand out, unless the worker's settings give a size."""
 
+    @property
+    def cores(self) -> int:
+        """How many cores the cells share."""
+
     def check_health(self) -> None:
         """Raise `unavailable` if the backend cannot be reached, or cannot enforce a cell's limits."""
 
     def start(self, release: VerifiedRelease, runtime: str) -> Container:
-        """Start a container from the release's image, pulling that by digest if it must.
+        """Start a container from the release's image, or raise `MissingImageError`.
 
         Raises `forbidden` if the backend lacks the runtime. `unavailable` means that the backend is at fault, and
         makes the worker take no calls until `check_health` passes.
         """
+
+    def pull(self, release: VerifiedRelease) -> None:
+        """Fetch the release's image by its digest."""
 
     def sweep(self, in_use: set[str]) -> None:
         """Remove this installation's abandoned containers, and the images that it has not started for a while.

@@ -26,8 +26,9 @@ _MAX_READS = 256
 
 # Takes the next bytes of a call's output files.
 FileSink = Callable[[bytearray], None]
-# Given the number of the listener at which a skill's connection arrived, returns a socket to the egress proxy.
-Connector = Callable[[int], socket.socket]
+# Given the number of the listener at which a skill's connection arrived, returns a socket to the egress proxy,
+# or None if the proxy has no room for it.
+Connector = Callable[[int], socket.socket | None]
 
 
 @dataclass(slots=True)
@@ -50,6 +51,10 @@ class CellResult:
     storing_s: float = 0
 
     @property
+    def size(self) -> int:
+        return len(self.reply) + len(self.stdout) + len(self.stderr)
+
+    @property
     def ended_by_itself(self) -> bool:
         """Whether the skill returned or exited, rather than being stopped or lost."""
         return self.ending in (wire.DONE, wire.EXITED)
@@ -66,10 +71,12 @@ class Cell:
         self.release = release
         self.config = config
         self.calls = 0
+        # How long the skill took in the latest call.
+        self.last_call_s = 0.0
         self.max_calls = max_calls(release.manifest, config.runtime)
         # A spent cell takes no more calls.
         self.spent = False
-        self._container = container
+        self.container = container
         self._stream = container.stream
         self._destroyed = False
         self._output_bytes = output_bytes(release.manifest)
@@ -95,7 +102,7 @@ class Cell:
         label = self.release.manifest.label
         if hello.ending == SILENT:
             return SkillcellError("timeout", f"{label} did not start in {limits.START_S} s.", "Preload less.")
-        if self._container.ran_out_of_memory():
+        if self.container.ran_out_of_memory():
             return SkillcellError("out_of_memory", f"{label} ran out of memory at start.", "Raise limits.memory_mb.")
         if diagnostics := self._stream.diagnostics.decode(errors="replace").strip():
             cause = shorten(diagnostics.splitlines()[-1])
@@ -143,13 +150,14 @@ class Cell:
         elapsed = int((self.last_used - started) * 1e6)
         if result.ending in (LOST, SILENT):
             result.microseconds = elapsed
-            if result.ending == LOST and not self.spent and self._container.ran_out_of_memory():
+            if result.ending == LOST and not self.spent and self.container.ran_out_of_memory():
                 result.flags |= wire.OUT_OF_MEMORY
             # Nothing says that the skill has stopped, so make sure of that before the call is answered.
             self.destroy()
         else:
             # The cell's own figure is untrusted, so it may not exceed the time that the worker measured.
             result.microseconds = min(result.microseconds, elapsed)
+        self.last_call_s = result.microseconds / 1e6
         if result.flags & wire.SPENT or not result.ended_by_itself or self.calls >= self.max_calls:
             self.spent = True
         return result
@@ -250,14 +258,14 @@ class Cell:
             raise ProtocolError("a connection that no supervisor would announce")
         self._last_channel = channel
         # Twice the supervisor's limit, because the worker's end of a connection can outlast the supervisor's.
-        if len(self._connections.by_fd) < 2 * wire.MAX_CONNECTIONS:
-            self._connections.open(channel, connect(listener))
+        if len(self._connections.by_fd) < 2 * wire.MAX_CONNECTIONS and (proxied := connect(listener)):
+            self._connections.open(channel, proxied)
         else:
             self._outbox.send(channel | wire.RESET)
 
     def resize(self, memory_mb: int) -> bool:
         """Change the memory limit of an idle cell. False if that failed, or killed the cell."""
-        if not self._container.resize(memory_mb):
+        if not self.container.resize(memory_mb):
             return False
         return self.usable()
 
@@ -270,4 +278,4 @@ class Cell:
         if not self._destroyed:
             self._destroyed = True
             self.interrupt()
-            self._container.remove()
+            self.container.remove()

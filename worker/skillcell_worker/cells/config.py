@@ -1,5 +1,6 @@
 """What a cell is given beside its image, on any backend. All of it is fixed for the cell's life."""
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -82,3 +83,10 @@ def output_bytes(manifest: Manifest) -> int:
 def printed_bytes(manifest: Manifest) -> int:
     """The limit on each of stdout and stderr. What a command prints is its result, so it gets the result's limit."""
     return output_bytes(manifest) if manifest.traits.runs_command else limits.PRINTED_BYTES
+
+
+def extra_buffer_mb(manifest: Manifest, input_bytes: int) -> int:
+    """The most that the worker may have to keep for a call, beyond what its cell's memory limit stands for."""
+    # The input is copied twice on its way to the cell.
+    most_bytes = 3 * input_bytes + output_bytes(manifest) + 2 * printed_bytes(manifest)
+    return max(math.ceil(most_bytes / limits.MB - limits.BUFFER_SHARE * manifest.limits.memory_mb), 0)

@@ -5,14 +5,13 @@ quicker than starting a new cell. A cell that is old, or has served most of its 
 started first, so that no call waits for that.
 
 One lock guards all of the pool's state. Whatever waits for the backend runs in a background thread, without the lock.
+A call that waits sleeps until it is handed a cell, so hundreds of them cost nothing.
 """
 
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from functools import partial
 
 import structlog
 
@@ -20,265 +19,269 @@ from skillcell import limits
 from skillcell.contract import SkillcellError
 from skillcell.core.catalog.verification import VerifiedRelease
 from skillcell.core.settings import WorkerSettings
+from skillcell_worker.cells import eviction
 from skillcell_worker.cells.cell import Cell
+from skillcell_worker.cells.cpu import CpuUser
+from skillcell_worker.cells.group import PARKED_MB, SOON_S, CellGroup, CellKey, Waiter
+from skillcell_worker.cells.launcher import CellLauncher, Start
+from skillcell_worker.sharing import Owner
 
-# The tenant, the agent and the release's digest. A cell serves only one key.
-CellKey = tuple[str, str, str]
-
-# A cell may keep its memory for at least this long, even if a key that has no cell is waiting for memory.
-_TURN_S = 2
-# When memory is short, a call waits this long for its key's busy cell before a second cell displaces another key's.
-# It is about the time that a start takes.
-_WAIT_FOR_BUSY_S = 0.25
 # A candidate runs only while it is being published, so its cell is not kept warm.
 _CANDIDATE_IDLE_S = 1
-_PARKED_MB = 32
+# The most cells that a skill gets however short its calls are. One worker process cannot keep more of them busy.
+_FEW_CELLS = 8
 
 log = structlog.get_logger()
-
-
-@dataclass(eq=False)
-class _Group:
-    """The cells of one key."""
-
-    release: VerifiedRelease
-    idle: deque[Cell] = field(default_factory=deque)
-    parked: Cell | None = None
-    # Whether one of its cells is being parked.
-    parking: bool = False
-    # How many cells are lent out, how many are being started, and how many calls wait for one.
-    busy: int = 0
-    starting: int = 0
-    waiting: int = 0
-    # Why the last start failed.
-    failure: SkillcellError | None = None
-
-    @property
-    def memory_mb(self) -> int:
-        return self.release.manifest.limits.memory_mb
-
-    @property
-    def has_cell(self) -> bool:
-        """Whether it has a cell that is not parked, or is about to have one."""
-        return bool(self.idle or self.busy or self.starting)
 
 
 class CellPool:
     """Lends cells to calls, and starts, parks and destroys them to stay within `memory_mb`."""
 
-    def __init__(self, settings: WorkerSettings, memory_mb: int, start: Callable[[VerifiedRelease], Cell]) -> None:
+    def __init__(self, settings: WorkerSettings, memory_mb: int, cores: int, launcher: CellLauncher) -> None:
         self._settings = settings
         self._memory_mb = memory_mb
-        self._start_cell = start
+        self._few_cells = min(2 * cores, _FEW_CELLS)
+        self._launcher = launcher
         self._free_mb = memory_mb
         # Memory that will be free once the cells that are being parked or destroyed have given it up.
         self._releasing_mb = 0
-        self._groups: dict[CellKey, _Group] = {}
+        self._groups: dict[CellKey, CellGroup] = {}
         self._cells: set[Cell] = set()
         # Cells for which a successor was asked, and those of them that must not be lent again.
         self._retiring: set[Cell] = set()
         self._replaced: set[Cell] = set()
-        # Groups that wait for memory and have no cell at all, oldest first.
-        self._memory_queue: list[_Group] = []
-        self._changed = threading.Condition()
-        self._threads = ThreadPoolExecutor(4 * settings.slots, "cell")
+        # Whether a key that has no cell found no room, when that was last looked at.
+        self._starved = False
+        self._lock = threading.Condition()
         self._closed = False
 
     def take_idle(self, key: CellKey) -> Cell | None:
         """Lend a warm cell, if one is idle. The longest idle goes first, since its next process has been forked."""
-        with self._changed:
+        with self._lock:
             group = self._groups.get(key)
-            while group and group.idle:
-                cell = group.idle.popleft()
-                if cell in self._replaced or not cell.usable():
-                    self._destroy(cell, group.memory_mb)
-                    continue
-                return self._lend(group, cell)
+            return self._lend(group) if group else None
+
+    def _lend(self, group: CellGroup) -> Cell | None:
+        while group.idle:
+            cell = group.idle.popleft()
+            # A new cell is lent to a call that waits for it even if it has failed, so that the caller learns why.
+            awaited = group.waiters and not cell.calls
+            if cell in self._replaced or not (awaited or cell.usable()):
+                self._destroy(group.owner, cell, group.memory_mb)
+                continue
+            now = group.busy[cell] = time.monotonic()
+            worn = cell.calls + 1 > 0.9 * cell.max_calls
+            if (worn or now - cell.started_at > self._settings.cell_age_s) and cell not in self._retiring:
+                self._retiring.add(cell)
+                if self._free_mb >= group.next_cell_mb and not self._starved:
+                    self._start(group, replaces=cell)
+                else:
+                    self._replaced.add(cell)
+            return cell
         return None
 
-    def _lend(self, group: _Group, cell: Cell) -> Cell:
-        group.busy += 1
-        worn = cell.calls + 1 > 0.9 * cell.max_calls
-        old = time.monotonic() - cell.started_at > self._settings.cell_age_s
-        if (worn or old) and cell not in self._retiring:
-            self._retiring.add(cell)
-            if not self._try_start(group, replaces=cell):
-                self._replaced.add(cell)
-        return cell
-
-    def acquire(self, key: CellKey, release: VerifiedRelease) -> Cell:
-        """Wait for a cell and lend it: a new one, or one that another call gives back, whichever comes first."""
-        began = time.monotonic()
-        with self._changed:
-            group = self._groups.setdefault(key, _Group(release))
+    def join_line(self, owner: Owner, release: VerifiedRelease) -> Waiter:
+        """Ask for a new cell, or one that another call gives back, whichever comes first. Follow with `leave_line`."""
+        with self._lock:
+            key = (owner, release.ref.digest)
+            group = self._groups.get(key) or CellGroup(owner, release)
             if group.memory_mb > self._memory_mb:
                 message = f"{release.manifest.label} needs {group.memory_mb} MB; the worker has {self._memory_mb} MB."
                 hint = "Lower limits.memory_mb, or raise the worker's pool_memory_mb."
                 raise SkillcellError("out_of_memory", message, hint)
-            group.waiting += 1
-            earlier_failure = group.failure
-            try:
-                while True:
-                    # A new cell is lent even if it has already failed, so that the caller learns why.
-                    if group.idle and group.idle[0].calls == 0 and group.idle[0] not in self._replaced:
-                        return self._lend(group, group.idle.popleft())
-                    if cell := self.take_idle(key):
-                        return cell
-                    if group.failure and group.failure is not earlier_failure:
-                        raise SkillcellError.of(group.failure.error)
-                    waited = time.monotonic() - began
-                    if self._closed or waited > limits.PULL_S + limits.START_S:
-                        raise SkillcellError("unavailable", "No cell came free in time.", "Try again.")
-                    memory_is_short = self._free_mb < self._memory_mb // 4
-                    wait_for_busy = group.has_cell and memory_is_short and waited < _WAIT_FOR_BUSY_S
-                    if group.starting < group.waiting and not (wait_for_busy or group.parking):
-                        self._try_start(group)
-                    self._changed.wait(_WAIT_FOR_BUSY_S)
-            finally:
-                group.waiting -= 1
-                if not group.waiting:
-                    self._leave_memory_queue(group)
+            self._groups[key] = group
+            waiter = Waiter(group)
+            group.waiters.append(waiter)
+            self._serve_waiters(group)
+            if group.cells_wanted(self._few_cells) > 0:
+                self._schedule()
+            return waiter
+
+    def expects_cell_soon(self, waiter: Waiter) -> bool:
+        """Whether the calls ahead of it are so short that it should have a cell within `SOON_S`."""
+        with self._lock:
+            group = waiter.group
+            return bool(group.recent_s) and len(group.waiters) * group.usual_s < SOON_S * len(group.busy)
+
+    def leave_line(self, waiter: Waiter) -> Cell | None:
+        """Stop waiting. Returns the cell that the waiter was lent, if any."""
+        with self._lock:
+            if waiter.cell is None and waiter.error is None:
+                waiter.group.waiters.remove(waiter)
+            return waiter.cell
 
     def give_back(self, key: CellKey, cell: Cell) -> None:
-        with self._changed:
+        with self._lock:
             group = self._groups[key]
-            group.busy -= 1
-            if cell.spent or cell in self._replaced or self._closed or self._must_yield_memory(cell):
-                self._destroy(cell, group.memory_mb)
+            del group.busy[cell]
+            # A cell's first call includes the skill's import.
+            if cell.calls > 1:
+                group.recent_s.append(cell.last_call_s)
+            gone = cell.spent or cell in self._replaced or self._closed
+            if gone:
+                self._destroy(group.owner, cell, group.memory_mb)
             else:
                 group.idle.append(cell)
-            self._changed.notify_all()
+            # A key that has no cell gets its chance first, or a key that always has calls waiting would keep them all.
+            if self._starved or gone:
+                self._schedule()
+            self._serve_waiters(group)
 
-    def _must_yield_memory(self, cell: Cell) -> bool:
-        """Whether a cell that was given back must go, because a key that has no cell needs its memory.
+    def _serve_waiters(self, group: CellGroup) -> None:
+        while group.waiters and (cell := self._lend(group)):
+            waiter = group.waiters.popleft()
+            waiter.cell = cell
+            waiter.woken.set()
 
-        A cell whose key always has another call waiting is never idle, so `_make_room` would never reach it.
-        """
-        if not self._memory_queue or time.monotonic() - cell.started_at < _TURN_S:
-            return False
-        idle_mb = sum(group.memory_mb * len(group.idle) for group in self._groups.values() if not group.waiting)
-        return self._free_mb + self._releasing_mb + idle_mb < self._memory_queue[0].memory_mb
+    def schedule(self) -> None:
+        """Call this several times a second, since time alone can make a new cell worth starting."""
+        with self._lock:
+            self._schedule()
 
-    def _leave_memory_queue(self, group: _Group) -> None:
-        if group in self._memory_queue:
-            self._memory_queue.remove(group)
-            self._changed.notify_all()
+    def _schedule(self) -> None:
+        """Start the cells that waiting calls need, or make room for them, for whoever holds the least first."""
+        self._starved = False
+        waiting = [group for group in self._groups.values() if group.waiters and not group.idle]
+        wanted = {group: count for group in waiting if (count := group.cells_wanted(self._few_cells)) > 0}
+        if not wanted or self._closed:
+            return
+        # What is free or being freed for the groups that came earlier in this pass.
+        promised_mb = 0
+        hopeless: set[tuple[str, int, bool]] = set()
+        for group in sorted(wanted, key=eviction.Census(self._groups.values()).need):
+            for _ in range(wanted[group]):
+                needed_mb = promised_mb + group.next_cell_mb
+                if self._free_mb >= needed_mb:
+                    self._start(group)
+                    continue
+                # Hundreds of a tenant's keys may ask for the same, and looking for room once is enough.
+                request = (group.owner.tenant, group.next_cell_mb, group.size > 0)
+                if request not in hopeless and self._make_room(group, needed_mb):
+                    promised_mb = needed_mb
+                    continue
+                hopeless.add(request)
+                if not group.size:
+                    self._starved = True
+                break
 
-    def _try_start(self, group: _Group, replaces: Cell | None = None) -> bool:
-        """Start a cell or wake a parked one, if there is room. If there is none, begin to make it, and return False."""
-        reserved_mb = 0
-        if self._memory_queue and self._memory_queue[0] is not group:
-            reserved_mb = self._memory_queue[0].memory_mb
-        more_mb = group.memory_mb - (_PARKED_MB if group.parked else 0)
-        if self._free_mb < more_mb + reserved_mb:
-            if not (group.has_cell or group in self._memory_queue):
-                self._memory_queue.append(group)
-            self._make_room(more_mb + reserved_mb, group)
-            return False
-        self._leave_memory_queue(group)
-        self._free_mb -= more_mb
-        group.starting += 1
-        self._threads.submit(self._start_in_background, group, group.parked, replaces)
-        group.parked = None
-        return True
+    def _make_room(self, asking: CellGroup, needed_mb: int) -> bool:
+        """Evict until `needed_mb` will be free, and return whether it will. If it cannot be, evict nothing."""
 
-    def _make_room(self, needed_mb: int, asking: _Group) -> None:
-        """Evict the idle cells that were used longest ago. Every key's extra cells go before any key's last one."""
-        others = [group for group in self._groups.values() if not group.waiting]
-        if self._memory_queue[:1] == [asking] and not any(group.has_cell for group in self._groups.values()):
-            # No other memory will come free, and the groups behind this one in the queue cannot wake their parked
-            # cells before it is served. So their parked cells may go too.
-            others = [group for group in self._groups.values() if group is not asking]
-        # Both lists end with the next cell to go.
-        parked = [(group.parked, group) for group in others if group.parked]
-        parked.sort(key=lambda pair: pair[0].last_used, reverse=True)
-        idle = [(cell, group) for group in others for cell in group.idle]
-        idle.sort(key=lambda pair: (pair[0] is pair[1].idle[-1], pair[0].last_used), reverse=True)
-        while self._free_mb + self._releasing_mb < needed_mb and (idle or parked):
-            # Parked cells may fill at most half of the pool.
-            if idle and len(parked) * _PARKED_MB < self._memory_mb // 2:
-                cell, group = idle.pop()
-                group.idle.remove(cell)
-                self._evict(group, cell)
+        def short_mb() -> int:
+            return needed_mb - self._free_mb - self._releasing_mb
+
+        if short_mb() <= 0:
+            return True
+        for group, cell in eviction.victims(self._groups.values(), asking, short_mb(), self._memory_mb):
+            # The work waits in the line of whoever needs the room, and not in that of the cell's owner.
+            if cell is group.parked:
+                self._drop_parked(asking.owner, group)
             else:
-                _, group = parked.pop()
-                self._drop_parked(group)
+                group.idle.remove(cell)
+                self._evict(asking.owner, group, cell)
+            if short_mb() <= 0:
+                return True
+        # Cells that are being started for calls that have gone hold memory too, for as long as a pull or a preload.
+        for group in self._groups.values():
+            for start in group.starts[len(group.waiters) :]:
+                start.abandon()
+        return False
 
-    def _evict(self, group: _Group, cell: Cell) -> None:
+    def _evict(self, asker: Owner, group: CellGroup, cell: Cell) -> None:
         """Park a cell if it is its key's last and worth keeping. Otherwise destroy it."""
         # Preloaded packages would not fit in a parked cell.
-        can_shrink = group.memory_mb > 2 * _PARKED_MB and not group.release.manifest.preload
-        is_last = not (group.has_cell or group.parked or group.parking)
+        can_shrink = group.memory_mb > 2 * PARKED_MB and not group.release.manifest.preload
+        is_last = not (group.size or group.parked or group.parking)
         if can_shrink and is_last and cell.calls and cell not in self._retiring:
             group.parking = True
-            self._releasing_mb += group.memory_mb - _PARKED_MB
-            self._threads.submit(self._park_in_background, group, cell)
+            self._releasing_mb += group.memory_mb - PARKED_MB
+            _in_background(partial(self._park_in_background, asker, group, cell))
         else:
-            self._destroy(cell, group.memory_mb)
+            self._destroy(asker, cell, group.memory_mb)
 
-    def _park_in_background(self, group: _Group, cell: Cell) -> None:
-        shrunk = cell.resize(_PARKED_MB)
-        with self._changed:
+    def _park_in_background(self, asker: Owner, group: CellGroup, cell: Cell) -> None:
+        shrunk = self._launcher.resize(asker, cell, PARKED_MB)
+        with self._lock:
             group.parking = False
-            self._releasing_mb -= group.memory_mb - _PARKED_MB
+            self._releasing_mb -= group.memory_mb - PARKED_MB
             if shrunk:
                 group.parked = cell
-                self._free_mb += group.memory_mb - _PARKED_MB
+                self._free_mb += group.memory_mb - PARKED_MB
             else:
-                self._destroy(cell, group.memory_mb)
-            self._changed.notify_all()
+                self._destroy(asker, cell, group.memory_mb)
+            self._work_done()
 
-    def _drop_parked(self, group: _Group) -> None:
+    def _drop_parked(self, asker: Owner, group: CellGroup) -> None:
         if group.parked:
-            self._destroy(group.parked, _PARKED_MB)
+            self._destroy(asker, group.parked, PARKED_MB)
             group.parked = None
 
-    def _start_in_background(self, group: _Group, parked: Cell | None, replaces: Cell | None) -> None:
-        outcome: Cell | SkillcellError
-        try:
-            if parked and parked.resize(group.memory_mb):
-                outcome = parked
-            else:
-                if parked:
-                    parked.destroy()
-                outcome = self._start_cell(group.release)
-        except SkillcellError as error:
-            outcome = error
-        except Exception:
-            log.exception("a cell failed to start")
-            outcome = SkillcellError("internal_error", "A cell failed to start.", "The worker's log has the cause.")
-        with self._changed:
-            group.starting -= 1
+    def _start(self, group: CellGroup, replaces: Cell | None = None) -> None:
+        """Start a cell, or wake the parked one. The caller has checked that there is room."""
+        start = Start(group.owner, group.release)
+        self._free_mb -= group.next_cell_mb
+        group.starts.append(start)
+        _in_background(partial(self._start_in_background, group, start, group.parked, replaces))
+        group.parked = None
+
+    def _start_in_background(self, group: CellGroup, start: Start, parked: Cell | None, replaces: Cell | None) -> None:
+        outcome = self._wake_or_launch(start, parked)
+        with self._lock:
+            group.starts.remove(start)
             if parked and parked is not outcome:
                 self._cells.discard(parked)
             if replaces and replaces in self._cells:
                 self._replaced.add(replaces)
-            if isinstance(outcome, Cell):
+            if isinstance(outcome, SkillcellError):
+                self._free_mb += group.memory_mb
+                while group.waiters and not start.abandoned:
+                    waiter = group.waiters.popleft()
+                    waiter.error = SkillcellError.of(outcome.error)
+                    waiter.woken.set()
+            elif start.abandoned:
+                self._destroy(group.owner, outcome, group.memory_mb)
+            else:
                 self._cells.add(outcome)
                 group.idle.append(outcome)
-            else:
-                self._free_mb += group.memory_mb
-                group.failure = outcome
-            self._changed.notify_all()
+                self._serve_waiters(group)
+            self._work_done()
 
-    def _destroy(self, cell: Cell, memory_mb: int) -> None:
+    def _wake_or_launch(self, start: Start, parked: Cell | None) -> Cell | SkillcellError:
+        try:
+            if parked:
+                if self._launcher.resize(start.owner, parked, start.release.manifest.limits.memory_mb):
+                    return parked
+                self._launcher.destroy(start.owner, parked)
+            return self._launcher.launch(start)
+        except SkillcellError as error:
+            return error
+        except Exception:
+            if not start.abandoned:
+                log.exception("a cell failed to start")
+            return SkillcellError("internal_error", "A cell failed to start.", "The worker's log has the cause.")
+
+    def _destroy(self, asker: Owner, cell: Cell, memory_mb: int) -> None:
         for cells in (self._cells, self._retiring, self._replaced):
             cells.discard(cell)
         self._releasing_mb += memory_mb
-        self._threads.submit(self._destroy_in_background, cell, memory_mb)
+        _in_background(partial(self._destroy_in_background, asker, cell, memory_mb))
 
-    def _destroy_in_background(self, cell: Cell, memory_mb: int) -> None:
+    def _destroy_in_background(self, asker: Owner, cell: Cell, memory_mb: int) -> None:
         try:
-            cell.destroy()
+            self._launcher.destroy(asker, cell)
         finally:
-            with self._changed:
+            with self._lock:
                 self._releasing_mb -= memory_mb
                 self._free_mb += memory_mb
-                self._changed.notify_all()
+                self._work_done()
+
+    def _work_done(self) -> None:
+        self._schedule()
+        self._lock.notify_all()
 
     def expire(self, unwanted: Callable[[VerifiedRelease], bool]) -> None:
         """Destroy idle cells that have waited too long, or whose release is no longer wanted."""
-        with self._changed:
+        with self._lock:
             for key, group in list(self._groups.items()):
                 idle_s = _CANDIDATE_IDLE_S if group.release.manifest.candidate else self._settings.cell_idle_s
                 if unwanted(group.release):
@@ -286,21 +289,41 @@ class CellPool:
                 oldest = time.monotonic() - idle_s
                 for cell in [one for one in group.idle if one.last_used <= oldest or one in self._replaced]:
                     group.idle.remove(cell)
-                    self._destroy(cell, group.memory_mb)
+                    self._destroy(group.owner, cell, group.memory_mb)
                 if group.parked and group.parked.last_used <= oldest:
-                    self._drop_parked(group)
-                if not (group.has_cell or group.waiting or group.parked or group.parking):
+                    self._drop_parked(group.owner, group)
+                if not (group.held_mb or group.waiters):
                     del self._groups[key]
 
     def container_ids(self) -> set[str]:
-        with self._changed:
+        with self._lock:
             return {cell.id for cell in self._cells}
 
+    def cpu_users(self) -> list[CpuUser]:
+        users = []
+        with self._lock:
+            for group in self._groups.values():
+                booting = [start.container for start in group.starts if start.container]
+                working = [cell.container for cell in group.busy] + booting
+                resting = [cell.container for cell in (*group.idle, group.parked) if cell]
+                users += [CpuUser(group.owner, container, working=True) for container in working]
+                users += [CpuUser(group.owner, container, working=False) for container in resting]
+        return users
+
     def close(self) -> None:
-        with self._changed:
+        with self._lock:
             self._closed = True
-            self._changed.notify_all()
             groups = self._groups.values()
-            self._changed.wait_for(lambda: not any(one.starting or one.parking for one in groups), limits.ENGINE_S)
+            for group in groups:
+                for start in group.starts:
+                    start.abandon()
+            self._lock.wait_for(lambda: not any(one.starts or one.parking for one in groups), limits.ENGINE_S)
             self.expire(lambda _: True)
-        self._threads.shutdown()
+            # Removals take turns, so the deadline is for each and not for all.
+            while self._releasing_mb and self._lock.wait(2 * limits.ENGINE_S):
+                pass
+
+
+def _in_background(work: Callable[[], None]) -> None:
+    """Each piece of work has its own thread, because a shared queue would undo the launcher's fair order."""
+    threading.Thread(target=work, name="cell", daemon=True).start()

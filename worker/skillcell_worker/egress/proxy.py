@@ -4,6 +4,7 @@ import re
 import socket
 import ssl
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 import h11
@@ -21,13 +22,25 @@ _ABSOLUTE = re.compile(rb"http://([^/?#]*)([^#]*)", re.I)
 _TLS_HANDSHAKE = b"\x16"
 
 
-def accept(session: EgressSession, authority: CertificateAuthority, direct: Destination | None) -> socket.socket:
+def accept(
+    session: EgressSession,
+    authority: CertificateAuthority,
+    direct: Destination | None,
+    on_end: Callable[[], None] = lambda: None,
+) -> socket.socket:
     """Serve a new connection in a thread, and return the skill's end of it.
 
     `direct` is the declared host at whose own listener it arrived, or None if it arrived at the proxy's port.
     """
     ours, theirs = socket.socketpair()
-    threading.Thread(target=_Connection(session, authority, ours).serve, args=(direct,), daemon=True).start()
+
+    def serve() -> None:
+        try:
+            _Connection(session, authority, ours).serve(direct)
+        finally:
+            on_end()
+
+    threading.Thread(target=serve, daemon=True).start()
     return theirs
 
 

@@ -41,7 +41,8 @@ class CallOutcome:
 
 def of_invocation(job: SkillJob, manifest: Manifest, invocation: Invocation) -> CallOutcome:
     """The outcome of a call that was sent to a cell."""
-    result, outputs, egress = invocation
+    result = invocation.masked_result()
+    outputs, egress = invocation.outputs, invocation.egress
     # These are copied, because a connection's thread may still add to them.
     denials, egress_warnings = dict(egress.denials), list(egress.warnings)
     partial = PartialResult(warnings=[*outputs.close(), *list(denials)[: limits.ISSUES], *egress_warnings])

@@ -3,9 +3,8 @@
 from typing import Any, NamedTuple
 
 import redis
-from rq import Queue, Worker
 
-from skillcell.core.queue.capacity import Capacity
+from skillcell.core.queue.capacity import Capacity, live_workers
 from skillcell.core.redis_store import keys
 
 
@@ -40,10 +39,9 @@ class QueueStats:
         return Holdings(*(int(count or 0) for count in counts))
 
     def capacity(self) -> Capacity:
-        """The sum over the workers, as of the last time that one announced itself."""
-        totals: Any = self._redis.hmget(keys.CAPACITY, "slots", "memory")
-        slots, memory_mb = (int(total or 0) for total in totals)
-        return Capacity(slots=slots, memory_mb=memory_mb)
+        """The sum over the live workers."""
+        workers = live_workers(self._redis).values()
+        return Capacity(slots=sum(one.slots for one in workers), memory_mb=sum(one.memory_mb for one in workers))
 
     def unfinished(self, tenant: str) -> int:
         """The tenant's open calls, and the steps of its open plans."""
@@ -55,7 +53,7 @@ class QueueStats:
         return {tenant.decode(errors="replace") for tenant in tenants}
 
     def worker_slots(self) -> int:
-        return Worker.count(queue=Queue(keys.RQ_QUEUE_NAME, connection=self._redis))
+        return self.capacity().slots
 
     def pending_events(self) -> int:
         """Audit events that are not in the log yet."""

@@ -1,11 +1,9 @@
 """The `CellBackend` that runs cells on a Docker engine."""
 
-from contextlib import suppress
-
 from skillcell.core.catalog.verification import VerifiedRelease
 from skillcell.core.settings import WorkerSettings
 from skillcell_worker.cells.docker.container import DockerContainer
-from skillcell_worker.cells.docker.engine import DockerEngine, MissingImageError
+from skillcell_worker.cells.docker.engine import DockerEngine
 from skillcell_worker.cells.docker.images import ImageCache
 from skillcell_worker.images import ImageSource
 
@@ -18,16 +16,16 @@ class DockerBackend:
         self._images = ImageCache(self._engine.api, source, settings.state / "images", settings.image_idle_s)
         # The other half is left for the services and whatever else the machine runs.
         self.capacity_mb = self._engine.memory_mb // 2
+        self.cores = self._engine.cpus
 
     def check_health(self) -> None:
         self._engine.checked_info()
 
     def start(self, release: VerifiedRelease, runtime: str) -> DockerContainer:
-        image = self._images.use(release)
-        with suppress(MissingImageError):
-            return self._engine.start(release, image, runtime)
+        return self._engine.start(release, self._images.use(release), runtime)
+
+    def pull(self, release: VerifiedRelease) -> None:
         self._images.pull(release)
-        return self._engine.start(release, image, runtime)
 
     def sweep(self, in_use: set[str]) -> None:
         for container_id in self._engine.abandoned(in_use):

@@ -34,6 +34,10 @@ class DockerContainer:
             return False  # For one, the engine may refuse a limit that is below what the container uses.
         return not answer.get("Warnings")
 
+    def set_cpu_weight(self, weight: int) -> None:
+        with suppress(*REQUEST_ERRORS):
+            self.api.update_container(self.id, cpu_shares=weight)
+
     def ran_out_of_memory(self) -> bool:
         """The container removes itself when it exits, so only the engine's events can still say why."""
         try:

@@ -12,6 +12,7 @@ from skillcell import limits
 from skillcell.contract import SkillcellError
 from skillcell.core.catalog.verification import VerifiedRelease
 from skillcell.core.docker_support import missing_limits
+from skillcell_worker.cells.backend import MissingImageError
 from skillcell_worker.cells.docker.container import DockerContainer, remove_container
 from skillcell_worker.cells.docker.errors import engine_errors
 from skillcell_worker.cells.docker.spec import OWNER_LABEL, container_spec
@@ -20,10 +21,6 @@ from skillcell_worker.cells.docker.stream import AttachStream
 # The settings that are read back from a new container before it starts.
 _VERIFIED_SETTINGS = ("Memory", "MemorySwap", "NanoCpus", "PidsLimit", "ReadonlyRootfs", "NetworkMode", "Runtime")
 _DOCKER_23_API = "1.42"
-
-
-class MissingImageError(Exception):
-    """The engine does not have the image, so it must be pulled first."""
 
 
 def _unsafe(reason: str) -> SkillcellError:
@@ -44,7 +41,7 @@ class DockerEngine:
             # docker-py attaches through this method, and gives it no timeout.
             self.api.post = partial(self.api.post, timeout=limits.ENGINE_S)  # type: ignore[method-assign]
         info = self.checked_info()
-        self._cpus: int = info["NCPU"]
+        self.cpus: int = info["NCPU"]
         self.memory_mb: int = info["MemTotal"] // limits.MB
         # When each container that is neither running nor in use was first seen so.
         self._idle_since: dict[str, float] = {}
@@ -61,7 +58,7 @@ class DockerEngine:
         if runtime != "runc" and runtime not in self.checked_info()["Runtimes"]:
             message = f"The policy requires the runtime {runtime}, which this worker's engine lacks (rule runtime)."
             raise SkillcellError("forbidden", message, "The operator installs gVisor on every worker.", rule="runtime")
-        spec = container_spec(release, image, self.owner, self._cpus, runtime)
+        spec = container_spec(release, image, self.owner, self.cpus, runtime)
         with engine_errors("start a cell"):
             try:
                 created = self.api.create_container_from_config(spec)

@@ -56,6 +56,9 @@ def container_spec(
             "Memory": memory,
             "MemorySwap": memory,
             "NanoCpus": int(cpus * 1e9),
+            # On cgroup v2 the runtime converts this to `cpu.weight`: to 39 or to 100 by its version, where 100 is the
+            # default. So a cell never outweighs a service.
+            "CpuShares": limits.CPU_WEIGHT,
             # One more for the supervisor.
             "PidsLimit": manifest.limits.processes + 1,
             "Ulimits": [
