@@ -52,3 +52,13 @@ def test_a_fetch_of_an_unknown_call_does_not_wait_for_the_audit_log(shop):
         assert shop.call("nothing").error.code == "not_found"
         with pytest.raises(SkillcellError, match="no such call"):
             client.wait("0" * 32)
+
+
+def test_a_recursive_schema_is_published_reviewed_explained_and_called_through_helpers(shop):
+    node = {"type": "object", "properties": {"n": {"type": "integer"}, "next": {"$ref": "#"}}}
+    shop.publish("chain", "def run(args): return args", parameters=node)
+    with pytest.raises(SkillcellError, match="`n` is now required"):
+        shop.publish("chain", "def run(args): return args", version="1.0.1", parameters=node | {"required": ["n"]})
+    question = {"agent": "bot", "skill": "chain", "args": {"next": {"n": "two"}}}
+    assert "next.n" in shop.stack.admin("POST", "policy/explain", question, tenant=shop.name)["reason"]
+    assert shop.data("chain", {"next": {"n": "2"}}) == {"next": {"n": 2}}

@@ -178,7 +178,7 @@ class Services:
             self.ledger, cipher, settings.root_key.get_secret_value(), replication, self.helpers
         )
         self.secrets = SecretStore(self.writer, cipher)
-        self.policy_preview = PolicyPreview(catalog, authorizer, now)
+        self.policy_preview = PolicyPreview(catalog, authorizer, checker, now)
         self.releaser = Releaser(self.writer, registry, verifier, self.helpers)
         self.canaries = Canaries(self.writer, CanaryCounts(self.redis))
         self.eraser = PayloadEraser(self.audit, self.appender, self.events, self.redis, values)

@@ -61,7 +61,7 @@ class Arguments(SchemaChecker):
     def clean(self, args: Any) -> dict[str, Any] | None:
         """The arguments that the skill gets, if they need no repair and no default clashes with them."""
         # Filling also turns 3.0 into 3. With no default and no such number, the walk can be skipped.
-        if self._filler and (self._has_defaults or (self._has_integers and b".0" in to_json(args))):
+        if self._filler and (self._has_defaults or (self._has_integers and _may_hold_whole_float(args))):
             args = self._filler.fill(args)
         return args if self.accepts(args) else None
 
@@ -123,3 +123,9 @@ class Arguments(SchemaChecker):
             hint += f" Valid arguments look like {quote(example)}."
         message = f"The arguments do not fit {self._skill}. {problems}"
         return SkillcellError("invalid_args", message, hint, issues=issues)
+
+
+def _may_hold_whole_float(args: Any) -> bool:
+    # A long text is the usual large argument, and need not be written out to tell.
+    values = [value for value in args.values() if not isinstance(value, str)] if isinstance(args, dict) else args
+    return b".0" in to_json(values)

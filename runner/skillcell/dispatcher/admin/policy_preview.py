@@ -11,15 +11,19 @@ from skillcell.core.policy.diff import diff
 from skillcell.core.policy.model import Policy
 from skillcell.dispatcher.admin import access
 from skillcell.dispatcher.calls.authorizer import Authorizer
+from skillcell.dispatcher.calls.checker import CallChecker
 from skillcell.dispatcher.identity import Caller
 
 
 class PolicyPreview:
     """Answers with the same code that decides real calls, so that the two cannot disagree."""
 
-    def __init__(self, catalog: Catalog, authorizer: Authorizer, now: Callable[[], float]) -> None:
+    def __init__(
+        self, catalog: Catalog, authorizer: Authorizer, checker: CallChecker, now: Callable[[], float]
+    ) -> None:
         self._catalog = catalog
         self._authorizer = authorizer
+        self._checker = checker
         self._now = now
 
     def diff(self, by: Token, policies: Sequence[Policy]) -> PolicyDiff:
@@ -40,7 +44,9 @@ class PolicyPreview:
         try:
             permit = self._authorizer.permit(Caller(tenant, question.agent, ""), question.skill, question.version)
             if question.args is not None:
-                restriction = permit.restriction(permit.arguments.check(question.args)[0])
+                # The time is not charged to the agent that is asked about.
+                args = self._checker.args_from_thread(Caller(tenant, "", ""), permit, question.args)
+                restriction = permit.restriction(args)
         except SkillcellError as refusal:
             error = refusal.error
             return AccessDenied(allowed=False, rule=error.rule, reason=error.message, hint=error.hint)

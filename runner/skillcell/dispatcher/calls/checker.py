@@ -5,9 +5,10 @@ repairs and the redaction of such calls, which are Python code and so let the lo
 """
 
 import gc
+import json
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic_core import to_json
 
@@ -44,7 +45,7 @@ class CallChecker:
         body = body_of(submission)
         if submission.request is None and body and not self._fits_here(caller, body, weight=0):
             submission.request = await self._helpers.run(
-                caller.tenant, caller.agent, checks.read_head, submission.parse
+                caller.tenant, caller.agent, checks.read_head, submission.parse, body
             )
         return self._on_loop(caller, submission.parse_request)
 
@@ -69,6 +70,14 @@ class CallChecker:
         return await self._threads.run(
             caller.tenant, caller.agent, checks.check, permit.arguments, demands, request.args, request.context
         )
+
+    def args_from_thread(self, caller: Caller, permit: Permit, args: Any) -> Any:
+        """The arguments as the skill would get them, for whoever needs them as values. It blocks."""
+        text, manifest = to_json(args), permit.release.manifest
+        if _is_light(len(text) // 4 + 1, permit.schema.weight):
+            return permit.arguments.check(args)[0]
+        sent = (permit.schema.json, manifest.name, not manifest.typed, text)
+        return json.loads(self._helpers.run_from_thread(caller.tenant, caller.agent, checks.check_args, *sent))
 
     async def _in_helper(self, caller: Caller, permit: Permit, demands: Demands, body: bytes) -> CheckedValues:
         fill = not permit.release.manifest.typed

@@ -21,6 +21,9 @@ from skillcell.core.policy.conditions import Condition
 from skillcell.core.schema.arguments import Arguments
 from skillcell.dispatcher.calls.request_body import parse_fields
 
+# In a helper process, the request whose head it read last. It is usually asked to check that one next.
+_last_read: dict[bytes, CallRequest] = {}
+
 
 class RequestHead(CallRequest):
     """A request without its arguments, and with no more of its context than the `conversation_id`."""
@@ -107,9 +110,10 @@ def _conclude(
     return checked
 
 
-def read_head(parse: Callable[[], CallRequest]) -> RequestHead:
+def read_head(parse: Callable[[], CallRequest], body: bytes) -> RequestHead:
     """For a helper process: parses and validates a whole request, and returns its small part."""
-    request = parse()
+    _last_read.clear()
+    request = _last_read[body] = parse()
     conversation = request.context.get("conversation_id")
     if len(text := to_json(conversation)) > limits.KB:
         conversation = hashlib.sha256(text).hexdigest()
@@ -119,8 +123,14 @@ def read_head(parse: Callable[[], CallRequest]) -> RequestHead:
 
 def check_body(schema: bytes, fill: bool, demands: Demands, body: bytes) -> CheckedValues:
     """For a helper process: checks the values in a request that is known to be well formed."""
-    fields = parse_fields(body)
+    request = _last_read.pop(body, None)
+    fields = parse_fields(body) if request is None else dict(request)
     return check(_compiled(schema, demands.skill, fill), demands, fields.get("args", {}), fields.get("context", {}))
+
+
+def check_args(schema: bytes, skill: str, fill: bool, args: bytes) -> bytes:
+    """For a helper process: the arguments as the skill would get them."""
+    return to_json(_compiled(schema, skill, fill).check(from_json(args))[0])
 
 
 @lru_cache(32)

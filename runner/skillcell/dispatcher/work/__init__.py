@@ -15,6 +15,7 @@ Invariants:
 
 `Services` has the one `FairThreads`, `HelperProcesses` and `LedgerSync`. For a token that is not an agent's, pass its
 role or its actor as the agent. A thread must not wait for another thread of its tenant, which may be in line behind it.
+To check arguments against a schema, use `calls/checker.py`, which knows when that needs a helper process.
 
 Start with `threads.py`.
 """

@@ -27,11 +27,11 @@ def serve(connection: Connection, cpu_s: float, memory_bytes: int) -> None:
     # macOS refuses this limit.
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_AS, (memory_bytes, memory_bytes))
-    # JSON has no cycles, and looking for them takes longer than parsing it does.
+    # JSON has no cycles, and looking for them takes longer than parsing it does. Other garbage counts
+    # towards the size at which the process is replaced.
     gc.disable()
     while True:
         _answer(connection, cpu_s)
-        gc.collect(0)
 
 
 def _answer(connection: Connection, cpu_s: float) -> None:

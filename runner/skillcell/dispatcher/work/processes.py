@@ -6,6 +6,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -107,6 +108,7 @@ class HelperProcesses:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         self._loop = asyncio.get_running_loop()
+        self._loop_thread = threading.current_thread()
         try:
             yield
         finally:
@@ -139,6 +141,8 @@ class HelperProcesses:
     def run_from_thread(
         self, tenant: str, agent: str, function: Callable[[*Arguments], Result], *arguments: *Arguments
     ) -> Result:
+        if threading.current_thread() is self._loop_thread:
+            raise RuntimeError("The event loop would wait for itself.")
         return asyncio.run_coroutine_threadsafe(self.run(tenant, agent, function, *arguments), self._loop).result()
 
     def _take(self) -> _Helper:
