@@ -177,7 +177,15 @@ OPEN_STEPS = 20_000
 # Each plan counts against that as this many steps more than it has.
 STEPS_FOR_A_PLAN = 5
 PARALLEL_STEPS = 5
+# No step starts once a plan's results are this large. Those that are running then may add this much more.
 PLAN_RESULT_BYTES = 64 * MB
+PLAN_OVERRUN_BYTES = 32 * MB
+# For one tenant's plans in one dispatcher, and half as much for one agent's: the results that are held in memory, and
+# the steps under way beyond each plan's first.
+TENANT_CACHED_RESULT_BYTES = 64 * MB
+TENANT_PARALLEL_STEPS = 1024
+# For how long a step that meets a quota or an outage is sent again.
+STEP_DEFERRAL_S = 900
 
 # Calls
 LEASE_S = 8

@@ -279,3 +279,19 @@ def test_plans_have_a_cap_of_their_own_and_leave_the_backlog_to_their_steps(tena
     assert tenant.client().plan([step("a", "add", big)]).status == "success"
     load = tenant.stack.redis.hgetall(f"sc:load:{tenant.name}")
     assert {value for field, value in load.items() if field.startswith((b"open", b"bytes"))} == {b"0"}
+
+
+def test_progress_in_redis_has_no_copy_of_a_result_and_a_fetch_still_shows_it(shop):
+    large = "x" * 100_000
+    shop.publish("large", "def run(): return 'x' * 100_000")
+    plan = shop.client().plan([step("a", "large"), step("big", "add", {"a": 101, "b": 1}, after="a")])
+    assert (plan.status, plan.steps["a"].data) == ("awaiting_approval", large)
+    assert 0 < shop.stack.redis.hstrlen(f"sc:call:{plan.plan_id}", "step:a") < 200
+    assert shop.client().cancel_plan(plan.plan_id).steps["a"].data == large
+
+
+def test_a_large_result_reaches_the_step_that_refers_to_it(shop):
+    shop.publish("huge", "def run(): return 'x' * 2_000_000")
+    shop.publish("length", "def run(args): return len(args['text'])", parameters={"text": "string"})
+    plan = shop.client().plan([step("a", "huge"), step("b", "length", {"text": "{{a.data}}"})])
+    assert (len(plan.steps["a"].data), plan.steps["b"].data) == (2_000_000, 2_000_000)

@@ -17,6 +17,7 @@ from skillcell.core.images.bundles import Bundles
 from skillcell.core.images.verifier import ReleaseVerifier
 from skillcell.core.ledger.ledger import Ledger
 from skillcell.core.queue.canary_counts import CanaryCounts
+from skillcell.core.queue.job import Job
 from skillcell.core.queue.reaper import Reaper
 from skillcell.core.queue.records import Records
 from skillcell.core.queue.stats import QueueStats
@@ -63,6 +64,10 @@ from skillcell.dispatcher.plans.compiler import PlanCompiler
 from skillcell.dispatcher.plans.driver import PlanDriver
 from skillcell.dispatcher.plans.planner import Planner
 from skillcell.dispatcher.plans.progress import PlanProgress
+from skillcell.dispatcher.plans.running import StepServices
+from skillcell.dispatcher.plans.shares import PlanShares
+from skillcell.dispatcher.plans.step_results import StepResults
+from skillcell.dispatcher.plans.views import PlanViews
 from skillcell.dispatcher.search.history import SearchHistory
 from skillcell.dispatcher.search.service import SearchService
 from skillcell.dispatcher.traffic.event_budget import BudgetedEvents
@@ -137,11 +142,11 @@ class Services:
         self.results = Results(
             cipher, self.submitter, records, self.health, self.audit, self.appender, self.threads, settings
         )
-        accepted_plans = asyncio.Queue[str]()
+        accepted_plans = asyncio.Queue[Job]()
         checker = CallChecker(self.threads, self.helpers)
         validator = Validator(settings, self.ledger, authorizer, checker, self.threads, self.files, now)
         self.intake = intake = Intake(self.ledger, self.ledger_sync, cipher, self.submitter, self.refusals)
-        compiler = PlanCompiler(authorizer)
+        compiler = PlanCompiler(authorizer, self.threads)
         admission = Admission(
             catalog,
             cipher,
@@ -156,11 +161,12 @@ class Services:
         )
         self.dispatcher = Dispatcher(intake, checker, authorizer, validator, compiler, admission, self.threads)
         self.candidates = CandidateRunner(self.ledger, self.ledger_sync, validator, admission)
-        self.planner = Planner(intake, compiler, validator, admission)
-        self.progress = PlanProgress(self.redis, cipher, records)
-        self.driver = PlanDriver(
-            self.dispatcher, self.results, records, self.progress, self.ledger, accepted_plans, now
-        )
+        progress, step_results = PlanProgress(self.redis, cipher, records), StepResults(self.results)
+        plan_shares = PlanShares(self.threads)
+        self.plan_views = PlanViews(progress, step_results, plan_shares)
+        self.planner = Planner(intake, compiler, validator, admission, self.plan_views, self.threads)
+        step_services = StepServices(self.dispatcher, self.results, step_results, plan_shares)
+        self.driver = PlanDriver(step_services, records, progress, self.ledger, self.ledger_sync, accepted_plans, now)
 
         # Search.
         self.search = SearchService(catalog, self.budgeted_events, self.audit, now, settings.search_model)
@@ -190,6 +196,7 @@ class Services:
             self.submitter.listen(),
             self.submitter.poll(),
             self.driver.start_accepted_plans(),
+            self.driver.take_up_forever(),
             self.driver.tick_forever(),
             repeat(self.health.check, every_s=2),
             repeat(self.appender.flush, every_s=0.5),

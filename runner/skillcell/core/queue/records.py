@@ -17,7 +17,7 @@ from skillcell.core.crypto.cipher import Cipher, ForgedError
 from skillcell.core.events import stream
 from skillcell.core.events.types import CallNoted, ForgeryFound
 from skillcell.core.files.large_values import LargeValues
-from skillcell.core.queue import canary_counts, failures, log_budget, result_cache, scripts
+from skillcell.core.queue import canary_counts, envelope_json, failures, log_budget, result_cache, scripts
 from skillcell.core.queue.breaker import breaker_of
 from skillcell.core.queue.job import Job, SkillJob, decrypt_job
 from skillcell.core.queue.scripts import BreakerEffect
@@ -190,11 +190,17 @@ class Records:
         printed: dict[str, str] | None = None,
         breaker_effect: BreakerEffect = None,
         claimed_ms: int = 0,
+        data: envelope_json.Pieces | None = None,
     ) -> bool:
-        """End the call with `envelope`. False if the lease was lost. A cached result ages from `claimed_ms`."""
+        """End the call with `envelope`. False if the lease was lost. A cached result ages from `claimed_ms`.
+
+        `data` is for data that is JSON already. It takes the place of the envelope's.
+        """
         job, cipher = lease.job, self._cipher
         envelope.attempts = lease.attempts
         body = to_json(envelope)
+        if data:
+            body = envelope_json.with_data(body, data)
         worked_ms = lease.worked_ms
         if lease.claimed_at:
             worked_ms += round((time.monotonic() - lease.claimed_at) * 1000)

@@ -5,6 +5,7 @@ further references, so a skill's result cannot inject one.
 """
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -92,19 +93,21 @@ def replace(value: Any, roots: Collection[str], give: Callable[[Place, Reference
 
 def substitute(value: Any, known: Mapping[str, Any]) -> Any:
     """Resolves every reference. Their values must fit in one request, since each can repeat a large result."""
-    left = limits.REQUEST_BYTES
+    by_root: dict[str, Counter[Reference]] = defaultdict(Counter)
+    for _, reference in find(value, known):
+        by_root[reference.root][reference] += 1
+    # One root at a time, because `known` may have to parse a root again each time that it returns to it.
+    found, left = {}, limits.REQUEST_BYTES
+    for of_one_root in by_root.values():
+        for reference, times in of_one_root.items():
+            found[reference] = look_up(reference, known)
+            if found[reference] is not _ABSENT:
+                left -= times * len(to_json(found[reference]))
+            if left < 0:
+                message = f"Its references hold more than {limits.REQUEST_BYTES // limits.MB} MB."
+                raise SkillcellError("too_large", message, "Pass large data as a file.")
 
-    def give(_: Place, reference: Reference) -> Any:
-        nonlocal left
-        found = look_up(reference, known)
-        if found is not _ABSENT:
-            left -= len(to_json(found))
-        if left < 0:
-            message = f"Its references hold more than {limits.REQUEST_BYTES // limits.MB} MB."
-            raise SkillcellError("too_large", message, "Pass large data as a file.")
-        return found
-
-    filled = replace(value, known, give)
+    filled = replace(value, known, lambda _, reference: found[reference])
     return None if filled is _ABSENT else filled
 
 

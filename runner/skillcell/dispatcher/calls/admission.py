@@ -56,11 +56,11 @@ class Admission:
         results: Results,
         values: LargeValues,
         free_log_bytes: Callable[[], int | None],
-        accepted_plans: asyncio.Queue[str],
+        accepted_plans: asyncio.Queue[Job],
         threads: FairThreads,
         events: BudgetedEvents,
     ) -> None:
-        """The id of each new plan is put in `accepted_plans`, so that this dispatcher can start it at once."""
+        """Each new plan is put in `accepted_plans`, so that this dispatcher can start it at once."""
         self._catalog, self._cipher, self._submitter = catalog, cipher, submitter
         self._health, self._results, self._accepted_plans = health, results, accepted_plans
         self._threads, self._check_health = threads, SharedRun(health.check)
@@ -92,7 +92,7 @@ class Admission:
                 if cached:
                     return Reply.of(to_json(cached), final=True)
                 if job.runs_on_dispatcher and not job.approval:
-                    self._accepted_plans.put_nowait(job.call_id)
+                    self._accepted_plans.put_nowait(job)
                 status = await self._submitter.wait(job, waiter, wait_s)
                 return Reply.of(status.envelope, status.final)
         if is_reference(arguments.input) or is_reference(arguments.event):

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from pydantic_core import from_json
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -20,9 +19,9 @@ from skillcell.dispatcher.calls.intake import Intake
 from skillcell.dispatcher.http import body, errors
 from skillcell.dispatcher.http.auth import Authenticator, credentials_of
 from skillcell.dispatcher.http.connections import CONNECTION
-from skillcell.dispatcher.http.plans import plan_response
 from skillcell.dispatcher.http.responses import respond
 from skillcell.dispatcher.identity import Credentials
+from skillcell.dispatcher.plans.views import refusal_as_plan
 from skillcell.dispatcher.traffic.exchange import CURRENT_EXCHANGE, Exchange, Traffic
 from skillcell.dispatcher.traffic.holder import STRANGERS, Holder
 
@@ -113,7 +112,7 @@ class Entrance:
         if request.scope["path"] == "/v1/calls":
             return respond(await self._intake.refuse("call.refused", sender.token, error))
         reply = await self._intake.refuse("plan.refused", sender.token, error)
-        return plan_response(reply, from_json(reply.body), steps={})
+        return respond(refusal_as_plan(reply))
 
     async def _identify(self, request: Request) -> _Sender:
         path = request.scope["path"]

@@ -14,9 +14,10 @@ from skillcell.core.queue.job import SkillJob
 from skillcell.dispatcher.calls.authorizer import Authorizer, Permit
 from skillcell.dispatcher.calls.tickets import Ticket
 from skillcell.dispatcher.identity import Caller, Credentials
-from skillcell.dispatcher.plans import offload, sensitive
+from skillcell.dispatcher.plans import sensitive
 from skillcell.dispatcher.plans.checking import CheckedStep, PlanChecker
 from skillcell.dispatcher.plans.program import PinnedStep, Program
+from skillcell.dispatcher.work.threads import FairThreads
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,10 @@ class CompiledPlan:
 class PlanCompiler:
     """Checks steps with the caller's own rights, and pins the version and the call id of each."""
 
-    def __init__(self, authorizer: Authorizer) -> None:
-        self._authorizer = authorizer
+    def __init__(self, authorizer: Authorizer, threads: FairThreads) -> None:
+        self._authorizer, self._threads = authorizer, threads
 
-    async def compile(
+    def compile(
         self,
         caller: Caller,
         credentials: Credentials,
@@ -60,9 +61,9 @@ class PlanCompiler:
         given: dict[str, Any],
         max_parallel: int,
     ) -> CompiledPlan:
+        """Call it in a thread. Even a small plan can take long, since it may name large composite skills."""
         checker = PlanChecker(lambda skill, version: self._authorizer.permit(caller, skill, version))
-        size = len(to_json([steps, context, given]))
-        checked = await offload.run(size, lambda: checker.check(steps, context, given))
+        checked = checker.check(steps, context, given)
         pinned = [_pin(step) for step in checked]
         program = Program(
             steps=pinned, context=context, given=given, max_parallel=max_parallel, credentials=credentials
@@ -73,12 +74,18 @@ class PlanCompiler:
         self, ticket: Ticket[SkillJob], permit: Permit, request: CallRequest, credentials: Credentials
     ) -> Ticket[SkillJob]:
         """The same ticket, with the program of the skill's steps as its input."""
+        job = ticket.job
+        return await self._threads.run(job.tenant, job.agent, self._composite, ticket, permit, request, credentials)
+
+    def _composite(
+        self, ticket: Ticket[SkillJob], permit: Permit, request: CallRequest, credentials: Credentials
+    ) -> Ticket[SkillJob]:
         job, manifest = ticket.job, permit.release.manifest
         files = [{"path": path, "ref": file.id, "executable": file.executable} for path, file in job.files.items()]
         given = {"args": ticket.args, "context": request.context, "files": files}
         caller = Caller(job.tenant, job.agent, job.actor)
-        plan = await self.compile(caller, credentials, manifest.steps, request.context, given, limits.PARALLEL_STEPS)
-        await offload.run(len(ticket.input), lambda: sensitive.check(manifest, ticket.args, plan.checked))
+        plan = self.compile(caller, credentials, manifest.steps, request.context, given, limits.PARALLEL_STEPS)
+        sensitive.check(manifest, ticket.args, plan.checked)
         plan.program.args = ticket.args
         # As a step of a plan, it was already counted with that plan.
         return replace(ticket, input=plan.stored(), plan_steps=0 if job.plan_id else plan.open_steps)

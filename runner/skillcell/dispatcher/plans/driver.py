@@ -1,27 +1,31 @@
 """A dispatcher is the worker of plans. It claims them, keeps their leases, and resumes those of one that died."""
 
 import asyncio
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import redis
 import structlog
+from pydantic_core import from_json
 
-from skillcell.contract import Envelope, SkillcellError
+from skillcell.contract import SkillcellError
 from skillcell.core.catalog.state import unknown_tenant
 from skillcell.core.catalog.verification import check_signer
 from skillcell.core.ledger.ledger import Ledger
-from skillcell.core.queue import failures, recheck
+from skillcell.core.queue import envelope_json, failures, recheck
 from skillcell.core.queue.job import Job, SkillJob
 from skillcell.core.queue.records import Claim, Lease, Records
 from skillcell.core.queue.scripts import LeaseStatus
-from skillcell.dispatcher.calls.dispatcher import Dispatcher
-from skillcell.dispatcher.calls.results import Results
+from skillcell.core.schema import references
 from skillcell.dispatcher.plans import ending
+from skillcell.dispatcher.plans.filling import Referable
 from skillcell.dispatcher.plans.progress import PlanProgress
-from skillcell.dispatcher.plans.running import PlanRun
+from skillcell.dispatcher.plans.running import PlanRun, StepServices
+from skillcell.dispatcher.plans.shares import Owner
+from skillcell.dispatcher.work.own_thread import LedgerSync, OwnThread
 
 _TICK_S = 0.25
 
@@ -31,77 +35,113 @@ log = structlog.get_logger()
 @dataclass
 class _ActivePlan:
     lease: Lease[Job]
-    run: PlanRun
+    owner: Owner
     task: "asyncio.Task[Any] | None"
+    # None until its input is parsed. Its lease is renewed meanwhile.
+    run: PlanRun | None = None
+    # Whether the last renewal found it cancelled, or no longer ours.
+    must_stop: bool = False
     # What Redis was last told of whether only an approver can move it on.
     saved_as_blocked: bool | None = None
+    # The version of the ledger whose conditions its arguments last passed.
+    conditions_passed_at: int = 0
     stopping: "asyncio.Task[None] | None" = None
 
 
 class PlanDriver:
-    """Runs the plans that this dispatcher has accepted, and those that no dispatcher holds."""
+    """Runs the plans that this dispatcher has accepted, and those that no dispatcher holds.
+
+    Renewing the leases and looking for plans each have a thread of their own. All other work on a plan waits in its
+    own agent's line.
+    """
 
     def __init__(
         self,
-        dispatcher: Dispatcher,
-        results: Results,
+        services: StepServices,
         records: Records,
         progress: PlanProgress,
         ledger: Ledger,
-        accepted_plans: asyncio.Queue[str],
+        ledger_sync: LedgerSync,
+        accepted_plans: asyncio.Queue[Job],
         now: Callable[[], float],
     ) -> None:
-        self._dispatcher, self._results, self._records = dispatcher, results, records
-        self._progress, self._ledger, self._accepted_plans, self._now = progress, ledger, accepted_plans, now
+        self._services, self._shares, self._threads = services, services.shares, services.shares.threads
+        self._records, self._progress, self._accepted_plans = records, progress, accepted_plans
+        self._ledger, self._ledger_sync, self._now = ledger, ledger_sync, now
+        self._renewing, self._looking = OwnThread("plan leases"), OwnThread("unclaimed plans")
         self._active: dict[str, _ActivePlan] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._tending: dict[Owner, asyncio.Task[None]] = {}
 
     async def start_accepted_plans(self) -> None:
         while True:
-            self._start(await self._accepted_plans.get(), resumed=False)
+            job = await self._accepted_plans.get()
+            self._start(job.call_id, Owner(job.tenant, job.agent), resumed=False)
+
+    async def take_up_forever(self) -> None:
+        """Take up any plan that waits for a dispatcher."""
+        await _each_tick(self._take_up)
 
     async def tick_forever(self) -> None:
-        """Keep the leases of the active plans, and take up any plan that waits for a dispatcher."""
-        while True:
-            try:
-                await self._renew_and_save(list(self._active.values()))
-                for plan_id in await asyncio.to_thread(self._progress.unclaimed):
-                    self._start(plan_id, resumed=True)
-            except redis.RedisError as error:
-                log.warning("background work put off", work="plans", reason=str(error))
-            await asyncio.sleep(_TICK_S)
+        """Keep the leases of the active plans, and save their progress."""
+        await _each_tick(self._tick)
 
-    def _start(self, plan_id: str, resumed: bool) -> None:
+    async def _take_up(self) -> None:
+        for plan_id, owner in (await self._looking.run(self._progress.unclaimed, self._tasks)).items():
+            self._start(plan_id, owner, resumed=True)
+            await asyncio.sleep(0)
+
+    async def _tick(self) -> None:
+        if not (plans := list(self._active.values())):
+            return
+        # One write renews them all. A plan gets a write of its own only when it has news.
+        must_stop = set(await self._renewing.run(self._records.renew, [plan.lease for plan in plans]))
+        by_owner: dict[Owner, list[_ActivePlan]] = defaultdict(list)
+        for plan in plans:
+            plan.must_stop = plan.lease.fence in must_stop
+            by_owner[plan.owner].append(plan)
+        for owner in by_owner.keys() - self._tending.keys():
+            self._tending[owner] = asyncio.create_task(self._tend_all(owner, by_owner[owner]))
+
+    def _start(self, plan_id: str, owner: Owner, resumed: bool) -> None:
         """Any plan that was found in Redis counts as `resumed`, because Redis is not trusted to say that it is new."""
         if plan_id not in self._tasks:
-            self._tasks[plan_id] = asyncio.create_task(self._drive(plan_id, resumed))
+            self._tasks[plan_id] = asyncio.create_task(self._drive(plan_id, owner, resumed))
 
-    async def _drive(self, plan_id: str, resumed: bool) -> None:
+    async def _drive(self, plan_id: str, owner: Owner, resumed: bool) -> None:
         try:
-            claim = await asyncio.to_thread(self._records.claim, plan_id, Job)
+            claim = await self._threads.run(*owner, self._records.claim, plan_id, Job)
             if claim is None:
                 return
-            lease = claim.lease
-            if resumed and await self._has_ended_before(lease.job):
-                await asyncio.to_thread(self._records.discard, plan_id, lease.fence, lease.job)
-                return
-            envelope = await self._outcome(claim, resumed)
-            await asyncio.to_thread(self._records.finish, lease, envelope, claimed_ms=claim.now_ms)
+            lease, job = claim.lease, claim.lease.job
+            plan = self._active[plan_id] = _ActivePlan(lease, Owner(job.tenant, job.agent), asyncio.current_task())
+            if resumed and await self._has_ended_before(plan):
+                await self._threads.run(*plan.owner, self._records.discard, plan_id, lease.fence, job)
+            elif error := await self._run_or_break(plan, claim, resumed):
+                await self._threads.run(*plan.owner, self._records.finish, lease, job.failure(error.error))
         except Exception:
             # Its lease runs out, and it is resumed.
             log.exception("a plan was put down", call_id=plan_id)
         finally:
-            self._active.pop(plan_id, None)
+            if (ended := self._active.pop(plan_id, None)) and ended.run:
+                ended.run.forget_results()
             del self._tasks[plan_id]
 
-    async def _has_ended_before(self, job: Job) -> bool:
-        logged = await self._results.logged_types(job.tenant, job.call_id)
+    async def _has_ended_before(self, plan: _ActivePlan) -> bool:
+        async with self._shares.turn(plan.owner):
+            logged = await self._services.results.logged_types(plan.owner.tenant, plan.lease.job.call_id)
         return "plan.finished" in logged or "call.finished" in logged
 
-    async def _outcome(self, claim: Claim[Job], resumed: bool) -> Envelope:
-        job = claim.lease.job
+    async def _run_or_break(self, plan: _ActivePlan, claim: Claim[Job], resumed: bool) -> SkillcellError | None:
+        """Run the plan and end it, or else return the error to end it with."""
+        job = plan.lease.job
+        if not job.runs_on_dispatcher:
+            return SkillcellError("internal_error", "A call was queued as a plan.", "Try again.")
         try:
-            return await self._run(claim, resumed)
+            run = await self._load(plan, claim, resumed)
+            await run.run_steps()
+            async with self._shares.turn(plan.owner, run.result_bytes):
+                return await self._finish(plan, run, claim.now_ms)
         except (redis.RedisError, SkillcellError):
             raise
         except Exception:
@@ -109,60 +149,90 @@ class PlanDriver:
             log.exception("a plan broke", call_id=job.call_id)
             hint = "Some steps may have run. The audit log has them under its plan_id."
             error = SkillcellError("internal_error", f"{job.title} could not go on.", hint, kind="fatal")
-            if plan := self._active.get(job.call_id):
+            if plan.run:
                 await plan.run.stop(error)
-            return job.failure(error.error)
+            return error
 
-    async def _run(self, claim: Claim[Job], resumed: bool) -> Envelope:
-        lease, job = claim.lease, claim.lease.job
-        if not job.runs_on_dispatcher:
-            return job.failure(SkillcellError("internal_error", "A call was queued as a plan.", "Try again.").error)
-        run = PlanRun(self._dispatcher, self._results, job, claim.input, resumed=resumed or lease.attempts > 1)
-        plan = self._active[job.call_id] = _ActivePlan(lease, run, asyncio.current_task())
+    async def _load(self, plan: _ActivePlan, claim: Claim[Job], resumed: bool) -> PlanRun:
+        job, may_have_begun = plan.lease.job, resumed or plan.lease.attempts > 1
+        run = await self._shares.compute(
+            plan.owner, len(claim.input), lambda: PlanRun(self._services, job, claim.input, may_have_begun)
+        )
+        # The run has its own copy.
+        claim.input = b""
         if resumed:
-            run.envelopes = await asyncio.to_thread(self._progress.saved_steps, job.call_id)
-            await asyncio.to_thread(self._ledger.sync)
+            run.restore(await self._threads.run(*plan.owner, self._progress.saved_steps, job.call_id))
+            await self._ledger_sync()
             # It may have been cancelled, or lost its rights, while nobody held it.
-            await self._renew_and_save([plan])
-        steps = await run.all_steps()
+            await self._tend(plan, run)
+        plan.run = run
+        return run
+
+    async def _finish(self, plan: _ActivePlan, run: PlanRun, claimed_ms: int) -> SkillcellError | None:
+        lease, job = plan.lease, plan.lease.job
         if not isinstance(job, SkillJob):
-            return ending.of_plan(job, steps, lease.cancelled)
+            steps = await run.envelopes()
+
+            def end_plan() -> None:
+                envelope = ending.of_plan(job, steps, lease.cancelled)
+                self._records.finish(lease, envelope, data=envelope_json.object_of(steps))
+
+            await self._threads.run(*plan.owner, end_plan)
+            return None
+
         release = self._ledger.catalog.release(job.tenant, job.skill, job.version)
         if release is None:
-            return job.failure(unknown_tenant(job.tenant).error)
-        return ending.of_composite(job, release.manifest, steps, lease.cancelled, run.result)
+            return unknown_tenant(job.tenant)
+        manifest = release.manifest
+        needed = {reference.root for _, reference in references.find(manifest.result, run.roots)}
+        known = Referable(run.roots, run.given, await run.envelopes({*needed, manifest.steps[-1].id}))
 
-    async def _renew_and_save(self, plans: list[_ActivePlan]) -> None:
-        if not plans:
-            return
-        # One write renews them all. A plan gets a write of its own only when it has news.
-        must_stop = await asyncio.to_thread(self._records.renew, [plan.lease for plan in plans])
-        for plan in plans:
-            status = await self._save(plan, always=plan.lease.fence in must_stop)
-            plan.lease.cancelled = status == "cancelled"
-            if status == "lost" and plan.task:
-                plan.task.cancel()
-            # It is stopped again at each tick, because a step may have been on its way in at the last one.
-            elif (reason := self._reason_to_stop(plan)) and (plan.stopping is None or plan.stopping.done()):
-                plan.stopping = asyncio.create_task(plan.run.stop(reason))
-                await asyncio.sleep(0)
+        def end_composite() -> None:
+            envelope = ending.of_composite(job, manifest, known, lease.cancelled)
+            self._records.finish(lease, envelope, claimed_ms=claimed_ms)
 
-    async def _save(self, plan: _ActivePlan, always: bool) -> LeaseStatus:
-        run, blocked = plan.run, plan.run.blocked_on_approval
-        changed = {name: run.envelopes[name] for name in run.unsaved}
-        if not (always or changed or blocked != plan.saved_as_blocked):
+        await self._threads.run(*plan.owner, end_composite)
+        return None
+
+    async def _tend_all(self, owner: Owner, plans: list[_ActivePlan]) -> None:
+        """One agent's plans are tended one at a time, beside those of other agents."""
+        try:
+            for plan in plans:
+                if plan.run and plan.lease.job.call_id in self._active:
+                    await self._tend(plan, plan.run)
+        except redis.RedisError as error:
+            log.warning("background work put off", work="plans", reason=str(error))
+        finally:
+            del self._tending[owner]
+
+    async def _tend(self, plan: _ActivePlan, run: PlanRun) -> None:
+        """Save its news, and stop it if it must stop."""
+        status = await self._save(plan, run)
+        plan.lease.cancelled = plan.lease.cancelled or status == "cancelled"
+        if status == "lost" and plan.task:
+            plan.task.cancel()
+        # It is stopped again at each tick, because a step may have been on its way in at the last one.
+        elif (reason := await self._reason_to_stop(plan, run)) and (plan.stopping is None or plan.stopping.done()):
+            plan.stopping = asyncio.create_task(run.stop(reason))
+        # This lets the stop take effect, and keeps a pass over thousands of plans from holding up the event loop.
+        await asyncio.sleep(0)
+
+    async def _save(self, plan: _ActivePlan, run: PlanRun) -> LeaseStatus:
+        blocked = run.blocked_on_approval
+        changed = {name: run.states[name] for name in run.unsaved}
+        if not (plan.must_stop or changed or blocked != plan.saved_as_blocked):
             return "ours"
         run.unsaved.clear()
         try:
-            status = await asyncio.to_thread(self._progress.save, plan.lease, changed, blocked)
+            status = await self._threads.run(*plan.owner, self._progress.save, plan.lease, changed, blocked)
         except redis.RedisError:
             run.unsaved.update(changed)
             raise
         plan.saved_as_blocked = blocked
         return status
 
-    def _reason_to_stop(self, plan: _ActivePlan) -> SkillcellError | None:
-        job, catalog = plan.lease.job, self._ledger.catalog
+    async def _reason_to_stop(self, plan: _ActivePlan, run: PlanRun) -> SkillcellError | None:
+        job, catalog, version = plan.lease.job, self._ledger.catalog, self._ledger.version
         if plan.lease.cancelled:
             return failures.cancelled("The step", started=False)
         if not isinstance(job, SkillJob):
@@ -171,8 +241,13 @@ class PlanDriver:
         try:
             release = recheck.check(catalog, job, self._now())
             check_signer(release, catalog.keys_for(release))
-            if job.trust != self._ledger.version:
-                recheck.check_conditions(catalog, job, release.manifest, lambda: plan.run.program.args)
+            if version not in (job.trust, plan.conditions_passed_at):
+                await self._shares.compute(
+                    plan.owner,
+                    len(run.args),
+                    lambda: recheck.check_conditions(catalog, job, release.manifest, lambda: from_json(run.args)),
+                )
+                plan.conditions_passed_at = version
         except SkillcellError as error:
             return error
         return None
@@ -180,10 +255,19 @@ class PlanDriver:
     async def hand_over(self) -> None:
         """At shutdown, give the leases back, so that another dispatcher need not wait for them to run out."""
         leases = [plan.lease for plan in self._active.values()]
-        tasks = list(self._tasks.values())
+        tasks = [*self._tasks.values(), *self._tending.values()]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         with suppress(redis.RedisError):
             for lease in leases:
-                await asyncio.to_thread(self._records.retry, lease, 0)
+                await self._renewing.run(self._records.retry, lease, 0)
+
+
+async def _each_tick(work: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            await work()
+        except redis.RedisError as error:
+            log.warning("background work put off", work="plans", reason=str(error))
+        await asyncio.sleep(_TICK_S)

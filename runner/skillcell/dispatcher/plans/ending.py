@@ -1,17 +1,20 @@
 """Makes the one envelope of a plan or a composite skill from the envelopes of its steps."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from skillcell import limits
 from skillcell.contract import Envelope, Error, SkillcellError
 from skillcell.contract.envelope import parse_answer
 from skillcell.contract.errors import shorten
 from skillcell.contract.manifest import Manifest, missing_facts
+from skillcell.core.queue import envelope_json
 from skillcell.core.queue.job import Job, SkillJob
+from skillcell.core.schema import references
 from skillcell.core.schema.checker import SchemaChecker
+from skillcell.dispatcher.plans.filling import Referable
 
 
 def _failure(job: Job, steps: dict[str, Envelope], cancelled: bool) -> Error | None:
@@ -31,19 +34,22 @@ def _failure(job: Job, steps: dict[str, Envelope], cancelled: bool) -> Error | N
     return first.model_copy(update={"message": message, "kind": kind})
 
 
-def of_plan(job: Job, steps: dict[str, Envelope], cancelled: bool) -> Envelope:
-    """A plan's data is the envelopes of its steps, whether or not they succeeded."""
-    if error := _failure(job, steps, cancelled):
-        return job.failure(error, data=steps)
-    summary = f"All {len(steps)} steps succeeded." if len(steps) > 1 else "Its step succeeded."
-    return job.envelope("success", summary, data=steps)
+def _without_data(bodies: Mapping[str, bytes]) -> dict[str, Envelope]:
+    return {name: envelope_json.without_data(body) for name, body in bodies.items()}
 
 
-def of_composite(
-    job: Job, manifest: Manifest, steps: dict[str, Envelope], cancelled: bool, result: Callable[[Any], Any]
-) -> Envelope:
-    """A composite skill's data is its `result` template, filled in by `result`, or else its last step's data."""
-    last = next(reversed(steps.values()))
+def of_plan(job: Job, bodies: Mapping[str, bytes], cancelled: bool) -> Envelope:
+    """It lacks its data, which is the envelopes of the steps as they are, whether or not they succeeded."""
+    if error := _failure(job, _without_data(bodies), cancelled):
+        return job.failure(error)
+    summary = f"All {len(bodies)} steps succeeded." if len(bodies) > 1 else "Its step succeeded."
+    return job.envelope("success", summary)
+
+
+def of_composite(job: Job, manifest: Manifest, known: Referable, cancelled: bool) -> Envelope:
+    """A composite skill's data is its `result` template, filled in, or else its last step's data."""
+    steps = _without_data(known.envelopes)
+    last_id, last = next(reversed(steps.items()))
     fields: dict[str, Any] = {
         "warnings": [f"{name}: {warning}" for name, one in steps.items() for warning in one.warnings],
         "execution_time_ms": sum(one.execution_time_ms for one in steps.values()),
@@ -51,9 +57,10 @@ def of_composite(
     if error := _failure(job, steps, cancelled):
         return job.failure(error, **fields)
     try:
-        data = last.data
-        if manifest.result is not None:
-            data = result(manifest.result)
+        if manifest.result is None:
+            data = from_json(known.envelopes[last_id])["data"]
+        else:
+            data = references.substitute(manifest.result, known)
             # Each step's result is within the limit on nesting, but the template can put one deeper. This raises then.
             parse_answer(to_json({"data": data}))
         issues = SchemaChecker(manifest.returns, manifest.name).issues(data) if manifest.returns is not None else []

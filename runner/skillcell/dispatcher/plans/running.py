@@ -1,222 +1,266 @@
 """Runs one plan's steps, each as an ordinary call, as soon as those that it needs have succeeded."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import time
+from collections import defaultdict, deque
+from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any
 
-import redis
 from pydantic_core import to_json
-from sqlalchemy.exc import SQLAlchemyError
 
 from skillcell import limits
-from skillcell.contract import CallRequest, Envelope, SkillcellError, Status
-from skillcell.contract.manifest import find_fact, provided_facts
-from skillcell.core import documents
+from skillcell.contract import SkillcellError
+from skillcell.core.queue import envelope_json
 from skillcell.core.queue.job import Job
-from skillcell.core.schema import references
 from skillcell.dispatcher.calls.dispatcher import Dispatcher
 from skillcell.dispatcher.calls.results import Reply, Results
 from skillcell.dispatcher.identity import Caller
-from skillcell.dispatcher.plans import offload
-from skillcell.dispatcher.plans.program import PinnedStep, Program
+from skillcell.dispatcher.plans.filling import Referable, request_of
+from skillcell.dispatcher.plans.program import Program
+from skillcell.dispatcher.plans.shares import Owner, PlanShares
+from skillcell.dispatcher.plans.step_results import StepResults, lost_result, until_available
+from skillcell.dispatcher.plans.steps import CompactStep, StepState
 
 # The longest single wait for a step's call. A step that takes longer is waited for again.
 _WAIT_S = 60
-# A step that meets a quota or an outage is sent this many times before it counts as failed.
-_TRIES = 120
+_LONGEST_BACKOFF_S = 10
+_CANCELLED_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class StepServices:
+    """What the runs of all plans use."""
+
+    dispatcher: Dispatcher
+    results: Results
+    step_results: StepResults
+    shares: PlanShares
 
 
 class PlanRun:
     """One dispatcher's run of one plan. If it is `resumed`, another run may already have sent some of the steps."""
 
-    def __init__(self, dispatcher: Dispatcher, results: Results, job: Job, input: bytes, resumed: bool) -> None:
-        self._dispatcher, self._results, self._job, self._resumed = dispatcher, results, job, resumed
-        program = self.program = Program.model_validate_json(input)
-        self._input_bytes = len(input)
-        self._result_bytes = 0
-        self._steps = {pinned.step.id: pinned for pinned in program.steps}
-        # The latest envelope of each step, and the ids of the steps whose envelope is not saved in Redis yet.
-        self.envelopes: dict[str, Envelope] = {}
+    def __init__(self, services: StepServices, job: Job, input: bytes, resumed: bool) -> None:
+        """This parses the input, so a large one is for a thread."""
+        self._services, self._shares, self._job, self._resumed = services, services.shares, job, resumed
+        self._owner = Owner(job.tenant, job.agent)
+        program = Program.model_validate_json(input)
+        self._credentials, self._max_parallel = program.credentials, program.max_parallel
+        self._context, self.args = to_json(program.context), to_json(program.args)
+        self.given = {name: to_json(value) for name, value in program.given.items()}
+        self.roots = frozenset([*program.given, *(pinned.step.id for pinned in program.steps)])
+        self._steps = {pinned.step.id: CompactStep.of(pinned, self.roots) for pinned in program.steps}
+
+        # How each step that has begun stands, and the ids of those whose state is not saved in Redis yet.
+        self.states: dict[str, StepState] = {}
         self.unsaved: set[str] = set()
-        # What references can name. A step's value is None until it ends.
-        self._referable = dict(program.given) | dict.fromkeys(self._steps)
-        self._ended = {name: asyncio.Event() for name in self._steps}
-        self._slots = asyncio.Semaphore(program.max_parallel)
-        # How many steps hold one of those slots.
+        self.result_bytes = 0
+        self._awaiting_approval: set[str] = set()
+
+        # For each step that has not ended, the steps that it still waits for.
+        self._unmet = {step.id: set(step.needs) for step in self._steps.values()}
+        self._needed_by: dict[str, list[CompactStep]] = defaultdict(list)
+        for step in self._steps.values():
+            for needed in step.needs:
+                self._needed_by[needed].append(step)
+        self._ready = deque(step for step in self._steps.values() if not step.needs)
+        # How many steps hold one of the `max_parallel` slots.
         self._active = 0
+        self._may_go_on = asyncio.Event()
         self._stop_reason: SkillcellError | None = None
         self._stopped = asyncio.Event()
+
+    def restore(self, saved: dict[str, StepState]) -> None:
+        for name, state in saved.items():
+            self._set_state(name, state)
+        self.unsaved.clear()
 
     @property
     def blocked_on_approval(self) -> bool:
         """Whether only an approver can move it on."""
-        return not self._active and any(one.status == "awaiting_approval" for one in self.envelopes.values())
+        return bool(self._awaiting_approval) and not self._active and not self._ready
 
-    @property
-    def caller(self) -> Caller:
-        return Caller(self._job.tenant, self._job.agent, self._job.actor)
+    async def run_steps(self) -> None:
+        """Run the plan to its end. Only a step that is under way has a task."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                while self._unmet:
+                    if self._ready and self._take_slot():
+                        tasks.create_task(self._step(self._ready.popleft()))
+                    else:
+                        self._may_go_on.clear()
+                        await self._may_go_on.wait()
+        finally:
+            # A task that is cancelled before it begins cannot give its own slot back.
+            while self._active:
+                self._give_slot_back()
 
-    async def all_steps(self) -> dict[str, Envelope]:
-        """Run the plan to its end, and return each step's final envelope in the plan's order."""
-        async with asyncio.TaskGroup() as tasks:
-            for pinned in self.program.steps:
-                tasks.create_task(self._step(pinned))
-        return {name: self.envelopes[name] for name in self._steps}
+    def _take_slot(self) -> bool:
+        if self._active >= self._max_parallel:
+            return False
+        if self._active and not self._shares.parallel_steps.take(self._owner, 1):
+            return False
+        self._active += 1
+        return True
 
-    def result(self, template: Any) -> Any:
-        """The template with its references filled in from the steps' results."""
-        return references.substitute(template, self._referable)
+    def _give_slot_back(self) -> None:
+        self._active -= 1
+        if self._active:
+            self._shares.parallel_steps.give_back(self._owner, 1)
+        self._may_go_on.set()
+
+    async def envelopes(self, needed: Collection[str] | None = None) -> dict[str, bytes]:
+        """Each step's last envelope, in the plan's order. A lost result is an error, unless it is not `needed`."""
+        found = {}
+        for name, step in self._steps.items():
+            if body := await self._read(name):
+                found[name] = body
+                continue
+            lost = lost_result(self.states[name])
+            if needed is None or name in needed or self.states[name].status != "success":
+                found[name] = step.call.failed(lost)
+            else:
+                found[name] = step.call.stand_in("success", "", warnings=[lost.error.message])
+        return found
+
+    async def _read(self, name: str) -> bytes | None:
+        call, state = self._steps[name].call, self.states[name]
+        return await until_available(lambda: self._services.step_results.read(self._owner, call, state))
+
+    def forget_results(self) -> None:
+        self._services.step_results.forget(self._owner, (step.call.call_id for step in self._steps.values()))
 
     async def stop(self, why: SkillcellError) -> None:
         """Start no more steps, and cancel those that are under way."""
         self._stop_reason = self._stop_reason or why
         self._stopped.set()
-        cancellations = [
-            self._results.cancel(self.caller, pinned.call_id)
-            for name, pinned in self._steps.items()
-            if name in self.envelopes and not self.envelopes[name].final
-        ]
-        await asyncio.gather(*cancellations, return_exceptions=True)
+        caller = Caller(self._job.tenant, self._job.agent, self._job.actor)
+        call_ids = [self._steps[name].call.call_id for name, state in self.states.items() if not state.final]
+        for start in range(0, len(call_ids), _CANCELLED_AT_ONCE):
+            some = call_ids[start : start + _CANCELLED_AT_ONCE]
+            await asyncio.gather(*(self._services.results.cancel(caller, one) for one in some), return_exceptions=True)
 
-    async def _step(self, pinned: PinnedStep) -> None:
-        name = pinned.step.id
-        for needed in pinned.needs:
-            await self._ended[needed].wait()
-        envelope = self.envelopes.get(name)
-        if not (envelope and envelope.final):
-            try:
-                envelope = await self._run_step(pinned)
-            except SkillcellError as error:
-                envelope = stand_in_envelope(pinned, "error", error.error.message, error=error.error)
-        size = len(to_json([envelope.data, envelope.files]))
-        if self._result_bytes + size <= limits.PLAN_RESULT_BYTES or envelope.data is None:
-            self._result_bytes += size
-        else:
-            message = f"The step ended, but the plan's results passed {limits.PLAN_RESULT_BYTES // limits.MB} MB."
-            too_large = SkillcellError("too_large", message, "Fetch its call by its id.", kind="fatal").error
-            envelope = stand_in_envelope(pinned, "error", message, error=too_large)
-        self._set_envelope(name, envelope)
-        self._referable[name] = {
-            "data": envelope.data,
-            **envelope.model_dump(include={"files", "result_summary", "call_id"}),
-        }
-        self._ended[name].set()
-
-    def _set_envelope(self, name: str, envelope: Envelope) -> None:
-        if self.envelopes.get(name) is not envelope:
-            self.envelopes[name] = envelope
-            self.unsaved.add(name)
-
-    async def _run_step(self, pinned: PinnedStep) -> Envelope:
-        if failed := [name for name in pinned.needs if self.envelopes[name].status != "success"]:
-            raise SkillcellError(
-                "skipped", f"It did not run, because step {failed[0]} did not succeed.", "See that step."
-            )
-        async with self._slots:
-            self._active += 1
-            try:
-                envelope = await self._begin(pinned)
-                while envelope.status in ("queued", "running"):
-                    envelope = await self._wait(pinned, envelope)
-            finally:
-                self._active -= 1
-        # A step that waits for an approver gives up its slot, so that the others can go on.
-        while not envelope.final:
-            envelope = await self._wait(pinned, envelope)
-        return envelope
-
-    async def _begin(self, pinned: PinnedStep) -> Envelope:
-        """Send the step's call, and return the first envelope that is not a passing refusal."""
-        job, name = self._job, pinned.step.id
-        if self._resumed and (earlier := await self._sent_before(pinned)):
-            return earlier
-        request = await offload.run(self._input_bytes + self._result_bytes, lambda: self._request(pinned))
-        for _ in range(_TRIES):
-            if self._stop_reason:
-                raise self._stop_reason
-            self._set_envelope(name, stand_in_envelope(pinned, "running", "It has been sent."))
-            reply = await self._dispatcher.call(self.program.credentials, lambda: request, pinned.call_id, job)
-            envelope = Envelope.model_validate_json(reply.body)
-            rate_limited = envelope.error is not None and envelope.error.code == "rate_limited"
-            if reply.status != HTTPStatus.SERVICE_UNAVAILABLE and not rate_limited:
-                break
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._stopped.wait(), reply.retry_after_s or 1)
-        return envelope
-
-    async def _sent_before(self, pinned: PinnedStep) -> Envelope | None:
-        """The envelope of the step's call, if an earlier run of the plan sent it."""
-        job = self._job
-        if found := await _until_available(lambda: self._results.find(job.tenant, job.agent, pinned.call_id)):
-            return Envelope.model_validate_json(found.envelope)
-        if "call.accepted" in await _until_available(lambda: self._results.logged_types(job.tenant, pinned.call_id)):
-            message = "It ran, but its result expired before the plan went on."
-            raise SkillcellError("outcome_unknown", message, "See the log.")
-        return None
-
-    def _request(self, pinned: PinnedStep) -> CallRequest:
-        step = pinned.step
-        filled = references.substitute(
-            {"args": step.args, "context": step.context, "files": step.files}, self._referable
-        )
-        context = self.program.context | filled["context"]
-        for name, provider in pinned.providers.items():
-            source = self.envelopes[provider]
-            facts = provided_facts(source.data, source.files)
-            # A name with dots may be one key, such as a file's name.
-            path = [name] if name in facts else name.split(".")
-            context = _with_value_at(context, path, find_fact(facts, name))
-        fields = {
-            "skill": step.skill,
-            "version": step.version,
-            "args": filled.get("args", {}),
-            "context": context,
-            # A reference to all of a step's files stands for each of them.
-            "files": [file for item in filled["files"] for file in (item if isinstance(item, list) else [item])],
-            # A dispatcher that has lost the lease may not know it yet, so two of them could send this step.
-            "idempotency_key": f"plan:{pinned.call_id}",
-            "trace_id": self._job.trace_id,
-            "traceparent": self._job.traceparent,
-            "wait_s": _WAIT_S,
-        }
-        return documents.validate(CallRequest, fields, f"Step {step.id}", "invalid_args")
-
-    async def _wait(self, pinned: PinnedStep, envelope: Envelope) -> Envelope:
-        self._set_envelope(pinned.step.id, envelope)
-        reply: Reply = await _until_available(
-            lambda: self._results.fetch(self._job.tenant, self._job.agent, pinned.call_id, _WAIT_S)
-        )
-        return Envelope.model_validate_json(reply.body)
-
-
-def _with_value_at(context: Any, path: list[str], value: Any) -> dict[str, Any]:
-    """A copy of `context` with `value` at `path`, and everything else unchanged."""
-    existing = context if isinstance(context, dict) else {}
-    key, *deeper = path
-    if deeper:
-        value = _with_value_at(existing.get(key), deeper, value)
-    return existing | {key: value}
-
-
-async def _until_available(read: Callable[[], Awaitable[Any]]) -> Any:
-    """Try the read until it is answered. An outage must not fail a step whose call may have succeeded."""
-    while True:
+    async def _step(self, step: CompactStep) -> None:
+        """It begins with a slot."""
         try:
-            return await read()
-        except (redis.RedisError, SQLAlchemyError):
-            pass
+            try:
+                if step.id not in self.states or not self.states[step.id].final:
+                    await self._begin(step)
+                while self.states[step.id].status in ("queued", "running"):
+                    await self._wait(step)
+            finally:
+                self._give_slot_back()
+            # A step that waits for an approver has given up its slot, so that the others can go on.
+            while not self.states[step.id].final:
+                await self._wait(step)
         except SkillcellError as error:
-            if error.error.code != "unavailable":
-                raise
-        await asyncio.sleep(0.5)
+            self._note(step, step.call.failed(error), in_call=False)
+        del self._unmet[step.id]
+        for later in self._needed_by[step.id]:
+            self._unmet[later.id].remove(step.id)
+            if not self._unmet[later.id]:
+                self._ready.append(later)
+        self._may_go_on.set()
+
+    def _note(self, step: CompactStep, body: bytes, in_call: bool) -> None:
+        """Take an envelope as the step's latest. It is `in_call` if it could be fetched again by the call's id."""
+        state = StepState(envelope_json.without_data(body).status, len(body), body)
+        if state.final and in_call:
+            if self.result_bytes + state.size > limits.PLAN_RESULT_BYTES + limits.PLAN_OVERRUN_BYTES:
+                self._note(step, step.call.failed(_no_room_for(state)), in_call=False)
+                return
+            self._services.step_results.keep(self._owner, step.call.call_id, body)
+            state = StepState(state.status, state.size, None)
+        self._set_state(step.id, state)
+
+    def _set_state(self, name: str, state: StepState) -> None:
+        if self.states.get(name) == state:
+            return
+        self.states[name] = state
+        self.unsaved.add(name)
+        if state.final:
+            self.result_bytes += state.size
+        if state.status == "awaiting_approval":
+            self._awaiting_approval.add(name)
+        else:
+            self._awaiting_approval.discard(name)
+
+    async def _begin(self, step: CompactStep) -> None:
+        """Send the step's call, again if need be, until the answer is not a passing refusal."""
+        if failed := [name for name in step.needs if self.states[name].status != "success"]:
+            raise _skipped(f"step {failed[0]} did not succeed", "See that step.")
+        if self._resumed and await self._was_sent_before(step):
+            return
+        give_up_at, backoff_s, in_doubt = time.monotonic() + limits.STEP_DEFERRAL_S, 0.5, False
+        while True:
+            reply = await self._send(step, in_doubt)
+            envelope = envelope_json.without_data(reply.body)
+            code = envelope.error.code if envelope.error else None
+            in_doubt = in_doubt or code == "outcome_unknown"
+            left_s = give_up_at - time.monotonic()
+            if left_s <= 0 or not (reply.status == HTTPStatus.SERVICE_UNAVAILABLE or code == "rate_limited"):
+                self._note(step, reply.body, in_call=envelope.status == "success")
+                return
+            self._note(step, step.call.stand_in("queued", f"It will be sent again. {envelope.result_summary}"), False)
+            # Each refusal is logged, and so uses up some of the quotas that the step may be waiting for.
+            backoff_s = min(backoff_s * 1.5, _LONGEST_BACKOFF_S)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopped.wait(), min(max(reply.retry_after_s or 0, backoff_s), left_s))
+
+    async def _send(self, step: CompactStep, in_doubt: bool) -> Reply:
+        """A step that is `in_doubt` may have been accepted already, so it is too late to skip it."""
+        size = len(step.template) + len(self._context)
+        for root, times in step.reads.items():
+            size += times * (len(self.given[root]) if root in self.given else self.states[root].size)
+        async with self._shares.turn(self._owner, size):
+            self._check_may_start(in_doubt)
+            known = Referable(self.roots, self.given, await self._envelopes_read_by(step))
+            request = await self._shares.compute(
+                self._owner, size, lambda: request_of(self._job, step, self._context, known)
+            )
+            self._check_may_start(in_doubt)
+            self._note(step, step.call.stand_in("running", "It has been sent."), in_call=False)
+            return await self._services.dispatcher.call(self._credentials, request, step.call.call_id, self._job)
+
+    def _check_may_start(self, in_doubt: bool) -> None:
+        if self._stop_reason:
+            raise SkillcellError.of(self._stop_reason.error)
+        if self.result_bytes >= limits.PLAN_RESULT_BYTES and not in_doubt:
+            cause = f"the plan's results had reached {limits.PLAN_RESULT_BYTES // limits.MB} MB"
+            raise _skipped(cause, "Pass large data as files, or run the rest as another plan.")
+
+    async def _envelopes_read_by(self, step: CompactStep) -> dict[str, bytes]:
+        found = {}
+        for name in step.reads.keys() - self.given.keys():
+            if (body := await self._read(name)) is None:
+                raise _skipped(f"the result of step {name} has expired or was erased", "See that step.")
+            found[name] = body
+        return found
+
+    async def _was_sent_before(self, step: CompactStep) -> bool:
+        """Whether an earlier run of the plan sent the step's call. If so, its envelope is noted."""
+        results, call_id = self._services.results, step.call.call_id
+        async with self._shares.turn(self._owner):
+            if found := await until_available(lambda: results.find(*self._owner, call_id)):
+                self._note(step, found.envelope, in_call=True)
+                return True
+            if "call.accepted" in await until_available(lambda: results.logged_types(self._job.tenant, call_id)):
+                message = "It ran, but its result expired or was erased before the plan went on."
+                raise SkillcellError("outcome_unknown", message, "See the log.")
+        return False
+
+    async def _wait(self, step: CompactStep) -> None:
+        reply = await until_available(lambda: self._services.results.fetch(*self._owner, step.call.call_id, _WAIT_S))
+        self._note(step, reply.body, in_call=True)
 
 
-def stand_in_envelope(pinned: PinnedStep, status: Status, summary: str, **more: Any) -> Envelope:
-    """An envelope for a step whose call has not given one."""
-    # While a canary runs, a step is pinned to `BASELINE || CANARY`.
-    version = pinned.step.version.partition(" ")[0] if pinned.step.version else None
-    return Envelope(
-        call_id=pinned.call_id, skill=pinned.step.skill, version=version, status=status, result_summary=summary, **more
-    )
+def _skipped(cause: str, hint: str) -> SkillcellError:
+    return SkillcellError("skipped", f"It did not run, because {cause}.", hint)
+
+
+def _no_room_for(state: StepState) -> SkillcellError:
+    how = "succeeded" if state.status == "success" else "failed"
+    message = f"It {how}, but other steps had filled the plan's results while it ran."
+    return SkillcellError("too_large", message, "Fetch its call by its id.", kind="fatal")
