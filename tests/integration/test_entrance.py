@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from skillcell import limits
 from skillcell.dispatcher import http
+from tests.chaos.services import Dispatcher, await_dispatcher
 from tests.support.stack import until
 
 
@@ -63,6 +64,31 @@ def test_stalled_bodies_hold_only_their_agents_budget(stack, tenant):
         assert tenant.client().upload(b"x" * limits.MB)
     until(lambda: metric(stack, "requests_in_flight", tenant=tenant.name) == 0)
     assert metric(stack, "buffered_bytes", tenant=tenant.name) == 0
+
+
+def test_clients_that_never_read_hold_only_their_agents_budget(stack, tenant):
+    size = 8 * limits.MB
+    tenant.publish("one", files={"big.bin": b"x" * size})
+    token = tenant.token()["token"]
+    with ExitStack() as connections:
+        for _ in range(30):
+            connections.enter_context(send_headers(stack, "GET /v1/skills/one/files/big.bin", token))
+        # Each that had reserved room before the first was loaded then turns out to be larger.
+        loaded = limits.AGENT_BUFFER_BYTES // limits.ASSUMED_RESPONSE_BYTES
+        until(lambda: metric(stack, "buffered_bytes", tenant=tenant.name) >= limits.AGENT_BUFFER_BYTES + size)
+        assert tenant.client("clerk").search("one").trace_id
+        assert len(tenant.events(type="skill.read")) <= loaded
+        assert metric(stack, "requests_in_flight", tenant=tenant.name) == 30
+    until(lambda: metric(stack, "buffered_bytes", tenant=tenant.name) == 0)
+
+
+def test_another_dispatcher_accepts_a_new_token_at_once_and_logs_its_counts_when_it_stops(stack, tenant):
+    sent = limits.REFUSAL_EVENTS_PER_MINUTE + 20
+    with Dispatcher(stack) as second:
+        await_dispatcher(second.url)
+        with client_of(second, tenant.token()["token"]) as agent:
+            assert {agent.post("/v1/calls", json={"skill": "absent"}).status_code for _ in range(sent)} == {404}
+    assert sum(event.get("count", 1) for event in tenant.events(type="call.refused")) == sent
 
 
 def test_a_flood_of_refusals_is_logged_as_counts_that_every_report_adds(stack, tenant):

@@ -224,6 +224,8 @@ def test_a_full_redis_refuses_new_calls_and_accepted_ones_finish(stack, shop, wi
     with configured(stack, "maxmemory", 1):
         refused = shop.call("pay", {"tag": "refused"}).error
         assert (refused.code, refused.kind, refused.message) == ("unavailable", "retryable", "Redis is full.")
+        with pytest.raises(SkillcellError, match="Redis is full: it uses"):
+            stack.operator.request("GET", "/readyz")
         with Worker(stack, DOCKER_HOST=witness.host, SKILLCELL_SLOTS="2"):
             assert [end(shop, call_id) for call_id in ids] == [("success", 1)] * 20
     # The dispatcher works out each tenant's share from the limit as it last read it.
