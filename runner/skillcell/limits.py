@@ -20,6 +20,8 @@ PAGE_ITEMS = 200
 CONNECTIONS = 16_384
 HEADER_BYTES = 128 * KB
 PIPELINED_REQUESTS = 32
+# How much of a response the kernel, and the server, may hold for a client that is not reading.
+UNSENT_BYTES = 256 * KB
 # The time for a request's headers, and for a kept connection to start its next request.
 HEADERS_S = 20
 IDLE_CONNECTION_S = 75

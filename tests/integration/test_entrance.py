@@ -1,6 +1,7 @@
 """What a real dispatcher does with a request before it reads the body, and with floods."""
 
 import inspect
+import math
 import socket
 from contextlib import ExitStack
 from importlib import import_module
@@ -67,15 +68,14 @@ def test_stalled_bodies_hold_only_their_agents_budget(stack, tenant):
 
 
 def test_clients_that_never_read_hold_only_their_agents_budget(stack, tenant):
-    size = 8 * limits.MB
+    size = 3 * limits.MB
     tenant.publish("one", files={"big.bin": b"x" * size})
     token = tenant.token()["token"]
     with ExitStack() as connections:
         for _ in range(30):
             connections.enter_context(send_headers(stack, "GET /v1/skills/one/files/big.bin", token))
-        # Each that had reserved room before the first was loaded then turns out to be larger.
-        loaded = limits.AGENT_BUFFER_BYTES // limits.ASSUMED_RESPONSE_BYTES
-        until(lambda: metric(stack, "buffered_bytes", tenant=tenant.name) >= limits.AGENT_BUFFER_BYTES + size)
+        loaded = math.ceil(limits.AGENT_BUFFER_BYTES / size)
+        until(lambda: len(tenant.events(type="skill.read")) >= loaded - 1)
         assert tenant.client("clerk").search("one").trace_id
         assert len(tenant.events(type="skill.read")) <= loaded
         assert metric(stack, "requests_in_flight", tenant=tenant.name) == 30

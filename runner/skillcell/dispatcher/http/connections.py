@@ -6,6 +6,7 @@ It extends uvicorn's protocol by attributes that uvicorn does not document, so p
 import asyncio
 import logging
 import resource
+import socket
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -116,6 +117,9 @@ class GuardedProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        if accepted := transport.get_extra_info("socket"):
+            # The kernel would otherwise take megabytes for each client that does not read, which no budget counts.
+            accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, limits.UNSENT_BYTES)
         self._open.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -164,16 +164,16 @@ def _counted(exchange: Exchange, send: Send) -> Send:
                 await exchange.pace_refusal()
             await send(message)
             return
-        size = len(message.get("body", b""))
-        if message.get("more_body"):
-            # While a stream's chunk waits here, the one before it is in the connection's buffer.
-            exchange.sending(2 * size)
-        elif size:
-            exchange.sending(size)
-            if size > limits.SMALL_BODY_BYTES:
-                # The server takes the last message only when the client has read most of the one before.
-                await send({**message, "more_body": True})
-                message = {"type": "http.response.body"}
-        await send(message)
+        content, more = message.get("body", b""), message.get("more_body", False)
+        if content:
+            exchange.sending(len(content))
+        if len(content) <= limits.SMALL_BODY_BYTES:
+            await send(message)
+            return
+        # In slices, because a connection's buffer keeps all of a value for as long as any of it is unsent.
+        for start in range(0, len(content), limits.UNSENT_BYTES):
+            await send({**message, "body": content[start : start + limits.UNSENT_BYTES], "more_body": True})
+        # The server takes a message only when the client has read most of the one before.
+        await send({**message, "body": b"", "more_body": more})
 
     return counting_send
