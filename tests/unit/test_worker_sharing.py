@@ -4,6 +4,7 @@ import queue
 import threading
 from contextlib import ExitStack, suppress
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -11,6 +12,7 @@ from skillcell import limits
 from skillcell.core.queue.capacity import Capacity, Peers
 from skillcell_worker.capacity import NoRoomError, WorkerCapacity, default_slots
 from skillcell_worker.cells.cpu import CpuBalancer, CpuUser
+from skillcell_worker.invoke import Invoker
 from skillcell_worker.sharing import FairSemaphore, Owner, SharedLimit
 from skillcell_worker.slots import Slots
 from tests.support.stack import until
@@ -24,6 +26,12 @@ def test_one_agent_gets_the_semaphores_size_and_another_gets_in_at_once():
     assert sum(semaphore.request(GREEDY).granted.is_set() for _ in range(100)) == 2
     assert semaphore.request(QUIET).granted.is_set()
     assert not semaphore.request(Owner("third", "bot")).granted.is_set()
+
+
+def test_a_tenant_gets_no_more_permits_by_having_many_agents():
+    semaphore = FairSemaphore(2)
+    assert sum(semaphore.request(Owner("greedy", str(number))).granted.is_set() for number in range(50)) == 2
+    assert semaphore.request(QUIET).granted.is_set()
 
 
 def test_permits_go_to_tenants_in_turn_and_then_to_their_agents():
@@ -148,3 +156,15 @@ def test_forty_working_cells_weigh_no_more_than_one_of_another_tenant_and_recove
     for _ in range(60):
         balancer.rebalance()
     assert {user.container.weight for user in users} == {limits.CPU_WEIGHT}
+
+
+def test_a_connection_past_the_agents_share_is_reset_until_another_has_ended():
+    invoker = Invoker(None, None, None, None, SharedLimit(10))
+    egress = Mock(track=lambda connection: connection, close_socket=lambda connection: connection.close())
+    opened = [invoker._connect(GREEDY, egress, None, 0) for _ in range(10)]
+    assert (opened.count(None), egress.warn.call_count) == (2, 2)
+    opened.append(invoker._connect(QUIET, egress, None, 0))
+    assert opened[-1]
+    for connection in filter(None, opened):
+        connection.close()
+    until(lambda: invoker._connect(GREEDY, egress, None, 0)).close()

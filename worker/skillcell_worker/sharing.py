@@ -95,7 +95,7 @@ class FairSemaphore:
         while self._waiting and self._usage.total < self._size + self._extra:
             eligible = self._waiting
             if self._usage.total >= self._size:
-                eligible = [permit for permit in eligible if not self._usage.agents[permit.owner]]
+                eligible = [permit for permit in eligible if self._may_have_extra(permit.owner)]
             if not eligible:
                 return
             permit = min(eligible, key=self._rank)
@@ -104,6 +104,11 @@ class FairSemaphore:
             self._usage.add(permit.owner, 1)
             self._served[permit.owner.tenant] = self._served[permit.owner] = next(self._turns)
             permit.granted.set()
+
+    def _may_have_extra(self, owner: Owner) -> bool:
+        """Its tenant has no permit, or only one other agent has any. So many agents cannot win a tenant more."""
+        agents = [one for one in self._usage.agents if one.tenant == owner.tenant]
+        return len(agents) <= 1 and owner not in agents
 
     def _rank(self, permit: Permit) -> tuple[int, int, int, int]:
         owner, usage, served = permit.owner, self._usage, self._served
