@@ -62,3 +62,9 @@ def test_a_recursive_schema_is_published_reviewed_explained_and_called_through_h
     question = {"agent": "bot", "skill": "chain", "args": {"next": {"n": "two"}}}
     assert "next.n" in shop.stack.admin("POST", "policy/explain", question, tenant=shop.name)["reason"]
     assert shop.data("chain", {"next": {"n": "2"}}) == {"next": {"n": 2}}
+
+
+def test_a_plan_is_refused_at_once_if_defaults_make_a_step_too_large(shop):
+    step = {"id": "one", "skill": "rows", "args": {"n": 1, "rows": [{}] * 30_000}}
+    plan = shop.client().plan([step], dry_run=True)
+    assert plan.error.code == "too_large"

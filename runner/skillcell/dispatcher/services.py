@@ -146,7 +146,7 @@ class Services:
         checker = CallChecker(self.threads, self.helpers)
         validator = Validator(settings, self.ledger, authorizer, checker, self.threads, self.files, now)
         self.intake = intake = Intake(self.ledger, self.ledger_sync, cipher, self.submitter, self.refusals)
-        compiler = PlanCompiler(authorizer, self.threads)
+        compiler = PlanCompiler(authorizer, checker, self.threads)
         admission = Admission(
             catalog,
             cipher,

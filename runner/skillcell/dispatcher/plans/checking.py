@@ -21,6 +21,9 @@ from skillcell.dispatcher.calls.authorizer import Permit
 
 _MAX_PROBLEMS = 10
 
+# Gives the arguments as the permit's skill would get them, or refuses them.
+CheckArgs = Callable[[Permit, Any], Any]
+
 
 @dataclass
 class CheckedStep:
@@ -67,8 +70,8 @@ class _Problems:
 class PlanChecker:
     """Checks one plan, and the composite skills that it calls. `permit` authorises a skill and a version."""
 
-    def __init__(self, permit: Callable[[str, str | None], Permit]) -> None:
-        self._permit = permit
+    def __init__(self, permit: Callable[[str, str | None], Permit], check_args: CheckArgs) -> None:
+        self._permit, self._check_args = permit, check_args
         # Both counts include the composite skills' own steps and references.
         self.steps = 0
         self._references = 0
@@ -99,7 +102,7 @@ class PlanChecker:
             found = self._references_in(checked.step, roots)
             with problems.of(checked.step):
                 _check_references(checked, found, plan, ids, roots)
-                _check_literals(checked, roots)
+                _check_literals(checked, roots, self._check_args)
                 if checked.manifest.traits.runs_steps:
                     # The next check makes sure that it gets what it requires, so its own steps can count on that.
                     assumed = dict.fromkeys(checked.manifest.requires, True) | context | checked.step.context
@@ -225,7 +228,7 @@ def _check_types(checked: CheckedStep, place: Place, reference: Reference, kinds
         raise _refuse(message, "Refer to another field.")
 
 
-def _check_literals(checked: CheckedStep, roots: set[str]) -> None:
+def _check_literals(checked: CheckedStep, roots: set[str], check_args: CheckArgs) -> None:
     """Check what the plan itself spells out. Each reference is replaced by an example that fits its parameter."""
     arguments = checked.permit.arguments
     referring_paths: list[str] = []
@@ -235,9 +238,12 @@ def _check_literals(checked: CheckedStep, roots: set[str]) -> None:
         return arguments.example(place)
 
     checked.sample = references.replace(checked.step.args, roots, example)
+    given = checked.manifest.traits.normalise_args(checked.sample, checked.manifest.scripts)
     try:
-        args = arguments.check(checked.manifest.traits.normalise_args(checked.sample, checked.manifest.scripts))[0]
+        args = check_args(checked.permit, given)
     except SkillcellError as error:
+        if error.error.code != "invalid_args":
+            raise
         if certain := [issue for issue in error.error.issues if not _depends_on(issue, referring_paths)]:
             message = f"The arguments do not fit {checked.manifest.name}. {'; '.join(map(str, certain[:5]))}."
             raise SkillcellError("invalid_args", message, error.error.hint, issues=certain) from error

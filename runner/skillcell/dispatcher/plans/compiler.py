@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -12,6 +13,7 @@ from skillcell.contract.names import new_id
 from skillcell.contract.plans import Step
 from skillcell.core.queue.job import SkillJob
 from skillcell.dispatcher.calls.authorizer import Authorizer, Permit
+from skillcell.dispatcher.calls.checker import CallChecker
 from skillcell.dispatcher.calls.tickets import Ticket
 from skillcell.dispatcher.identity import Caller, Credentials
 from skillcell.dispatcher.plans import sensitive
@@ -49,8 +51,8 @@ class CompiledPlan:
 class PlanCompiler:
     """Checks steps with the caller's own rights, and pins the version and the call id of each."""
 
-    def __init__(self, authorizer: Authorizer, threads: FairThreads) -> None:
-        self._authorizer, self._threads = authorizer, threads
+    def __init__(self, authorizer: Authorizer, calls: CallChecker, threads: FairThreads) -> None:
+        self._authorizer, self._calls, self._threads = authorizer, calls, threads
 
     def compile(
         self,
@@ -62,7 +64,7 @@ class PlanCompiler:
         max_parallel: int,
     ) -> CompiledPlan:
         """Call it in a thread. Even a small plan can take long, since it may name large composite skills."""
-        checker = PlanChecker(lambda skill, version: self._authorizer.permit(caller, skill, version))
+        checker = PlanChecker(partial(self._authorizer.permit, caller), partial(self._calls.args_from_thread, caller))
         checked = checker.check(steps, context, given)
         pinned = [_pin(step) for step in checked]
         program = Program(
