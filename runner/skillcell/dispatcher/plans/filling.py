@@ -72,7 +72,7 @@ def request_of(plan: Job, step: CompactStep, plan_context: bytes, known: Referab
     request = documents.validate(CallRequest, fields, f"Step {step.id}", "invalid_args")
     body = to_json(fields)
     # As bytes, a large one goes to a helper process without being touched on the event loop.
-    return RequestBody(CallRequest, body) if len(body) > limits.LOOP_BODY_BYTES else lambda: request
+    return RequestBody(CallRequest, body) if len(body) > limits.INLINE_BYTES else lambda: request
 
 
 def _with_value_at(context: Any, path: list[str], value: Any) -> dict[str, Any]:
