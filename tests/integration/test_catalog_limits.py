@@ -1,6 +1,7 @@
 """One tenant's share of the catalog and of the ledger."""
 
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 import redis
@@ -14,7 +15,7 @@ from skillcell.core.catalog.state import Catalog
 from skillcell.core.crypto.cipher import Cipher
 from skillcell.core.events.types import PolicyApplied
 from skillcell.core.redis_store.replication import Replication
-from skillcell.dispatcher.admin.limited_writer import ChangeRate, LimitedWriter
+from skillcell.dispatcher.admin.limited_writer import ChangePace, ChangeRate, LimitedWriter
 from skillcell.dispatcher.admin.writer import Mutation
 from tests.support.ledger import Installation, policy, release, token
 
@@ -105,6 +106,16 @@ def test_past_the_rate_a_tenant_can_only_take_away_and_others_go_on(site, monkey
         assert (refusal.value.status, refusal.value.error.retry_after_s > 1000) == (429, True)
     site.change(stage("revoked"))
     site.change(token("b", "other"))
+
+
+def test_a_tenant_pauses_between_its_changes_and_another_does_not_wait_for_it(monkeypatch):
+    pace, now, pauses = ChangePace(), [100], []
+    clock = SimpleNamespace(monotonic=lambda: now[0], sleep=pauses.append)
+    monkeypatch.setattr("skillcell.dispatcher.admin.limited_writer.time", clock)
+    with pace.turn("shop"), pace.turn("other"):
+        now[0] += 0.01
+    with pace.turn("shop"):
+        assert pauses == [0, 0, pytest.approx(0.03)]
 
 
 def test_the_rate_drains():

@@ -1,8 +1,10 @@
 """Holds a tenant's own admins to its share of the ledger: in the size of its records, and in how fast they change."""
 
 import math
+import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 from pydantic_core import to_json
@@ -13,6 +15,30 @@ from skillcell.core.catalog import growth
 from skillcell.core.catalog.entries import Token
 from skillcell.core.catalog.state import Catalog
 from skillcell.dispatcher.admin.writer import LedgerWriter, Mutation
+
+_LONGEST_PAUSE_S = 0.05
+
+
+class ChangePace:
+    """Lets each tenant make one change at a time, with a pause before the next.
+
+    A call that meets a change is decided again once the ledger's lock is free, so changes with no gap would starve it.
+    """
+
+    def __init__(self) -> None:
+        self._locks: dict[str, threading.Lock] = {}
+        self._next_at: dict[str, float] = {}
+
+    @contextmanager
+    def turn(self, tenant: str) -> Iterator[None]:
+        with self._locks.setdefault(tenant, threading.Lock()):
+            time.sleep(max(self._next_at.get(tenant, 0) - time.monotonic(), 0))
+            started = time.monotonic()
+            try:
+                yield
+            finally:
+                ended = time.monotonic()
+                self._next_at[tenant] = ended + min(3 * (ended - started), _LONGEST_PAUSE_S)
 
 
 class ChangeRate:
@@ -44,6 +70,10 @@ class LimitedWriter(LedgerWriter):
     def _rate(self) -> ChangeRate:
         return ChangeRate()
 
+    @cached_property
+    def _pace(self) -> ChangePace:
+        return ChangePace()
+
     def commit(self, by: Token | None, decide: Callable[[Catalog], Iterable[Mutation]]) -> list[Mutation]:
         if by is None or by.tenant is None:
             return super().commit(by, decide)
@@ -67,4 +97,5 @@ class LimitedWriter(LedgerWriter):
                 charged = True
             return mutations
 
-        return super().commit(by, within_limits)
+        with self._pace.turn(tenant):
+            return super().commit(by, within_limits)

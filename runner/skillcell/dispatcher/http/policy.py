@@ -3,7 +3,8 @@
 from typing import Annotated
 
 from fastapi import APIRouter
-from pydantic import FailFast, SkipValidation
+from fastapi.exceptions import RequestValidationError
+from pydantic import FailFast, SkipValidation, TypeAdapter, ValidationError
 
 from skillcell.contract.admin import AccessAllowed, AccessDenied, AccessQuestion, PolicyDiff
 from skillcell.contract.confirmations import PoliciesApplied
@@ -17,12 +18,22 @@ from skillcell.dispatcher.http.blocking import FairRoute
 from skillcell.dispatcher.http.dependencies import Inject
 
 router = APIRouter(prefix="/v1/admin", tags=["admin"], route_class=FairRoute)
-Policies = Annotated[list[Policy], FailFast()]
+# FastAPI would validate them on the event loop, which takes long for a large policy. `_validated` does it instead.
+Policies = Annotated[list[Policy], SkipValidation]
+_POLICIES: TypeAdapter[list[Policy]] = TypeAdapter(Annotated[list[Policy], FailFast()])
+
+
+def _validated(body: object) -> list[Policy]:
+    try:
+        return _POLICIES.validate_python(body)
+    except ValidationError as error:
+        raise RequestValidationError([one | {"loc": ("body", *one["loc"])} for one in error.errors()]) from None
 
 
 @router.post("/policies")
 def apply_policies(by: AdminToken, writer: Inject[LedgerWriter], policies: Policies) -> PoliciesApplied:
     """Replaces the policy of each of these tenants, or of none of them."""
+    policies = _validated(policies)
     changed = access.apply_policies(writer, by, policies)
     unchanged = [policy.tenant for policy in policies if policy.tenant not in changed]
     return PoliciesApplied(applied=changed, unchanged=unchanged)
@@ -31,7 +42,7 @@ def apply_policies(by: AdminToken, writer: Inject[LedgerWriter], policies: Polic
 @router.post("/policies/diff")
 def diff_policies(by: AdminToken, preview: Inject[PolicyPreview], policies: Policies) -> PolicyDiff:
     """What applying these policies would change."""
-    return preview.diff(by, policies)
+    return preview.diff(by, _validated(policies))
 
 
 # FastAPI would otherwise run today's validators on a policy that was stored under older rules.
