@@ -33,8 +33,20 @@ def check_policy_size(policy: Policy, current: Policy) -> None:
     before = _measures(current)
     for what, (count, most) in _measures(policy).items():
         if count > max(most, before[what][0]):
-            message = f"The policy of {policy.tenant} has {count:,} {what}, and may have {most:,}"
-            raise _refuse(message, "Take out what is not in use, or ask the operator to apply it.")
+            raise _policy_too_large(policy.tenant, count, what, most)
+
+
+def check_before_validating(document: object, current: Policy) -> None:
+    """Counts what is quick to count, because validating a policy takes far longer than parsing it."""
+    for what, most in (("agents", limits.POLICY_AGENTS), ("domains", limits.POLICY_DOMAINS)):
+        named = document.get(what) if isinstance(document, dict) else None
+        if isinstance(named, dict) and len(named) > max(most, len(getattr(current, what))):
+            raise _policy_too_large(current.tenant, len(named), what, most)
+
+
+def _policy_too_large(tenant: str, count: int, what: str, most: int) -> SkillcellError:
+    message = f"The policy of {tenant} has {count:,} {what}, and may have {most:,}"
+    return _refuse(message, "Take out what is not in use, or ask the operator to apply it.")
 
 
 def _measures(policy: Policy) -> dict[str, tuple[int, int]]:

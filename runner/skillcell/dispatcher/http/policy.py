@@ -8,6 +8,8 @@ from pydantic import FailFast, SkipValidation, TypeAdapter, ValidationError
 
 from skillcell.contract.admin import AccessAllowed, AccessDenied, AccessQuestion, PolicyDiff
 from skillcell.contract.confirmations import PoliciesApplied
+from skillcell.core.catalog import growth
+from skillcell.core.catalog.entries import Token
 from skillcell.core.catalog.state import Catalog
 from skillcell.core.policy.model import Policy
 from skillcell.dispatcher.admin import access
@@ -23,7 +25,10 @@ Policies = Annotated[list[Policy], SkipValidation]
 _POLICIES: TypeAdapter[list[Policy]] = TypeAdapter(Annotated[list[Policy], FailFast()])
 
 
-def _validated(body: object) -> list[Policy]:
+def _validated(by: Token, catalog: Catalog, body: object) -> list[Policy]:
+    if by.tenant and isinstance(body, list):
+        for document in body:
+            growth.check_before_validating(document, catalog.policy(by.tenant))
     try:
         return _POLICIES.validate_python(body)
     except ValidationError as error:
@@ -33,16 +38,18 @@ def _validated(body: object) -> list[Policy]:
 @router.post("/policies")
 def apply_policies(by: AdminToken, writer: Inject[LedgerWriter], policies: Policies) -> PoliciesApplied:
     """Replaces the policy of each of these tenants, or of none of them."""
-    policies = _validated(policies)
+    policies = _validated(by, writer.catalog, policies)
     changed = access.apply_policies(writer, by, policies)
     unchanged = [policy.tenant for policy in policies if policy.tenant not in changed]
     return PoliciesApplied(applied=changed, unchanged=unchanged)
 
 
 @router.post("/policies/diff")
-def diff_policies(by: AdminToken, preview: Inject[PolicyPreview], policies: Policies) -> PolicyDiff:
+def diff_policies(
+    by: AdminToken, preview: Inject[PolicyPreview], catalog: Inject[Catalog], policies: Policies
+) -> PolicyDiff:
     """What applying these policies would change."""
-    return preview.diff(by, _validated(policies))
+    return preview.diff(by, _validated(by, catalog, policies))
 
 
 # FastAPI would otherwise run today's validators on a policy that was stored under older rules.
