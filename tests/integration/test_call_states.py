@@ -84,7 +84,7 @@ def test_a_call_is_fed_claimed_and_finished(queue):
     lease = queue.start(job)
     assert (queue.state(job), lease.attempts) == ("running", 1)
     assert json.loads(queue.fetch(job).envelope)["status"] == "running"
-    assert queue.records.mark(lease, started=True)
+    assert queue.records.set_started(lease, started=True)
     assert queue.records.renew([lease]) == []
     assert queue.succeed(lease)
     status = queue.fetch(job)
@@ -229,7 +229,7 @@ def test_cancel_leaves_a_started_call_to_its_worker(queue):
     lease = queue.start(job)
     assert queue.cancel(job) is None
     assert queue.records.renew([lease]) == [lease.fence]
-    assert not queue.records.mark(lease, started=True)
+    assert not queue.records.set_started(lease, started=True)
     assert not queue.records.retry(lease, 0)
     assert queue.succeed(lease)
 
@@ -237,9 +237,9 @@ def test_cancel_leaves_a_started_call_to_its_worker(queue):
 def test_cancel_takes_a_call_from_a_worker_that_has_not_started_it(queue):
     job = queue.accepted()
     workers = queue.start(job)
-    queue.records.mark(workers, started=False)
+    queue.records.set_started(workers, started=False)
     takers = queue.cancel(job)
-    assert not queue.records.mark(workers, started=True)
+    assert not queue.records.set_started(workers, started=True)
     end_or_retry(queue.records, takers)
     assert queue.outcome(job) == "cancelled"
 
@@ -269,7 +269,7 @@ def test_the_reaper_retries_a_lost_call_that_is_safe_to_repeat_until_its_attempt
     for attempt in range(1, limits.ATTEMPTS + 1):
         lease = queue.start(job)
         assert lease.attempts == attempt
-        queue.records.mark(lease, started=idempotent)
+        queue.records.set_started(lease, started=idempotent)
         queue.expire_lease(job)
         reap_until_ended(queue, job)
         queue.end_delay(job)
@@ -292,7 +292,7 @@ def test_the_reaper_puts_back_a_call_that_was_popped_and_never_claimed(queue):
 
 def assert_shut_out(queue, lease):
     before = queue.snapshot()
-    assert not queue.records.mark(lease, started=False)
+    assert not queue.records.set_started(lease, started=False)
     assert queue.records.renew([lease]) == [lease.fence]
     assert queue.save_progress(lease) == "lost"
     queue.records.retry(lease, 0)
@@ -328,9 +328,9 @@ def test_a_mark_that_arrives_late_does_not_undo_a_newer_one(queue):
     job = queue.accepted()
     lease = queue.start(job)
     late = replace(lease)
-    queue.records.mark(lease, started=False)
-    queue.records.mark(lease, started=True)
-    assert not queue.records.mark(late, started=False)
+    queue.records.set_started(lease, started=False)
+    queue.records.set_started(lease, started=True)
+    assert not queue.records.set_started(late, started=False)
     assert queue.cancel(job) is None
     assert queue.succeed(lease)
 
@@ -437,7 +437,7 @@ class RandomActors:
 
     def mark(self):
         if self.leases:
-            self.queue.records.mark(self._recent(self.leases), started=self.random.choice([True, False]))
+            self.queue.records.set_started(self._recent(self.leases), started=self.random.choice([True, False]))
 
     def finish(self):
         if self.leases:

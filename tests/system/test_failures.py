@@ -179,10 +179,10 @@ def test_a_mark_that_arrives_late_does_not_make_a_started_call_look_unstarted(st
     call_id = send(shop, "pay", "marked")
     pop(stack, call_id)
     lease = records.claim(call_id, SkillJob).lease
-    assert records.mark(lease, started=False)
-    assert records.mark(lease, started=True)
+    assert records.set_started(lease, started=False)
+    assert records.set_started(lease, started=True)
     lease.marks_sent = 0
-    records.mark(lease, started=False)
+    records.set_started(lease, started=False)
     stack.redis.zadd("sc:leases", {call_id: 1})
     assert end(shop, call_id) == ("outcome_unknown", 1)
 

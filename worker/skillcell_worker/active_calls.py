@@ -63,7 +63,7 @@ class ActiveCalls:
         # If this worker was stalled, the reaper may have ended the call as `outcome_unknown`. Its caller could then
         # look for the effect, find none, and call again, so the lease is confirmed before the skill starts.
         stalled = time.monotonic() - call.lease.renewed_at > limits.LEASE_S / 2
-        if stalled and not self._records.mark(call.lease, started=True):
+        if stalled and not self._records.set_started(call.lease, started=True):
             raise failures.cancelled(job.skill, started=False)
         with self._lock:
             if call.stop_reason:

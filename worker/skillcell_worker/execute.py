@@ -107,7 +107,8 @@ class Executor:
             cell = self.pool.take_idle(key) or self._await_cell(key, call)
             try:
                 # 4. Authorise it. If it had to wait for the cell, the ledger may have grown meanwhile.
-                if not claim.lease.started:
+                waited_for_cell = not claim.lease.started
+                if waited_for_cell:
                     self.checker.sync_ledger()
                 release = self.checker.authorize(claim)
                 entitlements = self.entitlements.resolve(release)
@@ -131,7 +132,7 @@ class Executor:
         deadline = time.monotonic() + _WAIT_S
         while not self.extra_buffers.take(owner, buffer_mb):
             if call.lease.started:
-                self._mark(call, started=False)
+                self._set_started(call, started=False)
             if call.stop_reason:
                 raise call.stop_reason
             if time.monotonic() > deadline:
@@ -147,7 +148,7 @@ class Executor:
             if not (call.lease.started and self.pool.expects_cell_soon(waiter) and waiter.woken.wait(SOON_S)):
                 # The claim marked the call as started. Take that back, so that if this worker dies during the wait,
                 # another may safely run the call.
-                self._mark(call, started=False)
+                self._set_started(call, started=False)
                 if not call.stop_reason:
                     waiter.woken.wait(_WAIT_S)
         except BaseException:
@@ -163,11 +164,11 @@ class Executor:
         self, cell: Cell, claim: Claim[SkillJob], call: ActiveCall, entitlements: Entitlements
     ) -> Invocation:
         job = claim.lease.job
-        # A claim does not wait for Redis's replicas, but a mark does. Without one, a failover could lose the fact that
+        # A claim does not wait for Redis's replicas, but this does. Without it, a failover could lose the fact that
         # the call has started, and it would run twice.
         must_replicate = self.records.replication.needed and not job.idempotent
         if must_replicate or not claim.lease.started:
-            self._mark(call, started=True)
+            self._set_started(call, started=True)
         with self.active_calls.running(call, cell):
             try:
                 invocation = self.invoker.invoke(cell, job, claim.input, entitlements)
@@ -179,8 +180,8 @@ class Executor:
             self.active_calls.never_started(call)
         return invocation
 
-    def _mark(self, call: ActiveCall, started: bool) -> None:
-        if not self.records.mark(call.lease, started):
+    def _set_started(self, call: ActiveCall, started: bool) -> None:
+        if not self.records.set_started(call.lease, started):
             # Either it was cancelled, or its lease is lost and the fence will keep this ending from being written.
             raise failures.cancelled(call.lease.job.skill, started=False)
 

@@ -7,7 +7,7 @@ from pydantic_core import from_json
 from skillcell.contract import SkillcellError
 from skillcell.contract.admin import ImageRef
 from skillcell.core.catalog.verification import VerifiedRelease
-from skillcell.core.ledger.errors import rolled_back
+from skillcell.core.ledger.errors import older_ledger
 from skillcell.core.ledger.ledger import Ledger
 from skillcell.core.queue import failures, recheck
 from skillcell.core.queue.job import SkillJob
@@ -49,15 +49,15 @@ class JobChecker:
         """Like `authorized_release`, and also check the policy's conditions if the ledger has changed."""
         job = claim.lease.job
         release = self.authorized_release(job)
-        if not job.trial and job.trust != self._ledger.version:
+        if not job.trial and job.ledger_version != self._ledger.version:
             catalog = self._ledger.catalog
             recheck.check_conditions(catalog, job, release.manifest, lambda: from_json(claim.input)["args"])
         return release
 
     def verified_release(self, job: SkillJob) -> VerifiedRelease:
         """The job's release, if its signature is still trusted."""
-        if self._ledger.version < job.trust:
-            raise rolled_back(job.trust)
+        if self._ledger.version < job.ledger_version:
+            raise older_ledger(job.ledger_version)
         release = self._verified(job.ref)
         if release.manifest.candidate != bool(job.trial):
             raise SkillcellError("untrusted_image", "A candidate runs only for its publisher.", rule="identity")

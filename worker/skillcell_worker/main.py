@@ -158,7 +158,7 @@ class Worker:
         by_release: dict[object, list[ActiveCall]] = {}
         for call in self._active_calls.all():
             job = call.lease.job
-            by_release.setdefault((job.tenant, job.skill, job.digest, job.trial, job.trust), []).append(call)
+            by_release.setdefault((job.tenant, job.skill, job.digest, job.trial, job.ledger_version), []).append(call)
         for calls in by_release.values():
             try:
                 self._checker.authorized_release(calls[0].lease.job)

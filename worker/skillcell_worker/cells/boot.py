@@ -106,6 +106,7 @@ def boot_message(release: VerifiedRelease, config: CellConfig) -> bytes:
             "listeners": [PROXY, *direct],
             "environment": skill_environment,
             "certificates": config.certificates,
+            "runs_command": manifest.traits.runs_command,
             "scripts": manifest.scripts,
             "imports": manifest.imports,
             "shadows": manifest.shadows,

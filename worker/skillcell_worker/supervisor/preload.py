@@ -35,7 +35,7 @@ class Preloaded:
         if ["-m"] in setup.scripts.values():
             __import__("runpy")
         # A function's compiled run.py, or the error from compiling it. None for a skill of scripts.
-        self.code = None if setup.scripts else _compile(f"{setup.skill_dir}/run.py")
+        self.code = None if setup.runs_command else _compile(f"{setup.skill_dir}/run.py")
         # Whether the skill may start another Python that imports `skillcell.skill`.
         self.starts_pythons = "skillcell.skill" in setup.imports and any(
             name.startswith(("multiprocessing", "concurrent", "subprocess")) for name in setup.imports

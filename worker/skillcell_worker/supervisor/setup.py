@@ -9,6 +9,8 @@ class Setup:
     gvisor: bool
     skill_dir: str
     packages_dir: str
+    # Whether a call runs one of `scripts`. Otherwise it calls the function in run.py.
+    runs_command: bool
     # For each script, the command that runs it. Empty for a function.
     scripts: dict[str, list[str]]
     # What the skill imports, each as `module` or `module:name`.

@@ -5,7 +5,7 @@ from skillcell.contract import SkillcellError
 _RESTORE = "Restore Redis from its newest files."
 
 
-def rolled_back(known: int) -> SkillcellError:
+def older_ledger(known: int) -> SkillcellError:
     message = f"Redis holds older or other trust data than version {known}, which this service has seen."
     return SkillcellError("unavailable", message, f"{_RESTORE} Nothing runs on trust data that went back.")
 

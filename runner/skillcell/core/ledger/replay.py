@@ -57,7 +57,7 @@ class Replay:
             self._read_to_end()
             known = max(self.applied.version, self._floor.point.version)
             if self.chain.tip.version < known:
-                raise errors.rolled_back(known)
+                raise errors.older_ledger(known)
         except SkillcellError:
             self.start_over()
             raise
@@ -100,7 +100,7 @@ class Replay:
         chain = Chain(header)
         for seen in {self.applied, self._floor.point}:
             if seen.version <= header.version and not chain.contains(seen, self._store.heads):
-                raise errors.rolled_back(seen.version)
+                raise errors.older_ledger(seen.version)
 
         # 3. Only a service that is behind needs the body. It builds the new catalog aside, and swaps it in whole.
         if header.version > self.applied.version:
@@ -142,11 +142,11 @@ class Replay:
     def _check_not_forked(self, point: Point) -> None:
         for seen in (self.applied, self._floor.point):
             if point.version == seen.version and point.head != seen.head:
-                raise errors.rolled_back(seen.version)
+                raise errors.older_ledger(seen.version)
 
     def _extend(self, entry: formats.Entry) -> None:
         if entry.previous != self.chain.tip.head:
-            raise errors.rolled_back(entry.version)
+            raise errors.older_ledger(entry.version)
         if entry.version > self.applied.version:
             # All are read before one is applied, so that an unreadable entry changes nothing.
             for change in [stored.read() for stored in entry.changes]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from skillcell.contract import Envelope, Error, Status, kinds
 from skillcell.contract.admin import ImageRef
@@ -39,6 +39,9 @@ class CanaryAssignment(NamedTuple):
 class Job(BaseModel):
     """What the call of a skill and a plan have in common."""
 
+    # An alias is the name under which a field is stored.
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     format: Literal[1] = 1
     call_id: str
     tenant: str
@@ -48,7 +51,7 @@ class Job(BaseModel):
     # Whether it is safe to run twice.
     idempotent: bool = False
     # The version of the ledger that authorised it.
-    trust: int
+    ledger_version: int = Field(alias="trust")
     # By Redis's clock. They are encrypted with the job, so one that is put back after its deadline is refused.
     accepted_ms: int
     deadline_ms: int
@@ -60,7 +63,7 @@ class Job(BaseModel):
     plan_id: str | None = None
     approval: Hold | None = None
     # With an idempotency key: the fingerprint of the request.
-    request: str | None = None
+    request_hash: str | None = Field(None, alias="request")
     warnings: list[str] = Field(default_factory=list)
 
     @property
@@ -93,7 +96,7 @@ class Job(BaseModel):
         """An encrypted audit event about this job."""
         subject = self._subject()
         if details.type.endswith(".accepted"):
-            subject["trust"] = self.trust
+            subject["trust"] = self.ledger_version
         return stream.encrypt(cipher, self.tenant, details, payload, **subject)
 
     def finished_event(self, cipher: Cipher, envelope: Envelope, body: bytes, ended_ms: int, worked_ms: int) -> bytes:
@@ -107,7 +110,7 @@ class Job(BaseModel):
             latency_ms=max(ended_ms - self.accepted_ms, 0),
             worker_ms=0 if self.runs_on_dispatcher else worked_ms,
             cached=envelope.cached or None,
-            request_hash=self.request,
+            request_hash=self.request_hash,
             ended_ms=ended_ms,
         )
         return self.event(cipher, details, body)

@@ -166,7 +166,7 @@ class Records:
         if not self._run(scripts.FINISH, finish):
             stream.write(self._redis, event)
 
-    def mark(self, lease: Lease[Job], started: bool) -> bool:
+    def set_started(self, lease: Lease[Job], started: bool) -> bool:
         """Record whether the skill may have its input. False if the call is cancelled, or no longer ours."""
         lease.started = started
         lease.marks_sent += 1

@@ -80,7 +80,7 @@ class Submitter:
             oldest: Any = await self._redis.xrange(keys.AUDIT_EVENTS, count=1)
         return int(oldest[0][0].partition(b"-")[0]) if oldest else None
 
-    async def note(self, cursor: str, event: bytes | None) -> bool:
+    async def audit_if_current(self, cursor: str, event: bytes | None) -> bool:
         """Append an audit event, unless the ledger has grown past `cursor`. Returns whether it had not."""
         async with self._connections:
             return await scripts.NOTE.run_async(self._redis, scripts.Note(cursor=cursor, event=event))

@@ -31,6 +31,8 @@ from skillcell.dispatcher.work.threads import FairThreads
 
 log = structlog.get_logger()
 
+# The reading of Redis's free memory is seconds old, so a tenant that holds very little is never refused by it.
+_ALWAYS_ALLOWED_BYTES = 2 * limits.MB
 # For each quota that `admit.lua` checks: what is wrong, and what helps beside waiting.
 _QUOTAS = {
     "rate": ("calls faster than its quota allows", ""),
@@ -141,14 +143,14 @@ class Admission:
     async def _repeat(self, cursor: str, job: Job, first_id: str, wait_s: float) -> Reply:
         """Answer as the call that first used this idempotency key, if it was the same request."""
         first = await self._results.find(job.tenant, job.agent, first_id)
-        if first is None or first.request != job.request:
+        if first is None or first.request_hash != job.request_hash:
             problem = "a call whose result has expired" if first is None else "another call"
             raise SkillcellError("conflict", f"This Idempotency-Key was used for {problem}.", "Use a new key.")
         self._events.check(job.tenant, job.actor)
         job.call_id = first_id
         repeated = job.event(self._cipher, CallNoted(type="call.repeated"))
         self._events.charge(job.tenant, job.actor, repeated)
-        if not await self._submitter.note(cursor, repeated):
+        if not await self._submitter.audit_if_current(cursor, repeated):
             raise StaleCatalogError
         return await self._results.fetch(job.tenant, job.agent, first_id, wait_s)
 
@@ -189,7 +191,7 @@ class Admission:
             skill_concurrency=ticket.max_concurrency or 0,
             max_backlog_bytes=policy.quotas.backlog_mb * limits.MB,
             max_open_steps=limits.OPEN_STEPS,
-            free_redis_bytes=self._health.free_bytes,
+            free_redis_bytes=max(self._health.free_bytes, _ALWAYS_ALLOWED_BYTES),
             log_budget=log_budget.budget_of(policy.quotas, self._free_log_bytes()),
             log_bytes=log_budget.cost_of(event),
             agent_share=limits.AGENT_SHARE,

@@ -156,7 +156,7 @@ class Intake:
         if (plan and not deferred) or self._refusals.may_log(tenant, token, details):
             # The answer to a request that could not be parsed quotes it, and no schema says what in it is sensitive.
             event = stream.encrypt(self._cipher, tenant, details, reply.body if request else b"", **subject)
-        if (event or submission.may_be_stale) and not await self._submitter.note(submission.cursor, event):
+        if (event or submission.may_be_stale) and not await self._submitter.audit_if_current(submission.cursor, event):
             raise StaleCatalogError
         if event:
             log.info("call refused", tenant=tenant, outcome=details.outcome, rule=details.rule, **subject)

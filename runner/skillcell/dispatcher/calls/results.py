@@ -44,7 +44,7 @@ class FoundCall:
 
     envelope: bytes
     # The fingerprint of the request, if it had an idempotency key.
-    request: str | None
+    request_hash: str | None
     # None once the call has ended.
     unfinished_job: Job | None = None
 
@@ -73,7 +73,7 @@ class Results:
         if not ID.match(call_id):
             return None
         if status := await self._submitter.fetch(call_id, watch, owner=(tenant, agent)):
-            return FoundCall(status.envelope, status.job.request, None if status.final else status.job)
+            return FoundCall(status.envelope, status.job.request_hash, None if status.final else status.job)
         # Redis keeps a result for minutes. The copy beside the audit log serves for the rest of its retention.
         # This is asked before the log is read, or an event could pass from one to the other unseen.
         may_be_on_its_way = await self._log_is_far_behind()

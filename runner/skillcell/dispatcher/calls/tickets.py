@@ -134,7 +134,7 @@ class Validator:
             domain=manifest.domain,
             kind=manifest.kind,
             idempotent=manifest.idempotent,
-            trust=self._ledger.version,
+            ledger_version=self._ledger.version,
             # A step is as old as its plan. After a restore, a step of an older plan may have run already.
             accepted_ms=plan.accepted_ms if plan else now_ms,
             deadline_ms=hold.until_ms if hold else now_ms + int(queue_s * 1000),
@@ -189,7 +189,7 @@ class Validator:
             tenant=caller.tenant,
             agent=caller.agent,
             actor=caller.actor,
-            trust=self._ledger.version,
+            ledger_version=self._ledger.version,
             accepted_ms=now_ms,
             deadline_ms=now_ms + queue_s * 1000,
             hot_s=self._hot_s,
@@ -207,7 +207,7 @@ class Validator:
         key = request.idempotency_key
         if not key:
             return None
-        job.request = self.fingerprint(job.tenant, job.agent, *asked)
+        job.request_hash = self.fingerprint(job.tenant, job.agent, *asked)
         # The key must outlast the call, however late that ends.
         keep_s = max(self._settings.result_retention_s, int(longest_s) + 1)
         if key.startswith(_AUTOMATIC_KEY_PREFIX):

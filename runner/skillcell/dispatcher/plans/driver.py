@@ -241,7 +241,7 @@ class PlanDriver:
         try:
             release = recheck.check(catalog, job, self._now())
             check_signer(release, catalog.keys_for(release))
-            if version not in (job.trust, plan.conditions_passed_at):
+            if version not in (job.ledger_version, plan.conditions_passed_at):
                 await self._shares.compute(
                     plan.owner,
                     len(run.args),

@@ -1,18 +1,24 @@
 """A checked plan as it is stored. It is the input in the plan's record."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, PlainValidator
 
 from skillcell.contract.plans import Step
+from skillcell.contract.strict import read_stored
 from skillcell.dispatcher.identity import Credentials
+
+
+def _stored_step(step: object) -> Step:
+    """A step that was accepted stays readable, even if the rules for new steps have become stricter."""
+    return step if isinstance(step, Step) else read_stored(Step, step)
 
 
 class PinnedStep(BaseModel):
     """A step with everything that was decided about it when the plan was accepted."""
 
     # Its `version` is the exact one that was checked.
-    step: Step
+    step: Annotated[Step, PlainValidator(_stored_step)]
     # The ids of the steps that it waits for.
     needs: list[str]
     # For each name that it requires in its context, the id of the step that provides it.
