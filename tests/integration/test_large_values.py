@@ -44,9 +44,9 @@ def test_a_large_call_comes_back_whole_and_its_erasure_leaves_nothing_in_the_sto
 def test_an_approver_sees_a_large_input_and_their_approval_covers_it(shop):
     held = shop.call("echo", ARGS | {"held": True})
     approver = {"SKILLCELL_TOKEN": shop.token("ann", "approver")["token"]}
-    (waiting,) = shop.stack.json("approvals", **approver)["approvals"]
+    (waiting,) = shop.stack.json("approval", "list", **approver)["approvals"]
     assert waiting["args"]["text"] == TEXT
-    shop.stack.cli("approve", held.call_id, **approver)
+    shop.stack.cli("approval", "approve", held.call_id, **approver)
     assert shop.client().wait(held.call_id).data["text"] == TEXT
 
 
