@@ -1,6 +1,5 @@
 """The diagram in `core/queue/states.py`, arrow by arrow, against a Redis on which nothing else acts."""
 
-import asyncio
 import json
 import random
 from dataclasses import replace
@@ -9,38 +8,20 @@ import pytest
 
 from skillcell import limits
 from skillcell.contract.names import new_id
-from skillcell.core.queue import reaper
 from skillcell.core.queue.reaper import end_or_retry
 from skillcell.core.queue.states import CallState
 from skillcell.core.redis_store import keys
-from tests.support.bare_redis import bare_redis
-from tests.support.call_queue import CallQueue, Clock
 
 LONG_S = 3600
 WAITING_STATES = ["approval", "backlog", "fed", "delayed"]
 
 
-@pytest.fixture(scope="module")
-def address(tmp_path_factory):
-    with bare_redis(tmp_path_factory.mktemp("redis")) as address:
-        yield address
-
-
 @pytest.fixture(params=["sent once", "sent twice"])
-def queue(request, address, monkeypatch):
+def queue(request, queue):
     """Every test also runs with each script sent twice, and must leave the queue drained."""
-    clock = Clock()
-    monkeypatch.setattr(reaper, "time", clock)
-    # A lease runs out only when a test says so, however slow the machine is.
-    monkeypatch.setattr("skillcell.core.queue.records.LEASE_MS", LONG_S * 1000)
-    with asyncio.Runner() as runner:
-        queue = CallQueue(address, runner, clock)
-        queue.redis.repeats = request.param == "sent twice"
-        try:
-            yield queue
-            queue.assert_drained()
-        finally:
-            queue.close()
+    queue.redis.repeats = request.param == "sent twice"
+    yield queue
+    queue.assert_drained()
 
 
 def call_in(queue, state):

@@ -11,13 +11,6 @@ import redis.asyncio
 
 from skillcell.core.redis_store import keys
 from skillcell.core.redis_store.lua import NoArguments, Script
-from tests.support.bare_redis import bare_redis
-
-
-@pytest.fixture(scope="module")
-def address(tmp_path_factory):
-    with bare_redis(tmp_path_factory.mktemp("redis")) as address:
-        yield address
 
 
 @pytest.fixture

@@ -54,7 +54,7 @@ class CallQueue:
     def __init__(self, address, runner, clock):
         self.redis, self.async_redis = RepeatingRedis(**address), redis.asyncio.Redis(**address)
         self.redis.flushall()
-        self.cipher, self._runner, self._clock = Cipher("11" * 32), runner, clock
+        self.cipher, self.run, self._clock = Cipher("11" * 32), runner.run, clock
         settings = ServiceSettings.model_construct(redis_url=SecretStr("redis://"), redis_replicas=0)
         replication = Replication(self.redis, settings)
         self.objects = MemoryStore()
@@ -64,7 +64,7 @@ class CallQueue:
         self._reaper = Reaper(self.records)
 
     def close(self):
-        self._runner.run(self.async_redis.aclose())
+        self.run(self.async_redis.aclose())
         self.redis.close()
 
     # What a dispatcher does.
@@ -116,8 +116,8 @@ class CallQueue:
             arguments.finished_event = job.finished_event(self.cipher, envelope, to_json(envelope), job.accepted_ms, 0)
         vars(arguments).update(changes)
         if self.redis.repeats:
-            self._runner.run(self.submitter.admit(arguments))
-        return self._runner.run(self.submitter.admit(arguments))
+            self.run(self.submitter.admit(arguments))
+        return self.run(self.submitter.admit(arguments))
 
     def accepted(self, **traits):
         job = self.job(**traits)
@@ -125,7 +125,7 @@ class CallQueue:
         return job
 
     def fetch(self, job, watch=False):
-        return self._runner.run(self.submitter.fetch(job.call_id, watch))
+        return self.run(self.submitter.fetch(job.call_id, watch))
 
     def _decision(self, job, type):
         return job.event(self.cipher, CallDecided(type=type, approver="ann", token_id=new_id(), rule="size"))
@@ -173,6 +173,9 @@ class CallQueue:
             assert self.redis.lindex(keys.RQ_QUEUE, 0) == job.call_id.encode()
             self.deliver()
         return self.claim(job.call_id)
+
+    def start_all(self):
+        return [self.claim(call_id) for call_id in iter(self.deliver, None)]
 
     def succeed(self, lease):
         return self.records.finish(lease, lease.job.envelope("success", "Done."))
@@ -236,4 +239,5 @@ class CallQueue:
             else:
                 lasting = (keys.AUDIT_EVENTS, keys.LAST_SERVED_SCORE, keys.IDEMPOTENCY_PREFIX, keys.WORKERS)
                 lasting += (keys.EXPIRING_PREFIX, keys.EXPIRY_PERIODS, keys.LARGE_VALUE_EXPIRY, keys.RQ_QUEUES)
+                lasting += (keys.ENDED_PREFIX,)
                 assert key.decode().startswith(lasting), (key, value)

@@ -11,10 +11,9 @@ from pydantic_core import to_json
 from skillcell import limits
 from skillcell.contract.manifest import Manifest
 from skillcell.core.crypto.cipher import Cipher
-from skillcell.core.events import stream
 from skillcell.core.events.types import Details
 from skillcell.core.files.store import Files
-from skillcell.core.queue import tracing
+from skillcell.core.queue import log_budget, scripts, tracing
 from skillcell.core.queue.job import SkillJob
 from skillcell_worker.cells.cell import Cell, CellResult
 from skillcell_worker.cells.config import direct_listeners
@@ -75,7 +74,9 @@ class Invoker:
         return Invocation(result, outputs, egress, masker if secrets.visible else None)
 
     def _audit(self, job: SkillJob, details: Details) -> None:
-        stream.write(self._redis, job.event(self._cipher, details))
+        event = job.event(self._cipher, details)
+        record = scripts.Record(tenant=job.tenant, agent=job.agent, event=event, log_bytes=log_budget.cost_of(event))
+        scripts.RECORD.run(self._redis, record)
 
     def _connect(self, owner: Owner, egress: EgressSession, manifest: Manifest, listener: int) -> socket.socket | None:
         if not self._connections.take(owner):

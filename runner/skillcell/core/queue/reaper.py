@@ -7,12 +7,14 @@ import redis
 from skillcell.contract import SkillcellError
 from skillcell.core.queue import failures
 from skillcell.core.queue.job import Job
-from skillcell.core.queue.records import Lease, Records
+from skillcell.core.queue.records import OVERDUE_AT_ONCE, Lease, Records
 
 # A worker claims a call within milliseconds of popping it. Delivering it twice is harmless, since only one claim wins.
 _UNCLAIMED_S = 2
 # After Redis was away, workers get this long to renew their leases.
 _GRACE_S = 3
+# One tenant's backlog may run out all at once. It is ended in passes, each of which looks at every lease again.
+_MOST_PASSES = 20
 
 
 class Reaper:
@@ -26,6 +28,11 @@ class Reaper:
         self._last_redis_ms = 0
 
     def tick(self) -> None:
+        for _ in range(_MOST_PASSES):
+            if self._reap_once() < OVERDUE_AT_ONCE:
+                break
+
+    def _reap_once(self) -> int:
         now = time.monotonic()
         if now - self._last_tick > _GRACE_S:
             self._reachable_since = now
@@ -45,6 +52,7 @@ class Reaper:
         }
         for lease in expired.leases:
             end_or_retry(self._records, lease)
+        return len(expired.leases)
 
 
 def end_or_retry(records: Records, lease: Lease[Job]) -> None:

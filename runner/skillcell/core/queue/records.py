@@ -16,7 +16,7 @@ from skillcell.contract.names import SYSTEM, new_id
 from skillcell.core.crypto.cipher import Cipher, ForgedError
 from skillcell.core.events import stream
 from skillcell.core.events.types import CallNoted, ForgeryFound
-from skillcell.core.files.large_values import LargeValues
+from skillcell.core.files.large_values import LargeValues, is_reference
 from skillcell.core.queue import canary_counts, envelope_json, failures, log_budget, result_cache, scripts
 from skillcell.core.queue.breaker import breaker_of
 from skillcell.core.queue.job import Job, SkillJob, decrypt_job
@@ -28,6 +28,7 @@ from skillcell.core.redis_store.replication import Replication
 LEASE_MS = limits.LEASE_S * 1000
 _KEEP_DISCARDED_S = 60
 _CANCELLED_AT_ONCE = 1000
+OVERDUE_AT_ONCE = 50
 
 log = structlog.get_logger()
 
@@ -129,6 +130,9 @@ class Records:
             renewed_at=asked_at,
             claimed_at=asked_at,
         )
+        if isinstance(job, SkillJob) and is_reference(claimed.input):
+            # The object store may take longer than the lease lasts. The call must then be known not to have run.
+            self.set_started(lease, started=False)
         try:
             input = self.input_of(job, claimed.input)
             if isinstance(job, SkillJob) and job.approval:
@@ -276,7 +280,13 @@ class Records:
         return self._lease_of(self._run(scripts.REJECT, stop), stop.fence)
 
     def reap(self, unclaimed: list[bytes], expired_by_ms: int) -> Expired:
-        reap = scripts.Reap(fence=new_id(), lease_ms=LEASE_MS, expired_by_ms=expired_by_ms, unclaimed=unclaimed)
+        reap = scripts.Reap(
+            fence=new_id(),
+            lease_ms=LEASE_MS,
+            expired_by_ms=expired_by_ms,
+            unclaimed=unclaimed,
+            most_overdue=OVERDUE_AT_ONCE,
+        )
         reaped = self._run(scripts.REAP, reap)
         leases = (self._lease_of(taken, reap.fence) for taken in reaped.taken)
         return Expired([lease for lease in leases if lease], reaped.delivered, reaped.now_ms)

@@ -146,6 +146,16 @@ class Note:
 
 
 @dataclass(kw_only=True)
+class Record:
+    """Append an event of a running call, and count it against its tenant's memory and log budget."""
+
+    tenant: str
+    agent: str
+    event: bytes
+    log_bytes: int
+
+
+@dataclass(kw_only=True)
 class Fetch:
     """Read a call's record. With a `watcher`, its end is also announced on that channel."""
 
@@ -295,6 +305,7 @@ class Reap:
     expired_by_ms: int
     # Ids that RQ delivered a while ago, and that nobody has claimed.
     unclaimed: list[bytes]
+    most_overdue: int
 
 
 class Reaped(NamedTuple):
@@ -355,6 +366,7 @@ LeaseStatus = Literal["ours", "cancelled", "lost"]
 # Only `admit` is refused when Redis is full. The others move accepted calls on, and so make room.
 ADMIT = Script[Admit, Admitted](_source("admit"), Admit, Admitted, refused_when_full=True)
 NOTE = Script[Note, bool](_source("note"), Note, bool)
+RECORD = Script[Record, bool](_source("record"), Record, bool, refused_when_full=True)
 FETCH = Script[Fetch, Fetched](_source("fetch"), Fetch, Fetched)
 DELIVER = Script[NoArguments, bytes | None](_source("deliver"), NoArguments, bytes | None)
 CLAIM = Script[TakeLease, Claimed | None](_source("claim"), TakeLease, Claimed | None)

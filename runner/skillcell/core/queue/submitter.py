@@ -67,18 +67,17 @@ class Submitter:
         """False only if Redis answers that it has no such call."""
         with suppress(redis.RedisError):
             async with self._connections:
-                return bool(await self._redis.exists(keys.call(call_id)))
+                return bool(await self._redis.exists(keys.call(call_id), keys.ENDED_PREFIX + call_id))
         return True
 
     async def cached(self, key: str) -> Any:
         async with self._connections:
             return await self._redis.get(key)
 
-    async def oldest_event_ms(self) -> int | None:
-        """When the oldest event that is not yet in the audit log was written, by Redis's clock."""
+    async def events_are_waiting(self) -> bool:
+        """Whether any event is not in the audit log yet."""
         async with self._connections:
-            oldest: Any = await self._redis.xrange(keys.AUDIT_EVENTS, count=1)
-        return int(oldest[0][0].partition(b"-")[0]) if oldest else None
+            return bool(await self._redis.xlen(keys.AUDIT_EVENTS))
 
     async def audit_if_current(self, cursor: str, event: bytes | None) -> bool:
         """Append an audit event, unless the ledger has grown past `cursor`. Returns whether it had not."""

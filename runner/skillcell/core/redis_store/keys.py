@@ -20,6 +20,8 @@ REPLICATION_BARRIER = "sc:barrier"
 
 # Call id: hash that is the call's record.
 CALL_PREFIX = "sc:call:"
+# Call id: marks a call whose record left Redis early, so that an admission that is sent again does not run it twice.
+ENDED_PREFIX = "sc:ended:"
 # Sorted sets of call ids, by the time at which a lease, a wait in the queue or a retry's delay ends.
 LEASES = "sc:leases"
 DEADLINES = "sc:deadlines"

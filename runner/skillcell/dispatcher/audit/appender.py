@@ -9,6 +9,7 @@ import sqlalchemy as sql
 import structlog
 
 from skillcell import limits
+from skillcell.contract import SkillcellError
 from skillcell.contract.names import SYSTEM
 from skillcell.core.crypto.cipher import Cipher, ForgedError
 from skillcell.core.events import stream
@@ -51,13 +52,14 @@ class Appender:
         self._redis, self._cipher, self._audit = connection, cipher, audit
         self._replication, self._values, self._observers = replication, values, observers
         self._lock = threading.Lock()
-        # The tenants whose events the last flush could not append.
-        self._stuck: set[str] = set()
+        # The tenants whose events cannot be appended, and why: in the flush under way, and in the last one.
+        self._stuck: dict[str, SkillcellError] = {}
+        self._last_stuck: dict[str, SkillcellError] = {}
 
     def flush(self, tenant: str | None = None) -> None:
         """Append every event that is in Redis now. Raises if those of `tenant` could not be."""
         with self._lock:
-            self._stuck.clear()
+            self._stuck = {}
             newest: Any = self._redis.xrevrange(keys.AUDIT_EVENTS, count=1)
             if newest:
                 # The log must not hold an end that a failover could take back. This is asked before the events are
@@ -65,8 +67,14 @@ class Appender:
                 self._replication.barrier()
                 for batch in self._batches(until=newest[0][0]):
                     self._append(batch)
-            if tenant in self._stuck:
-                raise broken("its stored tree is damaged, so new events cannot be added")
+            self._last_stuck = self._stuck
+            if tenant:
+                self.raise_if_stuck(tenant)
+
+    def raise_if_stuck(self, tenant: str) -> None:
+        """Raise if the last flush had to leave some of the tenant's events in Redis."""
+        if error := self._last_stuck.get(tenant):
+            raise error
 
     def _batches(self, until: bytes) -> Iterator[list[_Queued]]:
         batch: list[_Queued] = []
@@ -75,6 +83,8 @@ class Appender:
             page: Any = self._redis.xrange(keys.AUDIT_EVENTS, start, until, count=_READ_AT_ONCE)
             for position, fields in page:
                 queued = self._read(position, fields)
+                if queued is None:
+                    continue
                 batch.append(queued)
                 batch_bytes += len(queued.pending[1] or b"")
                 if len(batch) >= _BATCH_EVENTS or batch_bytes >= _BATCH_BYTES:
@@ -86,25 +96,35 @@ class Appender:
         if batch:
             yield batch
 
-    def _read(self, position: bytes, fields: dict[bytes, bytes]) -> _Queued:
+    def _read(self, position: bytes, fields: dict[bytes, bytes]) -> _Queued | None:
+        """None if the event must wait for the next flush."""
         stored, held_bytes = fields.get(stream.FIELD, b""), fields.get(b"bytes", b"")
         entry = scripts.StreamEntry(
             position=position.decode(),
             owner=fields.get(b"owner", b"").decode(errors="replace"),
             held_bytes=int(held_bytes[:12]) if held_bytes.isdigit() else 0,
         )
-        return _Queued(self._decrypt(stored), entry, stored)
+        pending = self._decrypt(stored)
+        return _Queued(pending, entry, stored) if pending else None
 
-    def _decrypt(self, stored: bytes) -> PendingEvent:
+    def _decrypt(self, stored: bytes) -> PendingEvent | None:
         try:
             event, payload = stream.decrypt(self._cipher, inline_part(stored))
         except ForgedError:
             log.warning("forged audit event refused")
             forgery = ForgeryFound(type="security.forged_event")
             return self._decrypt(stream.encrypt(self._cipher, SYSTEM, forgery, stored))
+        if event["tenant"] in self._stuck:
+            return None
         if not is_reference(stored):
             return event, stored if payload else None
-        whole = self._values.load(stored)
+        try:
+            whole = self._values.load(stored)
+        except SkillcellError as error:
+            # Only this tenant's events wait for the store, and they keep their order.
+            self._stuck[event["tenant"]] = error
+            log.warning("a payload cannot be read from the file store", tenant=event["tenant"], reason=str(error))
+            return None
         if whole is None:
             log.error("a payload is not in the file store", tenant=event["tenant"], call_id=event.get("call_id"))
         return event, whole
@@ -118,8 +138,9 @@ class Appender:
             # One tenant's damaged tree must not hold up the others, so each is tried alone. Its events wait in Redis.
             tenants = {queued.pending[0]["tenant"] for queued in batch}
             if len(tenants) == 1:
-                self._stuck |= tenants
-                log.error("cannot extend the audit log", tenant=tenants.pop(), reason=str(error))
+                tenant = tenants.pop()
+                self._stuck[tenant] = broken("its stored tree is damaged, so new events cannot be added")
+                log.error("cannot extend the audit log", tenant=tenant, reason=str(error))
                 return
             for tenant in tenants:
                 self._append([queued for queued in batch if queued.pending[0]["tenant"] == tenant])

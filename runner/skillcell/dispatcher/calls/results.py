@@ -21,8 +21,6 @@ from skillcell.dispatcher.work.own_thread import SharedRun
 from skillcell.dispatcher.work.threads import FairThreads
 
 _CANCEL_WAIT_S = 15
-# How far this dispatcher's idea of Redis's clock may be off.
-_CLOCK_ERROR_S = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,29 +63,28 @@ class Results:
     ) -> None:
         self._cipher, self._submitter, self._records, self._health = cipher, submitter, records, health
         self._audit, self._threads = audit, threads
-        self._retention_s, self._hot_s = settings.result_retention_s, settings.result_in_redis_s
+        self._retention_s = settings.result_retention_s
         # Whoever waits for the log holds no thread meanwhile.
-        self._flush = SharedRun(appender.flush)
+        self._appender, self._shared_flush = appender, SharedRun(appender.flush)
 
     async def find(self, tenant: str, agent: str, call_id: str, watch: bool = False) -> FoundCall | None:
         if not ID.match(call_id):
             return None
         if status := await self._submitter.fetch(call_id, watch, owner=(tenant, agent)):
             return FoundCall(status.envelope, status.job.request_hash, None if status.final else status.job)
-        # Redis keeps a result for minutes. The copy beside the audit log serves for the rest of its retention.
+        # Redis may keep a result for only seconds. The copy beside the audit log serves for the rest of its retention.
         # This is asked before the log is read, or an event could pass from one to the other unseen.
-        may_be_on_its_way = await self._log_is_far_behind()
+        may_be_on_its_way = await self._submitter.events_are_waiting()
         await reserve_response()
         found = await self._threads.run(tenant, agent, self._read_archive, tenant, agent, call_id)
         if found is None and may_be_on_its_way:
-            await self._flush()
+            await self._flush(tenant)
             return await self._threads.run(tenant, agent, self._read_archive, tenant, agent, call_id)
         return found
 
-    async def _log_is_far_behind(self) -> bool:
-        """Whether an event that waits for the log could be so old that its call's result has left Redis."""
-        oldest_ms = await self._submitter.oldest_event_ms()
-        return oldest_ms is not None and self._health.now() - oldest_ms / 1000 > self._hot_s - _CLOCK_ERROR_S
+    async def _flush(self, tenant: str) -> None:
+        await self._shared_flush()
+        self._appender.raise_if_stuck(tenant)
 
     def _read_archive(self, tenant: str, agent: str, call_id: str) -> FoundCall | None:
         for entry in self._audit.of_call(tenant, call_id, with_payloads=True):
@@ -101,7 +98,7 @@ class Results:
 
     async def logged_types(self, tenant: str, call_id: str) -> set[str]:
         """The types of a call's events. The log outlasts results, and whoever can write to Redis cannot change it."""
-        await self._flush()
+        await self._flush(tenant)
         entries = await self._threads.run(tenant, "", self._audit.of_call, tenant, call_id)
         return {entry.event["type"] for entry in entries}
 

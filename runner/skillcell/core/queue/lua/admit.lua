@@ -10,6 +10,7 @@ if redis.call('EXISTS', call.key) == 1 then
   redis.call('HSET', call.key, 'tenant', args.tenant)
   return Admitted{verdict = 'accepted'}
 end
+if redis.call('EXPIRE', ENDED_PREFIX .. call.id, KEEP_ENDED_S) == 1 then return Admitted{verdict = 'accepted'} end
 if ledger_cursor() ~= args.cursor then return Admitted{verdict = 'stale'} end
 local first_call_id = args.idempotency_key and redis.call('GET', args.idempotency_key)
 if first_call_id then return Admitted{verdict = 'repeat', first_call_id = first_call_id} end
@@ -33,7 +34,8 @@ local function refusal(rule, retry_after_ms)
   return Admitted{verdict = rule, retry_after_ms = math.ceil(retry_after_ms or 1000)}
 end
 
-local updates = {'weight', args.weight, 'cap' .. call.skill, args.skill_concurrency}
+local updates = {'weight', args.weight, 'cap' .. call.skill, args.skill_concurrency,
+  'log-burst', args.log_budget.burst_bytes, 'log-rate', args.log_budget.bytes_per_ms, 'agent-share', args.agent_share}
 for _, scope in ipairs({
   {name = 'tenant', suffix = '', quota = args.tenant_quota, share = 1},
   {name = 'agent', suffix = call.agent, quota = args.agent_quota, share = args.agent_share},

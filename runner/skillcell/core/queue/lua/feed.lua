@@ -34,12 +34,21 @@ local function below_cap(load, suffix)
   return cap == 0 or busy < cap
 end
 
+-- Results are counted only when their calls end, so calls that are already queued could overrun the log's budget.
+-- They wait once it is overrun by a tenth. That leaves room for the calls that were admitted just inside it.
+local function within_log_budget(load, agent)
+  local burst, rate, agent_share, tenant_logged, tenant_at, agent_logged, agent_at =
+    numbers(load, 'log-burst', 'log-rate', 'agent-share', 'logged', 'at', 'logged' .. agent, 'at' .. agent)
+  local function allowed(since) return 1.1 * burst + math.max(now - since, 0) * rate end
+  return burst == 0 or (tenant_logged <= allowed(tenant_at) and agent_logged <= agent_share * allowed(agent_at))
+end
+
 -- Moves the first call of a lane into RQ's queue if it may run. Returns 'fed', 'waits', or 'starves' for a call that
 -- lacks room though its agent has nothing running.
 local function feed_lane(tenant, lane, capacity, yielding, push)
   local load, lane_key = LOAD_PREFIX .. tenant, LANE_PREFIX .. tenant .. lane
   local agent, skill = string.match(lane, '^([^:]*)(.*)$')
-  if not (below_cap(load, agent) and below_cap(load, skill)) then return 'waits' end
+  if not (below_cap(load, agent) and below_cap(load, skill) and within_log_budget(load, agent)) then return 'waits' end
   local id = redis.call('LINDEX', lane_key, 0)
   local state, memory = unpack(redis.call('HMGET', CALL_PREFIX .. (id or ''), 'state', 'memory'))
   if state ~= 'backlog' then
@@ -94,6 +103,12 @@ local function feed_tenant(tenant, capacity, yielding, push)
   return starving and 'starves' or 'waits'
 end
 
+-- Whether a tenant holds so little that what comes free may be kept for its large call.
+local function holds_little(tenant, capacity)
+  local slots, memory = numbers(LOAD_PREFIX .. tenant, 'busy', 'busy-memory')
+  return slots == 0 or memory <= capacity.memory.used / 4
+end
+
 -- Feeds RQ's queue from the tenant that has used the least worker time. The queue is kept one call deep, so that
 -- this choice is made as late as possible. Returns whether it now has a call.
 local function feed()
@@ -106,7 +121,7 @@ local function feed()
     local outcome = feed_tenant(tenant, capacity, yielding, 'RPUSH')
     if outcome == 'fed' then return true end
     -- Otherwise a stream of small calls would keep a large one out for ever.
-    if outcome == 'starves' and numbers(LOAD_PREFIX .. tenant, 'busy') == 0 then yielding = true end
+    if outcome == 'starves' and holds_little(tenant, capacity) then yielding = true end
   end
   return false
 end

@@ -42,10 +42,7 @@ redis.call('HSET', call.key, 'state', 'done', 'job', job or '', 'envelope', enve
 drop_large_value(envelope, keep_result(call, #(job or '') + #envelope, args.keep_result_s))
 if args.printed_event then audit(args.printed_event, call.tenant) end
 audit(args.event, call.tenant, args.event_bytes)
-if args.log_bytes > 0 then
-  redis.call('HINCRBYFLOAT', call.load, 'logged', args.log_bytes)
-  redis.call('HINCRBYFLOAT', call.load, 'logged' .. call.agent, args.log_bytes)
-end
+count_logged(call.load, call.agent, args.log_bytes)
 
 local breaker = args.breaker
 if args.breaker_effect == 'reset' then

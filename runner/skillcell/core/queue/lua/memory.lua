@@ -5,6 +5,8 @@
 local RECORD_OVERHEAD, EVENT_OVERHEAD, KEY_OVERHEAD = 500, 50, 200
 local EXPIRY_PERIOD_MS = 2000
 local KEPT_RESULT_BYTES, SHORTEST_KEEP_S = 64 * 1024 * 1024, 2
+-- Longer than a dispatcher goes on sending one admission.
+local KEEP_ENDED_S = 120
 
 -- `agent` is the agent's suffix, or nil for what counts against the tenant alone.
 local function hold_memory(tenant, agent, bytes)
@@ -41,7 +43,12 @@ end
 -- Keeps a finished call's record for a while. After that its result is read from beside the log, so a tenant that
 -- holds much loses only speed if its results leave Redis sooner.
 local function keep_result(call, bytes, keep_s)
-  if numbers(call.load, 'held') > KEPT_RESULT_BYTES then keep_s = math.min(keep_s, SHORTEST_KEEP_S) end
+  if numbers(call.load, 'held') > KEPT_RESULT_BYTES then
+    keep_s = math.min(keep_s, SHORTEST_KEEP_S)
+    redis.call('SET', ENDED_PREFIX .. call.id, 1, 'EX', KEEP_ENDED_S)
+    hold_memory(call.tenant, call.agent, KEY_OVERHEAD)
+    release_memory_later(call, KEY_OVERHEAD, KEEP_ENDED_S)
+  end
   redis.call('EXPIRE', call.key, keep_s)
   if call.tenant ~= '' then
     hold_memory(call.tenant, call.agent, bytes + RECORD_OVERHEAD)
@@ -61,4 +68,11 @@ local function audit(event, tenant, full_bytes)
   redis.call('XADD', AUDIT_EVENTS, '*', 'e', event, 'owner', tenant, 'bytes', bytes)
   hold_memory(tenant, nil, bytes)
   keep_large_value(event)
+end
+
+-- Counts what a call adds to the log after its admission, against the budgets of its tenant and its agent.
+local function count_logged(load, agent, bytes)
+  if bytes == 0 or redis.call('EXISTS', load) == 0 then return end
+  redis.call('HINCRBYFLOAT', load, 'logged', bytes)
+  redis.call('HINCRBYFLOAT', load, 'logged' .. agent, bytes)
 end

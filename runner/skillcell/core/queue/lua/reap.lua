@@ -1,5 +1,5 @@
-local function due(key, by_ms)
-  return ipairs(redis.call('ZRANGEBYSCORE', key, 0, by_ms, 'LIMIT', 0, 500))
+local function due(key, by_ms, most)
+  return ipairs(redis.call('ZRANGEBYSCORE', key, 0, by_ms, 'LIMIT', 0, most))
 end
 
 -- A worker that died between its pop and its claim leaves the id with RQ. Put it back at the front.
@@ -9,7 +9,7 @@ for _, id in ipairs(args.unclaimed) do
   end
 end
 
-for _, id in due(DELAYED, now) do
+for _, id in due(DELAYED, now, 500) do
   redis.call('ZREM', DELAYED, id)
   local call = read_call(id)
   if call.state == 'delayed' then
@@ -19,14 +19,14 @@ for _, id in due(DELAYED, now) do
 end
 
 local taken = {}
-for _, id in due(DEADLINES, now) do
+for _, id in due(DEADLINES, now, args.most_overdue) do
   redis.call('ZREM', DEADLINES, id)
   local call = read_call(id)
   if call.state and call.state ~= 'done' and call.state ~= 'running' then
     table.insert(taken, Taken(take(call, args.fence, args.lease_ms)))
   end
 end
-for _, id in due(LEASES, math.min(args.expired_by_ms, now)) do
+for _, id in due(LEASES, math.min(args.expired_by_ms, now), 500) do
   redis.call('ZREM', LEASES, id)
   local call = read_call(id)
   if call.state == 'running' then table.insert(taken, Taken(take(call, args.fence, args.lease_ms))) end
