@@ -1,5 +1,7 @@
 """A record that today's validators would refuse is still shown, as it was stored."""
 
+from typing import get_args
+
 import pytest
 from fastapi import FastAPI
 from pydantic import ValidationError
@@ -15,6 +17,9 @@ from skillcell.dispatcher.admin.canaries import Canaries
 from skillcell.dispatcher.admin.writer import LedgerWriter
 from skillcell.dispatcher.http import auth, policy, releases
 from skillcell.dispatcher.http.dependencies import by_class
+from skillcell.dispatcher.traffic.exchange import CURRENT_EXCHANGE, Exchange, Traffic
+from skillcell.dispatcher.traffic.holder import Holder
+from skillcell.dispatcher.work.threads import FairThreads
 
 DIGEST = "sha256:" + "0" * 64
 
@@ -25,10 +30,15 @@ def get(catalog, path):
     writer.catalog = catalog
     app = FastAPI()
     app.state.injectable = by_class([catalog, Canaries(writer, counts=None)])
-    app.dependency_overrides[auth.reviewer_tenant] = lambda: "shop"
+    app.dependency_overrides[get_args(auth.ReviewerTenant)[1].dependency] = lambda: "shop"
     app.include_router(policy.router)
     app.include_router(releases.router)
-    return TestClient(app).get(path).json()
+
+    async def in_exchange(scope, receive, send):
+        CURRENT_EXCHANGE.set(Exchange(Traffic(catalog, FairThreads(), 10), Holder("shop", "admin:ann")))
+        await app(scope, receive, send)
+
+    return TestClient(in_exchange).get(path).json()
 
 
 def test_a_policy_is_not_validated_again():
