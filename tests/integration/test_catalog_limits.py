@@ -26,7 +26,8 @@ def site(stack, tmp_path):
     login = {"password": stack.settings["redis_password"], "db": 9, "protocol": 2}
     with redis.Redis("127.0.0.1", stack.ports["redis"], **login) as connection:
         site = Installation(connection, tmp_path)
-        site.operator = site.service().change(policy(), policy("other"))
+        # The acting token is stored outside both tenants, so that it counts towards the limits of neither.
+        site.operator = site.service().change(policy(), policy("other"), token("ada", None))
         root, replication = site.root.private_bytes_raw().hex(), Replication(connection, site.settings("writer"))
         writer = LimitedWriter(site.operator, Cipher(site.data_key), root, replication)
         site.change = lambda one: writer.commit(

@@ -47,7 +47,7 @@ def bootstrap(writer: LedgerWriter, settings: DispatcherSettings) -> None:
         _token_mutation(settings.operator_token_hash, operator),
         _key_mutation(SYSTEM, _publisher_key(settings.operator_public_key)),
     ]
-    writer.commit(operator, lambda catalog: [] if catalog.tokens else first)
+    writer.bootstrap(operator, first)
 
 
 def apply_policies(writer: LedgerWriter, by: Token, policies: Sequence[Policy]) -> list[str]:

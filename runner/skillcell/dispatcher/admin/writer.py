@@ -46,6 +46,19 @@ class LedgerWriter:
 
     def commit(self, by: Token | None, decide: Callable[[Catalog], Iterable[Mutation]]) -> list[Mutation]:
         """All that `decide` returns happens, or none of it. It may be asked more than once: see `slow_work.py`."""
+
+        def with_valid_token(catalog: Catalog) -> Iterable[Mutation]:
+            if by:
+                _check_still_valid(catalog, by)
+            return decide(catalog)
+
+        return self._commit(by, with_valid_token)
+
+    def bootstrap(self, operator: Token, first: list[Mutation]) -> None:
+        """Write `first` if the ledger has no token yet. It is the one change whose token is not in the catalog."""
+        self._commit(operator, lambda catalog: [] if catalog.tokens else first)
+
+    def _commit(self, by: Token | None, decide: Callable[[Catalog], Iterable[Mutation]]) -> list[Mutation]:
         mutations: list[Mutation] = []
 
         def event(mutation: Mutation) -> bytes:
@@ -64,3 +77,9 @@ class LedgerWriter:
     def compact(self) -> None:
         """Take what the catalog no longer holds, such as a removed tenant's records, out of Redis now."""
         self._ledger.compact(self._root, self._replication)
+
+
+def _check_still_valid(catalog: Catalog, by: Token) -> None:
+    """The token may have been revoked while its change waited for its turn, for the lock or for slow work."""
+    hashed = next((hashed for hashed, token in catalog.tokens.items() if token.id == by.id), "unknown")
+    catalog.authenticate(hashed)

@@ -19,6 +19,8 @@ New calls and plans use none of these. They pass their `credentials_of` to `call
 to Redis by checking them in the same step that queues the call.
 """
 
+import time
+from functools import partial
 from typing import Annotated
 
 from fastapi import Depends, Query, Request
@@ -37,6 +39,7 @@ from skillcell.dispatcher.http.blocking import threaded
 from skillcell.dispatcher.http.dependencies import lookup
 from skillcell.dispatcher.identity import Caller, Credentials, caller_of, require_operator, require_role
 from skillcell.dispatcher.traffic.event_budget import BudgetedEvents
+from skillcell.dispatcher.traffic.exchange import CURRENT_EXCHANGE
 from skillcell.dispatcher.work.own_thread import LedgerSync
 from skillcell.dispatcher.work.spaced_run import SpacedRun
 
@@ -44,6 +47,8 @@ from skillcell.dispatcher.work.spaced_run import SpacedRun
 SESSION_TOKEN = "skillcell.session_token"
 # Routes depend on it only so that OpenAPI shows that they take a bearer token.
 _BEARER_SCHEME = HTTPBearer(auto_error=False, scheme_name="bearer")
+# A request that has waited longer than this since it was authenticated reads the ledger again before it acts.
+_SYNC_AGAIN_AFTER_S = 0.05
 
 
 def credentials_of(request: Request) -> Credentials:
@@ -76,8 +81,17 @@ class Authenticator:
         """Also accepts a token only on the current ledger, so that a revocation holds from the next request on."""
         credentials = credentials or credentials_of(request)
         await self.identify(request, credentials)
+        synced_at = time.monotonic()
         await self._ledger_sync()
-        return self._from_memory(request, credentials)
+        token = self._from_memory(request, credentials)
+        if exchange := CURRENT_EXCHANGE.get(None):
+            exchange.confirm_token = partial(self._confirm, credentials, synced_at)
+        return token
+
+    def _confirm(self, credentials: Credentials, synced_at: float) -> None:
+        if time.monotonic() - synced_at > _SYNC_AGAIN_AFTER_S:
+            self._ledger.sync()
+        self._ledger.catalog.authenticate(credentials.hashed)
 
     def _from_memory(self, request: Request, credentials: Credentials) -> Token:
         token = self._ledger.catalog.authenticate(credentials.hashed)

@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from fastapi.routing import APIRoute
 
-from skillcell.dispatcher.traffic.exchange import in_thread, reserve_response
+from skillcell.dispatcher.traffic.exchange import CURRENT_EXCHANGE, in_thread, reserve_response
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -22,9 +22,22 @@ def threaded(work: Callable[Arguments, Result]) -> Callable[Arguments, Coroutine
     @wraps(work)
     async def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         await reserve_response()
-        return await in_thread(work, *args, **kwargs)
+        return await in_thread_with_token(work, *args, **kwargs)
 
     return run
+
+
+async def in_thread_with_token(
+    work: Callable[Arguments, Result], /, *args: Arguments.args, **kwargs: Arguments.kwargs
+) -> Result:
+    """Runs `work` only if the token is still valid when its turn comes. A client can make that wait last for hours."""
+    confirm_token = CURRENT_EXCHANGE.get().confirm_token
+
+    def confirmed() -> Result:
+        confirm_token()
+        return work(*args, **kwargs)
+
+    return await in_thread(confirmed)
 
 
 async def streamed(chunks: Iterator[Result]) -> AsyncIterator[Result]:

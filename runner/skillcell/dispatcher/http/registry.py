@@ -8,10 +8,9 @@ from fastapi.security import HTTPBasic, HTTPBasicCredentials
 from skillcell.contract.service import RegistryToken
 from skillcell.dispatcher.admin.registry_tokens import RegistryTokenService
 from skillcell.dispatcher.http.auth import Authenticator
-from skillcell.dispatcher.http.blocking import FairRoute
+from skillcell.dispatcher.http.blocking import FairRoute, in_thread_with_token
 from skillcell.dispatcher.http.dependencies import Inject
 from skillcell.dispatcher.identity import Credentials, require_role
-from skillcell.dispatcher.traffic.exchange import in_thread
 
 router = APIRouter(prefix="/v1/registry", tags=["admin"], route_class=FairRoute)
 
@@ -29,4 +28,4 @@ async def token(
     if not tokens.is_worker(login.username, login.password):
         admin = await authenticator.authenticate(request, Credentials.of(login.password))
         require_role(admin, "admin")
-    return await in_thread(tokens.issue, admin, scope)
+    return await in_thread_with_token(tokens.issue, admin, scope)

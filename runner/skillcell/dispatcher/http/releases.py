@@ -27,10 +27,9 @@ from skillcell.dispatcher.admin.releasing import Releaser
 from skillcell.dispatcher.admin.writer import LedgerWriter
 from skillcell.dispatcher.calls.candidates import CandidateRunner
 from skillcell.dispatcher.http.auth import AdminTenant, AdminToken, ReviewerTenant, admin_tenant
-from skillcell.dispatcher.http.blocking import FairRoute
+from skillcell.dispatcher.http.blocking import FairRoute, in_thread_with_token
 from skillcell.dispatcher.http.dependencies import Inject, Paging
 from skillcell.dispatcher.http.responses import envelopes, respond
-from skillcell.dispatcher.traffic.exchange import in_thread
 
 router = APIRouter(prefix="/v1/admin", tags=["releases"], route_class=FairRoute)
 
@@ -83,7 +82,7 @@ async def try_candidate(
     by: AdminToken, releaser: Inject[Releaser], runner: Inject[CandidateRunner], trial: TrialRequest
 ) -> Response:
     """Runs a signed candidate in a cell, for its publisher."""
-    candidate = await in_thread(releaser.candidate, by, trial.image)
+    candidate = await in_thread_with_token(releaser.candidate, by, trial.image)
     return respond(await runner.run(by, candidate, trial.case))
 
 

@@ -70,6 +70,8 @@ class Exchange:
         self._request_body, self._response_body = Claim(holder), Claim(holder)
         self._in_flight = self._refused = self._metering = False
         self._uncharged_s = 0.0
+        # Once the request is authenticated, this raises if its token is no longer valid. It blocks.
+        self.confirm_token: Callable[[], None] = lambda: None
 
     async def start(self, counts_towards_rate: bool) -> None:
         """Wait for the holder's turn. Raises if it has too much in flight or in line."""
