@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -16,11 +17,12 @@ from skillcell import limits
 from skillcell.contract import CallRequest, SkillcellError
 from skillcell.contract.manifest import Manifest
 from skillcell.core.catalog.entries import Release
+from skillcell.core.policy.conditions import Condition
 from skillcell.core.schema import cost
 from skillcell.core.schema.arguments import Arguments
 from skillcell.dispatcher.admin import slow_work
 from skillcell.dispatcher.calls.authorizer import ArgumentSchema, Permit
-from skillcell.dispatcher.calls.checker import CallChecker, body_of
+from skillcell.dispatcher.calls.checker import CallChecker
 from skillcell.dispatcher.calls.intake import Submission
 from skillcell.dispatcher.calls.request_body import RequestBody
 from skillcell.dispatcher.identity import Caller, Credentials
@@ -48,11 +50,11 @@ class Recorded:
         return function(*arguments)
 
 
-def permit_for(schema):
+def permit_for(schema, digest=DIGEST):
     manifest = Manifest.model_construct(
         name="skill", kind="function", parameters=schema, cache_ttl_s=5, source_hash=DIGEST, tenant="shop"
     )
-    return Permit(Release.model_construct(manifest=manifest), "role", ArgumentSchema(manifest))
+    return Permit(Release.model_construct(manifest=manifest, digest=digest), "role", ArgumentSchema(manifest))
 
 
 async def check(checker, schema, args, agent="bot"):
@@ -60,7 +62,7 @@ async def check(checker, schema, args, agent="bot"):
     submission = Submission(Credentials.of("", ""), RequestBody(CallRequest, body, "key"), "call.refused")
     caller = Caller("shop", agent, agent)
     request = await checker.parse(caller, submission)
-    return await checker.check(caller, permit_for(schema), request, body_of(submission))
+    return await checker.check(caller, permit_for(schema), request, submission)
 
 
 @pytest.mark.parametrize(
@@ -114,6 +116,42 @@ def test_a_helper_gives_the_same_values_and_refusals_as_the_dispatcher():
     here, there = asyncio.run(both())
     assert here == there
     assert here[0].canonical_given_args == json.dumps(args, sort_keys=True).encode()
+
+
+def submitted(**fields):
+    body = json.dumps({"skill": "skill", **fields}).encode()
+    return Submission(Credentials.of("", ""), RequestBody(CallRequest, body, "key"), "call.refused")
+
+
+@pytest.mark.parametrize(("fields", "runs"), [({}, 2), ({"n": "no"}, 2), (None, 1)], ids=["valid", "bad", "malformed"])
+def test_deciding_again_repeats_no_slow_check(fields, runs):
+    sent, caller, data = [], Caller("shop", "bot", "bot"), [0.5] * 20_000
+    checker = CallChecker(Recorded("thread", sent), Recorded("helper", sent))
+    submission = submitted(wait_s=data) if fields is None else submitted(args={"data": data, **fields})
+
+    async def decide():
+        try:
+            return await checker.check(caller, permit_for(PLAIN), await checker.parse(caller, submission), submission)
+        except SkillcellError as refusal:
+            return refusal.error
+
+    assert asyncio.run(decide()) == asyncio.run(decide())
+    assert len(sent) == runs
+
+
+def test_a_call_is_checked_again_for_another_release_or_other_conditions():
+    checker, caller = CallChecker(Recorded("thread", []), Recorded("helper", [])), Caller("shop", "bot", "bot")
+    submission = submitted(args={"n": 2})
+
+    def checked(permit):
+        return asyncio.run(checker.check(caller, permit, submission.parse_request(), submission))
+
+    assert checked(permit_for(PLAIN)).restriction is None
+    condition = Condition.model_construct(when={}, then="require_approval")
+    assert checked(replace(permit_for(PLAIN), conditions=(("rule", condition),))).restriction
+    assert checked(permit_for(PLAIN)).restriction is None
+    with pytest.raises(SkillcellError):
+        checked(permit_for(PLAIN | {"required": ["data"]}, "sha256:" + "1" * 64))
 
 
 def test_values_are_counted_outside_strings_only():

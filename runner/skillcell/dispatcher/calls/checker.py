@@ -8,6 +8,7 @@ import gc
 import json
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from pydantic_core import to_json
@@ -44,14 +45,24 @@ class CallChecker:
         """Of a large request, only the head is returned. Its values are never built in this process."""
         body = body_of(submission)
         if submission.request is None and body and not self._fits_here(caller, body, weight=0):
-            submission.request = await self._helpers.run(
-                caller.tenant, caller.agent, checks.read_head, submission.parse, body
-            )
+            read = partial(self._helpers.run, caller.tenant, caller.agent, checks.read_head, submission.parse, body)
+            submission.request = await submission.once("head", None, read)
         return self._on_loop(caller, submission.parse_request)
 
-    async def check(self, caller: Caller, permit: Permit, request: CallRequest, body: bytes | None) -> CheckedValues:
-        """`body` is what the request was parsed from. A plan's step and a candidate's trial have none."""
+    async def check(
+        self, caller: Caller, permit: Permit, request: CallRequest, submission: Submission[CallRequest] | None
+    ) -> CheckedValues:
+        """A submission is checked once for each release and its conditions. A candidate's trial has no submission."""
         demands = _demands(permit, request)
+        if submission is None:
+            return await self._check(caller, permit, demands, request, None)
+        check = partial(self._check, caller, permit, demands, request, body_of(submission))
+        return await submission.once(permit.release.digest, demands, check)
+
+    async def _check(
+        self, caller: Caller, permit: Permit, demands: Demands, request: CallRequest, body: bytes | None
+    ) -> CheckedValues:
+        """`body` is what the request was parsed from. A plan's step and a candidate's trial have none."""
         if body is None:
             body = to_json({"args": request.args, "context": request.context})
         if isinstance(request, RequestHead) or not self._fits_here(caller, body, permit.weight):

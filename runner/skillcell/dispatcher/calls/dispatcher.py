@@ -9,7 +9,7 @@ from skillcell.core.queue.job import CanaryAssignment, Job, SkillJob
 from skillcell.dispatcher.calls import dry_run
 from skillcell.dispatcher.calls.admission import Admission
 from skillcell.dispatcher.calls.authorizer import Authorizer, Permit
-from skillcell.dispatcher.calls.checker import CallChecker, body_of
+from skillcell.dispatcher.calls.checker import CallChecker
 from skillcell.dispatcher.calls.intake import Intake, Submission
 from skillcell.dispatcher.calls.results import Reply
 from skillcell.dispatcher.calls.tickets import Ticket, Validator
@@ -67,7 +67,7 @@ class Dispatcher:
         try:
             # 4. Validate the arguments, the context and the files, and apply the policy's conditions.
             ticket = await self._validator.ticket_for(
-                submission.call_id, caller, permit, request, body_of(submission), canary, submission.plan
+                submission.call_id, caller, permit, request, submission, canary, submission.plan
             )
             if ticket.job.traits.runs_steps:
                 request = request.model_copy(update={"context": ticket.context})

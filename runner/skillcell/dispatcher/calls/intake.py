@@ -1,7 +1,7 @@
 """What surrounds the decision on any call or plan: deciding again on a newer catalog, and auditing a refusal."""
 
-from collections.abc import Awaitable, Callable
-from typing import Generic, Literal, TypeVar
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Any, Generic, Literal, TypeVar
 
 import redis
 import structlog
@@ -9,6 +9,7 @@ from pydantic_core import to_json
 
 from skillcell.contract import CallRequest, Envelope, SkillcellError
 from skillcell.contract.envelope import Request
+from skillcell.contract.errors import Error
 from skillcell.contract.names import SYSTEM, new_id
 from skillcell.core.catalog.entries import Token
 from skillcell.core.catalog.state import RefusedTokenError
@@ -27,6 +28,7 @@ from skillcell.dispatcher.work.own_thread import LedgerSync
 log = structlog.get_logger()
 
 RequestType = TypeVar("RequestType", bound=Request)
+Result = TypeVar("Result")
 
 # A plan sends a step again, under the same id, if it is refused with one of these.
 _DEFERS_A_STEP = ("rate_limited", "unavailable")
@@ -58,6 +60,24 @@ class Submission(Generic[RequestType]):
         self.request: RequestType | None = None
         # Whether a newer catalog could change its refusal.
         self.may_be_stale = True
+        # For each piece of slow work, the inputs that it last had, and its result or refusal.
+        self._outcomes: dict[Hashable, tuple[object, Any]] = {}
+
+    async def once(self, key: Hashable, inputs: object, work: Callable[[], Awaitable[Result]]) -> Result:
+        """The outcome of `work`, kept for as long as `inputs` stay equal. With `key`, they are all that it depends on.
+
+        Any tenant's change to the ledger makes a decision start again. If its slow parts were repeated too, a steady
+        flow of changes would keep it from ever ending.
+        """
+        if key not in self._outcomes or self._outcomes[key][0] != inputs:
+            try:
+                self._outcomes[key] = inputs, await work()
+            except SkillcellError as refusal:
+                self._outcomes[key] = inputs, refusal.error
+        outcome: Result | Error = self._outcomes[key][1]
+        if isinstance(outcome, Error):
+            raise SkillcellError.of(outcome)
+        return outcome
 
     def parse_request(self) -> RequestType:
         if self.request is None:

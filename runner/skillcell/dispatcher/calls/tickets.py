@@ -25,6 +25,7 @@ from skillcell.dispatcher.calls import inputs
 from skillcell.dispatcher.calls.authorizer import Authorizer, Permit
 from skillcell.dispatcher.calls.checker import CallChecker
 from skillcell.dispatcher.calls.checks import CheckedValues, canonical
+from skillcell.dispatcher.calls.intake import Submission
 from skillcell.dispatcher.identity import Caller
 from skillcell.dispatcher.work.threads import FairThreads
 
@@ -94,13 +95,13 @@ class Validator:
         caller: Caller,
         permit: Permit,
         request: CallRequest,
-        body: bytes | None = None,
+        submission: Submission[CallRequest] | None = None,
         canary: CanaryAssignment | None = None,
         plan: Job | None = None,
     ) -> Ticket[SkillJob]:
-        """`body` is what the request was parsed from, if it came as bytes."""
+        """`submission` is what the request came in. A candidate's trial has none."""
         manifest, tenant, agent = permit.release.manifest, caller.tenant, caller.agent
-        checked = await self._checker.check(caller, permit, request, body)
+        checked = await self._checker.check(caller, permit, request, submission)
         if checked.missing:
             usable = partial(self._authorizer.callable_releases, caller)
             raise await self._threads.run(tenant, agent, inputs.missing_context, manifest, checked.missing, usable)
