@@ -7,8 +7,9 @@ import pytest
 from starlette.requests import Request
 
 from skillcell.contract import SkillcellError
-from skillcell.core.catalog.entries import Token
+from skillcell.core.catalog.entries import PublisherKey, Token
 from skillcell.core.catalog.state import Catalog
+from skillcell.dispatcher.admin import releasing, slow_work
 from skillcell.dispatcher.admin.writer import LedgerWriter
 from skillcell.dispatcher.http import auth
 from skillcell.dispatcher.http.blocking import threaded
@@ -68,3 +69,21 @@ def test_a_change_needs_a_token_that_is_valid_in_the_catalog_that_it_is_decided_
     ledger.tokens = tokens
     with pytest.raises(SkillcellError, match=problem):
         writer.commit(ADMIN, lambda _: [])
+
+
+def test_an_image_is_verified_again_if_its_key_was_narrowed_meanwhile(monkeypatch):
+    keys, seen = {"k": PublisherKey(id="k", pem="")}, []
+
+    def verify(ref, image, trusted):
+        seen.append(trusted["k"].domains)
+        keys["k"] = PublisherKey(id="k", pem="", domains=("other",))
+        raise SkillcellError("untrusted_image", "No.")
+
+    monkeypatch.setattr(releasing.images, "fetch_signed_image", lambda *_: None)
+    monkeypatch.setattr(releasing.verification, "verify", verify)
+    catalog = SimpleNamespace(tenant_for=lambda *_: "shop", trusted_keys=lambda _: dict(keys))
+    writer = SimpleNamespace(catalog=catalog, commit=lambda _, decide: slow_work.settle(lambda: decide(catalog), None))
+    ref = SimpleNamespace(tenant="shop", repository="", digest="")
+    with pytest.raises(SkillcellError):
+        releasing.Releaser(writer, None, None, None).publish(ADMIN, [ref], None)
+    assert seen == [None, ("other",)]

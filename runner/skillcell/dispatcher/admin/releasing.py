@@ -188,7 +188,9 @@ class Releaser:
         def decide(catalog: Catalog) -> Iterator[Mutation]:
             # The images are fetched once, but verified again if the trusted keys have changed since.
             keys = [catalog.trusted_keys(ref.tenant) for ref in refs]
-            verified = slow_work.result_of(tuple(map(frozenset, keys)), lambda: verify(keys))
+            # The whole of each key counts, because its domains can be narrowed under the same id.
+            trusted = tuple(frozenset(by_id.values()) for by_id in keys)
+            verified = slow_work.result_of(trusted, lambda: verify(keys))
             return add(catalog, [release_of(catalog, one) for one in verified], terms, "release.published")
 
         self._writer.commit(by, decide)
