@@ -10,6 +10,7 @@ import sys
 import threading
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -23,6 +24,8 @@ from skillcell.core.schema.arguments import Arguments
 from skillcell.dispatcher.admin import slow_work
 from skillcell.dispatcher.calls.authorizer import ArgumentSchema, Permit
 from skillcell.dispatcher.calls.checker import CallChecker
+from skillcell.dispatcher.calls.checks import read_head
+from skillcell.dispatcher.calls.dispatcher import Dispatcher
 from skillcell.dispatcher.calls.intake import Submission
 from skillcell.dispatcher.calls.request_body import RequestBody
 from skillcell.dispatcher.identity import Caller, Credentials
@@ -152,6 +155,19 @@ def test_a_call_is_checked_again_for_another_release_or_other_conditions():
     assert checked(permit_for(PLAIN)).restriction is None
     with pytest.raises(SkillcellError):
         checked(permit_for(PLAIN | {"required": ["data"]}, "sha256:" + "1" * 64))
+
+
+@pytest.mark.parametrize("conversation", ["short", "long" * 1000], ids=["short", "long"])
+def test_the_side_of_a_canary_does_not_depend_on_where_the_request_was_parsed(conversation):
+    here, there = (submitted(context={"conversation_id": conversation}) for _ in range(2))
+    there.request = read_head(there.parse, there.parse.content)
+    sticky_keys = []
+    canary = SimpleNamespace(id="canary", takes=lambda _, key: sticky_keys.append(key))
+    permit = replace(permit_for(PLAIN), canary=canary, canary_permit=permit_for(PLAIN))
+    dispatcher = Dispatcher(None, None, None, SimpleNamespace(fingerprint=lambda _, value: value), None, None, None)
+    first, second = (dispatcher._choose_side(permit, Caller("shop", "bot", "bot"), one, True) for one in (here, there))
+    assert first == second
+    assert sticky_keys[0] == sticky_keys[1]
 
 
 def test_values_are_counted_outside_strings_only():

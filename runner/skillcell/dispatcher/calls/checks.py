@@ -110,14 +110,18 @@ def _conclude(
     return checked
 
 
+def conversation_of(request: CallRequest) -> Any:
+    """The `conversation_id`, or its hash if it is long. A request and its head give the same."""
+    conversation = request.context.get("conversation_id")
+    text = to_json(conversation)
+    return hashlib.sha256(text).hexdigest() if len(text) > limits.KB else conversation
+
+
 def read_head(parse: Callable[[], CallRequest], body: bytes) -> RequestHead:
     """For a helper process: parses and validates a whole request, and returns its small part."""
     _last_read.clear()
     request = _last_read[body] = parse()
-    conversation = request.context.get("conversation_id")
-    if len(text := to_json(conversation)) > limits.KB:
-        conversation = hashlib.sha256(text).hexdigest()
-    small: dict[str, Any] = {"args": {}, "context": {"conversation_id": conversation}}
+    small: dict[str, Any] = {"args": {}, "context": {"conversation_id": conversation_of(request)}}
     return RequestHead.model_construct(**dict(request) | small)
 
 

@@ -10,6 +10,7 @@ from skillcell.dispatcher.calls import dry_run
 from skillcell.dispatcher.calls.admission import Admission
 from skillcell.dispatcher.calls.authorizer import Authorizer, Permit
 from skillcell.dispatcher.calls.checker import CallChecker
+from skillcell.dispatcher.calls.checks import conversation_of
 from skillcell.dispatcher.calls.intake import Intake, Submission
 from skillcell.dispatcher.calls.results import Reply
 from skillcell.dispatcher.calls.tickets import Ticket, Validator
@@ -93,7 +94,7 @@ class Dispatcher:
         if not (permit.canary and permit.canary_permit):
             return permit, None
         request = submission.parse_request()
-        conversation = request.context.get("conversation_id")
+        conversation = conversation_of(request)
         plan_id = submission.plan.call_id if submission.plan else None
         # Calls that belong together stay on one side.
         sticky_key = conversation or plan_id or request.idempotency_key or submission.call_id
