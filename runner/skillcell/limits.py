@@ -223,6 +223,8 @@ AGENT_THREADS = 4
 # The CPU seconds a second that those threads may use in all, and how far one tenant may run ahead of its share.
 THREAD_CPU_SHARE = 0.75
 THREAD_CPU_BURST_S = 1.0
+# The payloads that erasure and retention delete in one transaction.
+ERASED_BYTES = 16 * MB
 # A call is checked on the event loop up to this size and this cost, which is its values times its schema's weight.
 LOOP_BODY_BYTES = 2 * MB
 LOOP_CHECK_COST = 100_000

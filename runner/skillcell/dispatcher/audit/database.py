@@ -10,6 +10,9 @@ from skillcell.contract import SkillcellError
 from skillcell.dispatcher.audit import migrations
 
 _BUSY_S = 30
+# How long one try at emptying the write-ahead log waits for readers, and the pause before the next.
+_CHECKPOINT_BUSY_MS = 50
+_CHECKPOINT_PAUSE_S = 0.2
 
 
 def unavailable(error: Exception) -> SkillcellError:
@@ -39,6 +42,26 @@ def open_database(url: str | None, state: Path) -> sql.Engine:
     if not up_to_date:
         _migrate(engine)
     return engine
+
+
+def empty_write_ahead_log(engine: sql.Engine) -> None:
+    """For SQLite. A checkpoint blocks all writers while it waits for a reader, so it is tried briefly and often."""
+    deadline = time.monotonic() + _BUSY_S
+    with engine.connect() as connection:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout={_CHECKPOINT_BUSY_MS}").close()
+        try:
+            while True:
+                # This one does most of the copying, and blocks nobody.
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").close()
+                is_busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+                if not is_busy:
+                    return
+                if time.monotonic() > deadline:
+                    message = "The data is deleted, but the audit database is too busy to wipe its write-ahead log."
+                    raise SkillcellError("unavailable", message, "Repeat the request.")
+                time.sleep(_CHECKPOINT_PAUSE_S)
+        finally:
+            connection.exec_driver_sql(f"PRAGMA busy_timeout={_BUSY_S * 1000}").close()
 
 
 def _migrate(engine: sql.Engine) -> None:

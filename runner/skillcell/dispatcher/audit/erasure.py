@@ -1,5 +1,6 @@
 """Erases payloads. Their salted hashes stay in the tree, so every proof still holds."""
 
+import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
@@ -7,11 +8,15 @@ from typing import NamedTuple
 import sqlalchemy as sql
 from pydantic_core import from_json
 
+from skillcell import limits
 from skillcell.contract.audit import Filter
 from skillcell.core.events.types import Event
 from skillcell.dispatcher.audit import index
 from skillcell.dispatcher.audit.log import AuditLog
 from skillcell.dispatcher.audit.tables import payloads
+
+# The longest that a writer sleeps between two tries for SQLite's lock.
+_LONGEST_PAUSE_S = 0.1
 
 
 class _Search(NamedTuple):
@@ -69,6 +74,30 @@ def expire(log: AuditLog, tenant: str, days: float) -> int:
 
 
 def _delete_payloads(log: AuditLog, tenant: str, page: list[tuple[int, str]]) -> int:
-    query = payloads.delete().where(payloads.c.tenant == tenant, payloads.c.seq.in_([seq for seq, _ in page]))
-    with log.engine.begin() as connection:
-        return connection.execute(query).rowcount
+    """Each transaction is small, because in SQLite it holds the lock that every tenant's entries need."""
+    deleted = 0
+    for batch in _batches(log, tenant, [seq for seq, _ in page]):
+        query = payloads.delete().where(payloads.c.tenant == tenant, payloads.c.seq.in_(batch))
+        started = time.monotonic()
+        with log.engine.begin() as connection:
+            deleted += connection.execute(query).rowcount
+        # SQLite has no queue for its lock. A waiting writer polls, and gets it only if there are gaps.
+        time.sleep(min(time.monotonic() - started, _LONGEST_PAUSE_S))
+    return deleted
+
+
+def _batches(log: AuditLog, tenant: str, seqs: list[int]) -> Iterator[list[int]]:
+    """Those of `seqs` that have payloads, in batches of at most `ERASED_BYTES`. A larger payload goes alone."""
+    query = sql.select(payloads.c.seq, sql.func.length(payloads.c.sealed))
+    with log.engine.connect() as connection:
+        sizes = connection.execute(query.where(payloads.c.tenant == tenant, payloads.c.seq.in_(seqs))).all()
+    batch: list[int] = []
+    batch_bytes = 0
+    for seq, size in sizes:
+        if batch and batch_bytes + size > limits.ERASED_BYTES:
+            yield batch
+            batch, batch_bytes = [], 0
+        batch.append(seq)
+        batch_bytes += size
+    if batch:
+        yield batch

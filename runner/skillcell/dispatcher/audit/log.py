@@ -18,7 +18,7 @@ from skillcell.core.proofs import merkle
 from skillcell.core.proofs.checkpoint import Signer, broken
 from skillcell.core.settings import DispatcherSettings
 from skillcell.dispatcher.audit import index, tallies
-from skillcell.dispatcher.audit.database import open_database
+from skillcell.dispatcher.audit.database import empty_write_ahead_log, open_database
 from skillcell.dispatcher.audit.tables import checkpoints, entries, handovers, meta, metadata, payloads
 
 # An event that is not in the log yet, and its encrypted payload if it has one.
@@ -179,8 +179,7 @@ class AuditLog:
     def wipe_deleted(self) -> None:
         """SQLite keeps what was deleted in its write-ahead log until that is emptied."""
         if self.engine.dialect.name == "sqlite":
-            with self.engine.connect() as connection:
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+            empty_write_ahead_log(self.engine)
 
 
 def _nodes(connection: sql.Connection, tenant: str, wanted: Iterable[int]) -> dict[int, bytes]:
