@@ -136,6 +136,8 @@ CANARY_DECLINES = 3
 # The files of a call
 FILE_BYTES = 2048 * MB
 CALL_FILES = 1000
+# How many files one tenant may have stored. Each has a record in Redis.
+TENANT_FILES = 250_000
 # The largest of a skill's bundled files that an agent can read.
 REFERENCE_BYTES = 16 * MB
 
@@ -205,7 +207,7 @@ REMEMBERED_CALLS = 20_000
 NEWCOMER_MB = 256
 POOL_MB_FOR_ONE_RESERVED = 2000
 SLOTS_FOR_ONE_RESERVED = 8
-# The part of its tenant's backlog, open steps, memory in Redis and log budget that one agent may use.
+# The part of its tenant's backlog, open steps, memory in Redis, log budget and files that one agent may use.
 AGENT_SHARE = 0.75
 # The part of a day's log budget that a tenant may use at once.
 LOG_BURST_SHARE = 0.1

@@ -42,8 +42,11 @@ class ExpiredFile(NamedTuple):
 class _Reserve:
     id: str
     tenant: str
+    agent: str
     size: int
     quota_bytes: int
+    quota_files: int
+    agent_share: float
     keep_s: int
 
 
@@ -65,17 +68,26 @@ class _Forget:
 
 
 # The record exists before the bytes do, so that the sweep finds what a crash leaves.
-_RESERVE = Script[_Reserve, bool](
+# It returns `reserved`, or the rule that refuses the file.
+_RESERVE = Script[_Reserve, str](
     """
-    if redis.call('EXISTS', FILE_PREFIX .. args.id) == 1 then return 1 end
-    if tonumber(redis.call('HGET', FILE_BYTES, args.tenant) or 0) + args.size > args.quota_bytes then return 0 end
-    redis.call('HINCRBY', FILE_BYTES, args.tenant, args.size)
-    redis.call('HSET', FILE_PREFIX .. args.id, 'tenant', args.tenant, 'size', args.size)
+    if redis.call('EXISTS', FILE_PREFIX .. args.id) == 1 then return 'reserved' end
+    local function used(key, field) return tonumber(redis.call('HGET', key, field) or 0) end
+    local owner = args.tenant .. '/' .. args.agent
+    if used(FILE_BYTES, args.tenant) + args.size > args.quota_bytes then return 'tenant-bytes' end
+    if used(FILE_COUNTS, args.tenant) + 1 > args.quota_files then return 'tenant-files' end
+    if used(FILE_BYTES, owner) + args.size > args.quota_bytes * args.agent_share then return 'agent-bytes' end
+    if used(FILE_COUNTS, owner) + 1 > args.quota_files * args.agent_share then return 'agent-files' end
+    for _, field in ipairs({args.tenant, owner}) do
+      redis.call('HINCRBY', FILE_BYTES, field, args.size)
+      redis.call('HINCRBY', FILE_COUNTS, field, 1)
+    end
+    redis.call('HSET', FILE_PREFIX .. args.id, 'tenant', args.tenant, 'owner', owner, 'size', args.size)
     redis.call('ZADD', FILE_EXPIRY, redis.call('TIME')[1] + args.keep_s, args.id)
-    return 1
+    return 'reserved'
     """,
     _Reserve,
-    bool,
+    str,
 )
 _COMPLETE = Script[_Complete, None](
     """
@@ -111,9 +123,18 @@ _EXPIRED = Script[NoArguments, list[ExpiredFile]](
 )
 _FORGET = Script[_Forget, None](
     """
+    local function subtract(key, field, amount)
+      if redis.call('HINCRBY', key, field, '-' .. amount) <= 0 then redis.call('HDEL', key, field) end
+    end
     for _, id in ipairs(args.ids) do
-      local tenant, size = unpack(redis.call('HMGET', FILE_PREFIX .. id, 'tenant', 'size'))
+      local tenant, owner, size = unpack(redis.call('HMGET', FILE_PREFIX .. id, 'tenant', 'owner', 'size'))
       if tenant then redis.call('HINCRBY', FILE_BYTES, tenant, '-' .. size) end
+      -- A record from Skillcell 0.1.0 has no owner, and was counted only in its tenant's bytes.
+      if owner then
+        subtract(FILE_BYTES, owner, size)
+        subtract(FILE_COUNTS, owner, 1)
+        subtract(FILE_COUNTS, tenant, 1)
+      end
       redis.call('DEL', FILE_PREFIX .. id)
       redis.call('ZREM', FILE_EXPIRY, id)
     end
@@ -129,20 +150,32 @@ class FileRecords:
     def __init__(self, connection: redis.Redis, cipher: Cipher, settings: ServiceSettings) -> None:
         self._redis, self._cipher, self._settings = connection, cipher, settings
 
-    def reserve(self, tenant: str, size: int) -> str:
+    def reserve(self, tenant: str, agent: str, size: int) -> str:
         """Returns the new file's id."""
         quota_mb = self._settings.file_quota_mb
         reserve = _Reserve(
             id=new_id(),
             tenant=tenant,
+            agent=agent,
             size=max(size, _LEAST_BYTES),
             quota_bytes=quota_mb * limits.MB,
+            quota_files=limits.TENANT_FILES,
+            agent_share=limits.AGENT_SHARE,
             keep_s=self._settings.file_retention_s,
         )
-        if not _RESERVE.run(self._redis, reserve):
-            message = f"Tenant {tenant} has no room for {size} more bytes in its {quota_mb} MB of files."
-            raise SkillcellError("quota_exceeded", message, "Wait for files to expire, or ask the operator for more.")
-        return reserve.id
+        verdict = _RESERVE.run(self._redis, reserve)
+        if verdict == "reserved":
+            return reserve.id
+        who, share = f"Tenant {tenant}", "its"
+        if verdict in ("agent-bytes", "agent-files"):
+            who, share = f"Agent {agent}", f"its {limits.AGENT_SHARE:.0%} of the tenant's"
+        if verdict in ("tenant-files", "agent-files"):
+            message = f"{who} has no room for another file in {share} {limits.TENANT_FILES:,} files."
+            hint = "Wait for files to expire, and put many small files in one archive."
+        else:
+            message = f"{who} has no room for {size} more bytes in {share} {quota_mb} MB of files."
+            hint = "Wait for files to expire, or ask the operator for more."
+        raise SkillcellError("quota_exceeded", message, hint, rule=verdict)
 
     def complete(self, file: StoredFile) -> None:
         record = self._cipher.encrypt(file.model_dump_json().encode(), f"file {file.id}")

@@ -38,7 +38,8 @@ class Upload:
         self.left = size
         self._objects, self._records = objects, records
         self._hash = hashlib.sha256()
-        self._file = StoredFile(id=records.reserve(tenant, size), tenant=tenant, agent=agent, size=size, sha256="")
+        file_id = records.reserve(tenant, agent, size)
+        self._file = StoredFile(id=file_id, tenant=tenant, agent=agent, size=size, sha256="")
         self._writer = obstore.open_writer(objects, _key(self._file), buffer_size=_PART_BYTES, max_concurrency=1)
 
     def write(self, data: bytes) -> None:

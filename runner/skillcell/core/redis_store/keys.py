@@ -67,12 +67,13 @@ RQ_QUEUES = "rq:queues"
 # Call id: hash that stands for the call in RQ's tools, and holds nothing of it.
 RQ_JOB_PREFIX = "rq:job:"
 
-# File id: hash of its tenant, its size and its encrypted record.
+# File id: hash of its tenant, its `tenant/agent`, its size and its encrypted record.
 FILE_PREFIX = "sc:file:"
 # Sorted set of file ids, by when they expire.
 FILE_EXPIRY = "sc:files"
-# Hash of the bytes that each tenant's files hold.
+# Hashes of the bytes that files hold, and of how many there are, by `tenant` and by `tenant/agent`.
 FILE_BYTES = "sc:file-bytes"
+FILE_COUNTS = "sc:file-counts"
 
 # Sorted set of references to large values that no record or event needs, by when they are deleted.
 LARGE_VALUE_EXPIRY = "sc:large-values"
