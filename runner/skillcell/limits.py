@@ -214,6 +214,9 @@ LOG_BURST_SHARE = 0.1
 # A larger input, envelope or event is kept in the object store, and stays there this long after its last use.
 INLINE_BYTES = 256 * KB
 LARGE_VALUE_GRACE_S = 600
+# How often a service says which object store it has, and for how long that counts.
+STORE_ANNOUNCEMENT_EVERY_S = 10
+STORE_ANNOUNCEMENT_S = 60
 # Of a dry run's input, the log keeps no more than this.
 DRY_RUN_AUDITED_BYTES = 64 * KB
 

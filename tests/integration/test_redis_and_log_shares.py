@@ -43,7 +43,7 @@ def append_events(queue, folder):
 
 
 def stored_objects(queue):
-    return [one["path"] for page in obstore.list(queue.objects) for one in page]
+    return [one["path"] for page in obstore.list(queue.objects) for one in page if "_markers" not in one["path"]]
 
 
 def verdicts(queue, count, arguments, **who):

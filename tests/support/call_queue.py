@@ -59,6 +59,7 @@ class CallQueue:
         replication = Replication(self.redis, settings)
         self.objects = MemoryStore()
         self.values = LargeValues(self.redis, self.cipher, self.objects)
+        self.values.announce_as_dispatcher()
         self.submitter = Submitter(self.async_redis, self.cipher, replication, self.values, FairThreads().run)
         self.records = Records(self.redis, self.cipher, replication, self.values)
         self._reaper = Reaper(self.records)
@@ -240,4 +241,5 @@ class CallQueue:
                 lasting = (keys.AUDIT_EVENTS, keys.LAST_SERVED_SCORE, keys.IDEMPOTENCY_PREFIX, keys.WORKERS)
                 lasting += (keys.EXPIRING_PREFIX, keys.EXPIRY_PERIODS, keys.LARGE_VALUE_EXPIRY, keys.RQ_QUEUES)
                 lasting += (keys.ENDED_PREFIX,)
+                lasting += (keys.OBJECT_STORES,)
                 assert key.decode().startswith(lasting), (key, value)

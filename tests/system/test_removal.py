@@ -30,7 +30,8 @@ def test_a_removed_tenant_leaves_only_its_export(tmp_path):
         assert gone.call("open").error.code == "unauthenticated"
         ledger = stored_bytes(stack.redis)
         assert [word for word in (b"marker", b"orders/KEY", b"held") if word in ledger] == []
-        assert [path for path in (stack.home.path / "files").rglob("*") if path.is_file()] == []
+        stored = [path for path in (stack.home.path / "files").rglob("*") if path.is_file()]
+        assert [path for path in stored if path.parent.name != "_markers"] == []
         with closing(sqlite3.connect(stack.home.dispatcher / "audit.db")) as database:
             assert [line for line in database.iterdump() if "'gone'" in line] == []
         with pytest.raises(SkillcellError, match="was removed"):

@@ -73,7 +73,7 @@ class Worker:
         entitlements = EntitlementResolver(self._ledger, cipher, verified, authority.bundle)
         self._checker = JobChecker(self._ledger, verified, self._redis_health.now, settings.restored_ms)
         self._launcher = CellLauncher(self._backend, lambda release: entitlements.resolve(release).cell_config)
-        values = LargeValues(self._redis, cipher, open_object_store(settings))
+        self._values = values = LargeValues(self._redis, cipher, open_object_store(settings))
         memory_mb = settings.pool_memory_mb or self._backend.capacity_mb
         total = Capacity(slots=settings.slots or default_slots(memory_mb), memory_mb=memory_mb)
         self._capacity = WorkerCapacity(total, CapacityAnnouncer(self._redis))
@@ -112,6 +112,7 @@ class Worker:
             CpuBalancer(self._pool.cpu_users).rebalance: 0.25,
             self._follow_ledger: 1,
             self._announce: 0.25,
+            self._values.announce_as_worker: limits.STORE_ANNOUNCEMENT_EVERY_S,
             self._redis_health.check: 5,
             self._register: REGISTRATION_INTERVAL_S,
             self._sweep: min(10, self._settings.image_idle_s),

@@ -209,6 +209,7 @@ class Services:
             repeat(self.canaries.tick, every_s=0.25, needed=self.canaries.has_work),
             repeat(self.files.sweep, every_s=min(30, settings.file_retention_s)),
             repeat(self.large_values.sweep, every_s=30),
+            repeat(self.large_values.announce_as_dispatcher, every_s=limits.STORE_ANNOUNCEMENT_EVERY_S),
         ]
 
     @asynccontextmanager

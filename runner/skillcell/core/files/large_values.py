@@ -6,6 +6,10 @@ What is stored here is already encrypted for its call, so neither the store nor 
 An object is deleted when its time in the sorted set `LARGE_VALUE_EXPIRY` has come. It gets a time before it is
 written, so a crash leaves nothing for good. The script that puts its reference in Redis takes that time away, and the
 one that drops the reference sets a new one.
+
+A reference is of use only if every service has the same store. So each store has a marker object, whose random name is
+its id, and each service announces its store's id in Redis. Values stay in Redis unless a dispatcher has announced this
+store and no service has announced another.
 """
 
 import os
@@ -31,6 +35,7 @@ from skillcell.core.redis_store.lua import NoArguments, Script
 
 # No tenant can have this name, so no tenant's files are kept under it.
 FOLDER = "_values"
+_MARKERS = f"{FOLDER}/_markers"
 # A reference is a zero byte, with which no encrypted value starts, then a path and a line break.
 _REFERENCE = re.compile(rb"\0(%b/[a-z0-9_-]{1,64}/[0-9a-f]{32}-[0-9a-f]{32})\n" % FOLDER.encode())
 _UNREFERENCED_S = 3600
@@ -64,10 +69,30 @@ class _Expire:
     after_s: int
 
 
+@dataclass(kw_only=True)
+class _Announce:
+    store: str
+    previous: str
+    for_s: int
+
+
 _EXPIRE = Script[_Expire, int](
     "return redis.call('ZADD', LARGE_VALUE_EXPIRY, (redis.call('TIME')[1] + args.after_s) * 1000, args.reference)",
     _Expire,
     int,
+)
+_ANNOUNCE = Script[_Announce, None](
+    """
+    local now = redis.call('TIME')[1]
+    redis.call('ZREMRANGEBYSCORE', OBJECT_STORES, 0, now)
+    redis.call('ZREM', OBJECT_STORES, args.previous)
+    redis.call('ZADD', OBJECT_STORES, now + args.for_s, args.store)
+    """,
+    _Announce,
+    None,
+)
+_ANNOUNCED = Script[NoArguments, list[str]](
+    "return redis.call('ZRANGEBYSCORE', OBJECT_STORES, redis.call('TIME')[1], '+inf')", NoArguments, list[str]
 )
 _EXPIRED = Script[NoArguments, list[bytes]](
     "return redis.call('ZRANGEBYSCORE', LARGE_VALUE_EXPIRY, 0, redis.call('TIME')[1] * 1000, 'LIMIT', 0, 500)",
@@ -95,14 +120,52 @@ class LargeValues:
 
     def __init__(self, connection: redis.Redis, cipher: Cipher, objects: ObjectStore) -> None:
         self._redis, self._cipher, self._objects = connection, cipher, objects
+        self._store_id = ""
+        self._reported_unshared = False
+
+    def announce_as_dispatcher(self) -> None:
+        self._announce("dispatcher")
+
+    def announce_as_worker(self) -> None:
+        self._announce("worker")
+
+    def _announce(self, role: str) -> None:
+        with store_errors():
+            if not (markers := self._markers()):
+                obstore.put(self._objects, f"{_MARKERS}/{new_id()}", b"This object's name identifies the store.")
+                markers = self._markers()
+        # Services that start together may each write a marker, so all go by the first in order.
+        store_id = min(markers, default=self._store_id)
+        announce = _Announce(
+            store=f"{role}:{store_id}", previous=f"{role}:{self._store_id}", for_s=limits.STORE_ANNOUNCEMENT_S
+        )
+        _ANNOUNCE.run(self._redis, announce)
+        self._store_id = store_id
+
+    def _markers(self) -> list[str]:
+        return [one["path"].rpartition("/")[2] for page in obstore.list(self._objects, _MARKERS) for one in page]
+
+    def _is_shared(self) -> bool:
+        """Whether every service can read this store. It logs one error each time that this stops being known."""
+        announced = set(_ANNOUNCED.run(self._redis, NoArguments()))
+        shared = announced - {f"worker:{self._store_id}"} == {f"dispatcher:{self._store_id}"}
+        if not shared and not self._reported_unshared:
+            log.error(
+                "large values stay in Redis, because the object store is not known to be shared",
+                hint="Every dispatcher and worker needs the same FILES_URL, and must be able to reach it.",
+            )
+        self._reported_unshared = not shared
+        return shared
 
     def store(self, tenant: str, call_id: str, value: bytes) -> bytes:
-        """What to keep in Redis: a reference, or the value itself if it is small or the store is away."""
+        """What to keep in Redis: a reference, or the value itself if it is small or the store is away or not shared."""
         if not is_large(value):
             return value
         path = f"{FOLDER}/{tenant}/{call_id}-{new_id()}"
         reference = b"\0%b\n" % path.encode()
         try:
+            if not self._is_shared():
+                return value
             _EXPIRE.run(self._redis, _Expire(reference=reference, after_s=_UNREFERENCED_S))
             with store_errors():
                 obstore.put(self._objects, path, value, use_multipart=False)

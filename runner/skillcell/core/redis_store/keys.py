@@ -77,6 +77,8 @@ FILE_COUNTS = "sc:file-counts"
 
 # Sorted set of references to large values that no record or event needs, by when they are deleted.
 LARGE_VALUE_EXPIRY = "sc:large-values"
+# Sorted set of the object stores that services have, each as `dispatcher:id` or `worker:id`, by when that lapses.
+OBJECT_STORES = "sc:object-stores"
 
 # Hash of a cookie: the encrypted console session.
 SESSION_PREFIX = "sc:session:"
