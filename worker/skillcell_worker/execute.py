@@ -86,12 +86,13 @@ class Executor:
         job = claim.lease.job
         # 2. Check that it is still due to run. A skill of instructions then needs no cell.
         self.checker.check_claim(claim)
+        # The claim marked the call as started. If this worker dies during a fetch, another may safely run the call.
+        manifest = self.checker.verified_release(job, lambda: self._set_started(call, started=False)).manifest
         if job.traits.only_gives_instructions:
             release = self.checker.authorize(claim)
             return outcomes.of_instructions(job, self.bundles.instructions(release), list(self.bundles.files(release)))
 
         owner = Owner(job.tenant, job.agent)
-        manifest = self.checker.verified_release(job).manifest
         with self.capacity.hold(owner, manifest.limits.memory_mb):
             if buffer_mb := extra_buffer_mb(manifest, len(claim.input)):
                 self._await_buffer(owner, buffer_mb, call)
@@ -106,9 +107,9 @@ class Executor:
             # 3. Borrow a cell.
             cell = self.pool.take_idle(key) or self._await_cell(key, call)
             try:
-                # 4. Authorise it. If it had to wait for the cell, the ledger may have grown meanwhile.
-                waited_for_cell = not claim.lease.started
-                if waited_for_cell:
+                # 4. Authorise it. If it had to wait for its release or the cell, the ledger may have grown meanwhile.
+                waited = not claim.lease.started
+                if waited:
                     self.checker.sync_ledger()
                 release = self.checker.authorize(claim)
                 entitlements = self.entitlements.resolve(release)

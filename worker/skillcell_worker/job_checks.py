@@ -20,7 +20,7 @@ class JobChecker:
     def __init__(
         self,
         ledger: Ledger,
-        verified: Callable[[ImageRef], VerifiedRelease],
+        verified: Callable[[ImageRef, Callable[[], None] | None], VerifiedRelease],
         now: Callable[[], float],
         restored_ms: int,
     ) -> None:
@@ -54,11 +54,11 @@ class JobChecker:
             recheck.check_conditions(catalog, job, release.manifest, lambda: from_json(claim.input)["args"])
         return release
 
-    def verified_release(self, job: SkillJob) -> VerifiedRelease:
-        """The job's release, if its signature is still trusted."""
+    def verified_release(self, job: SkillJob, before_fetch: Callable[[], None] | None = None) -> VerifiedRelease:
+        """The job's release, if its signature is still trusted. `before_fetch` is called if it is not cached."""
         if self._ledger.version < job.ledger_version:
             raise older_ledger(job.ledger_version)
-        release = self._verified(job.ref)
+        release = self._verified(job.ref, before_fetch)
         if release.manifest.candidate != bool(job.trial):
             raise SkillcellError("untrusted_image", "A candidate runs only for its publisher.", rule="identity")
         return release

@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -19,6 +19,10 @@ from skillcell.core.registry.client import Registry
 _KEPT = 2048
 
 
+class _NotFetchedError(Exception):
+    """What is in memory is not enough to verify the image."""
+
+
 class ReleaseVerifier:
     """Verifies images against the catalog's keys. A change of the catalog costs a new check, but no new fetch."""
 
@@ -28,27 +32,38 @@ class ReleaseVerifier:
         self._lock = threading.Lock()
         self._verified = lru_cache(_KEPT)(self._verify)
 
-    def verified(self, ref: ImageRef) -> VerifiedRelease:
-        return self._verified(self._ledger.version, ref)
+    def verified(self, ref: ImageRef, before_fetch: Callable[[], None] | None = None) -> VerifiedRelease:
+        """`before_fetch` is called first if the registry has to be asked, which may take long."""
+        with suppress(_NotFetchedError):
+            return self._verified(self._ledger.version, ref)
+        if before_fetch:
+            before_fetch()
+        return self._verify(self._ledger.version, ref, may_fetch=True)
 
-    def _verify(self, _ledger_version: int, ref: ImageRef) -> VerifiedRelease:
+    def _verify(self, _ledger_version: int, ref: ImageRef, may_fetch: bool = False) -> VerifiedRelease:
         """The ledger's version is only a part of the cache's key."""
         catalog = self._ledger.catalog
         known = catalog.release(ref.tenant, ref.name, ref.version)
         if known is None or known.digest != ref.digest:
-            return self._signed(ref, catalog.trusted_keys(ref.tenant), released=False)
+            return self._signed(ref, catalog.trusted_keys(ref.tenant), may_fetch, released=False)
         if known.origin is None:
-            return self._signed(ref, catalog.trusted_keys(ref.tenant), released=True)
+            return self._signed(ref, catalog.trusted_keys(ref.tenant), may_fetch, released=True)
         # The signature vouches for the publisher's image, and the ledger for where it was installed.
-        theirs = self._signed(ref.model_copy(update={"tenant": known.origin}), catalog.keys_for(known), released=True)
+        theirs = self._signed(
+            ref.model_copy(update={"tenant": known.origin}), catalog.keys_for(known), may_fetch, released=True
+        )
         manifest = theirs.manifest.model_copy(update={"tenant": ref.tenant, "domain": known.manifest.domain})
         return replace(theirs, ref=ref, manifest=manifest, origin=known.origin)
 
-    def _signed(self, ref: ImageRef, keys: Mapping[str, PublisherKey], *, released: bool) -> VerifiedRelease:
+    def _signed(
+        self, ref: ImageRef, keys: Mapping[str, PublisherKey], may_fetch: bool, *, released: bool
+    ) -> VerifiedRelease:
         if fetched := self._fetched.get(ref):
             # If the copy in memory fails, fetch again: the registry may hold a newer signature.
             with suppress(SkillcellError):
                 return verification.verify(ref, fetched, keys, released=released)
+        if not may_fetch:
+            raise _NotFetchedError
         fetched = images.fetch_signed_image(self._registry, ref.repository, ref.digest)
         release = verification.verify(ref, fetched, keys, released=released)
         with self._lock:
