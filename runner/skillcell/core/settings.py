@@ -124,3 +124,5 @@ class WorkerSettings(ServiceSettings):
     cell_idle_s: float = Field(600, gt=0)
     cell_age_s: float = Field(3600, gt=0)
     image_idle_s: float = Field(7 * 86400, gt=0)
+    # Once the images that it has pulled hold more of the engine's disk, unused ones are removed early.
+    image_cache_mb: int = Field(20_480, ge=1)
