@@ -213,7 +213,7 @@ class CallQueue:
         return outcome
 
     def snapshot(self):
-        """All that Redis holds, but for the name of the queue, which the reaper registers for RQ's tools."""
+        """All that Redis holds, but for what services register: the queue's name for RQ's tools, and their stores."""
         readers = {
             b"string": self.redis.get,
             b"hash": self.redis.hgetall,
@@ -221,7 +221,7 @@ class CallQueue:
             b"zset": lambda key: self.redis.zrange(key, 0, -1, withscores=True),
             b"stream": self.redis.xrange,
         }
-        stored = set(self.redis.scan_iter(count=1000)) - {keys.RQ_QUEUES.encode()}
+        stored = set(self.redis.scan_iter(count=1000)) - {keys.RQ_QUEUES.encode(), keys.OBJECT_STORES.encode()}
         return {key: readers[self.redis.type(key)](key) for key in stored}
 
     def assert_drained(self):
@@ -241,5 +241,4 @@ class CallQueue:
                 lasting = (keys.AUDIT_EVENTS, keys.LAST_SERVED_SCORE, keys.IDEMPOTENCY_PREFIX, keys.WORKERS)
                 lasting += (keys.EXPIRING_PREFIX, keys.EXPIRY_PERIODS, keys.LARGE_VALUE_EXPIRY, keys.RQ_QUEUES)
                 lasting += (keys.ENDED_PREFIX,)
-                lasting += (keys.OBJECT_STORES,)
                 assert key.decode().startswith(lasting), (key, value)
