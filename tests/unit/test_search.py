@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,13 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skillcell.contract import SkillcellError
+from skillcell.core.catalog.state import Catalog
 from skillcell.dispatcher.search import decisions, evaluation, overlap, ranking
 from skillcell.dispatcher.search import model as models
 from skillcell.dispatcher.search.cards import Card
 from skillcell.dispatcher.search.cases import Case, read_cards, read_cases
 from skillcell.dispatcher.search.index import Hit, SearchIndex
+from skillcell.dispatcher.search.service import SearchService
 from skillcell.dispatcher.search.terms import terms
 from skillcell.publish import source
+from tests.support.ledger import policy
 from tests.support.stack import write_skill
 
 SHOP = [
@@ -214,3 +218,14 @@ def test_a_trace_names_the_cause(called, expected, cause):
     events += [{"type": "call.finished", "time": "t", "agent": "other", "call_id": "0", "skill": "c"}]
     events += [{"type": "call.finished", "agent": "bot", "call_id": "1", "skill": called}] * bool(called)
     assert [decisions.diagnose(step, expected).cause for step in decisions.steps(events)] == [cause, "no_search"]
+
+
+def test_a_query_is_embedded_under_a_lock_of_its_own_tenant_only(monkeypatch):
+    catalog = Catalog()
+    catalog.apply(policy("shop"))
+    catalog.apply(policy("other"))
+    service = SearchService(catalog, None, None, lambda: 0, None)
+    shop, other = map(service._tenant_index, ("shop", "other"))
+    model = SimpleNamespace(reads=bool, embed=lambda _: (shop.model_lock.locked(), other.model_lock.locked()))
+    monkeypatch.setattr(SearchService, "model", model)
+    assert service._vector(shop, "parcel", shop.current) == (True, False)

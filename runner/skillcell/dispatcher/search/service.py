@@ -164,10 +164,11 @@ class SearchService:
             waiting = tenant_index.index.waiting(visible())
         if len(waiting) > limits.LISTED_SKILLS:
             return None
-        for slot in waiting:
-            if slot in tenant_index.index.pending:
-                tenant_index.embed(model, slot)
-        return model.embed(text)
+        with tenant_index.model_lock:
+            for slot in waiting:
+                if slot in tenant_index.index.pending:
+                    tenant_index.embed(model, slot)
+            return model.embed(text)
 
     def _search(
         self,

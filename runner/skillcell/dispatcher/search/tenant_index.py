@@ -50,6 +50,8 @@ class TenantIndex:
 
     def __init__(self, catalog: Catalog, tenant: str, now: Callable[[], float]) -> None:
         self.lock = threading.Lock()
+        # Held while a request runs the model, which takes a whole core. Take it before `lock`, never after.
+        self.model_lock = threading.Lock()
         self.index = SearchIndex()
         self.releases: dict[str, Release] = {}
         self._catalog, self._tenant, self._now = catalog, tenant, now
