@@ -118,11 +118,12 @@ def test_an_admission_that_is_sent_again_after_the_result_has_left_redis_runs_no
 
 
 def test_a_result_that_has_left_redis_is_found_before_the_appender_has_come_round(queue, tmp_path):
+    queue.redis.hset(keys.load("acme"), "held", 100 * limits.MB)
     job, log = queue.accepted(), open_log(tmp_path)
     queue.succeed(queue.start(job))
     queue.redis.delete(keys.call(job.call_id))
     appender = Appender(queue.redis, queue.cipher, log, queue.records.replication, queue.values)
-    health, settings = SimpleNamespace(now=time.time), SimpleNamespace(result_retention_s=3600)
+    health, settings = SimpleNamespace(now=time.time), SimpleNamespace(result_retention_s=3600, result_in_redis_s=600)
     results = Results(queue.cipher, queue.submitter, queue.records, health, log, appender, FairThreads(), settings)
     assert json.loads(queue.run(results.find("acme", "bot", job.call_id)).envelope)["status"] == "success"
 

@@ -23,6 +23,9 @@ from skillcell.core.redis_store.replication import Replication
 _ID_BYTES = 32
 _CONNECTIONS = 32
 _SILENCE_S = 5
+# As in memory.lua: for how long Redis remembers a call whose result has left it early.
+_KEEP_ENDED_S = 120
+_MARGIN_S = 30
 
 log = structlog.get_logger()
 
@@ -74,10 +77,18 @@ class Submitter:
         async with self._connections:
             return await self._redis.get(key)
 
-    async def events_are_waiting(self) -> bool:
-        """Whether any event is not in the audit log yet."""
+    async def end_may_be_unlogged(self, call_id: str, hot_s: int) -> bool:
+        """Whether a call that is not in Redis could have left it before its last event reached the log."""
+        pipeline = self._redis.pipeline(transaction=False)
+        pipeline.exists(keys.ENDED_PREFIX + call_id)
+        pipeline.xrange(keys.AUDIT_EVENTS, count=1)
+        pipeline.time()
         async with self._connections:
-            return bool(await self._redis.xlen(keys.AUDIT_EVENTS))
+            left_early, oldest, (now_s, _) = await pipeline.execute()
+        if not oldest:
+            return False
+        behind_s = now_s - int(oldest[0][0].partition(b"-")[0]) / 1000
+        return bool(left_early or behind_s > min(hot_s, _KEEP_ENDED_S) - _MARGIN_S)
 
     async def audit_if_current(self, cursor: str, event: bytes | None) -> bool:
         """Append an audit event, unless the ledger has grown past `cursor`. Returns whether it had not."""

@@ -63,7 +63,7 @@ class Results:
     ) -> None:
         self._cipher, self._submitter, self._records, self._health = cipher, submitter, records, health
         self._audit, self._threads = audit, threads
-        self._retention_s = settings.result_retention_s
+        self._retention_s, self._hot_s = settings.result_retention_s, settings.result_in_redis_s
         # Whoever waits for the log holds no thread meanwhile.
         self._appender, self._shared_flush = appender, SharedRun(appender.flush)
 
@@ -74,7 +74,7 @@ class Results:
             return FoundCall(status.envelope, status.job.request_hash, None if status.final else status.job)
         # Redis may keep a result for only seconds. The copy beside the audit log serves for the rest of its retention.
         # This is asked before the log is read, or an event could pass from one to the other unseen.
-        may_be_on_its_way = await self._submitter.events_are_waiting()
+        may_be_on_its_way = await self._submitter.end_may_be_unlogged(call_id, self._hot_s)
         await reserve_response()
         found = await self._threads.run(tenant, agent, self._read_archive, tenant, agent, call_id)
         if found is None and may_be_on_its_way:
