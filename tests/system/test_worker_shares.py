@@ -1,6 +1,9 @@
 """What real workers give to calls that wait, spin, or fit only one of them. Each test starts its own workers."""
 
+from contextlib import suppress
+
 import pytest
+from docker.errors import NotFound
 
 from skillcell import limits
 from skillcell.core.queue.stats import QueueStats
@@ -69,7 +72,10 @@ def test_a_call_that_waits_for_a_cell_is_cancelled_and_frees_its_slot(stack, sho
 
 def test_the_engine_lowers_the_cpu_weight_of_a_tenants_many_busy_cells(stack, shop):
     def weights():
-        return [stack.engine.api.inspect_container(one)["HostConfig"]["CpuShares"] for one in stack.cells()]
+        # The worker may be removing a cell that a killed one left.
+        with suppress(NotFound):
+            return [stack.engine.api.inspect_container(one)["HostConfig"]["CpuShares"] for one in stack.cells()]
+        return []
 
     until(lambda: not stack.cells())
     with Worker(stack):
