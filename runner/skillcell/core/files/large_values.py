@@ -84,7 +84,9 @@ _EXPIRE = Script[_Expire, int](
 _ANNOUNCE = Script[_Announce, None](
     """
     local now = redis.call('TIME')[1]
-    redis.call('ZREMRANGEBYSCORE', OBJECT_STORES, 0, now)
+    for _, old in ipairs(redis.call('ZRANGEBYSCORE', OBJECT_STORES, 0, now)) do
+      redis.call('ZREM', OBJECT_STORES, old)
+    end
     redis.call('ZREM', OBJECT_STORES, args.previous)
     redis.call('ZADD', OBJECT_STORES, now + args.for_s, args.store)
     """,
