@@ -135,6 +135,7 @@ def test_a_call_made_at_one_dispatcher_is_fetched_at_the_other(site, acme):
     assert call(second) == envelope
     # Once Redis has dropped it, it comes from PostgreSQL.
     with site.queue.connect(site.queue.master()) as master:
+        until(lambda: not master.xlen("sc:audit"))
         assert master.delete(f"sc:call:{call_id}")
     assert first.wait(call_id) == second.wait(call_id) == envelope
 
